@@ -1,0 +1,16 @@
+# Proximal policy optimization: several clipped passes over each rollout.
+_target_: rlgrad.algos.PPO
+horizon: 128                # steps from each environment for one update
+episodes_per_update: null   # if set, collect this many whole episodes instead of a horizon
+epochs: 4
+minibatch_size: 256         # null: the whole rollout at once
+gamma: 0.99
+targets: gae                # or monte_carlo, which needs whole episodes
+gae_lambda: 0.95
+standardize_advantages: true
+clip: 0.2
+clip_schedule: constant     # or linear: falls to zero at the end of the budget
+value_loss: mse             # or smooth_l1
+value_weight: 0.5
+entropy_weight: 0.01
+max_kl: null                # if set, an update stops once a minibatch's KL exceeds it

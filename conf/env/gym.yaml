@@ -1,0 +1,7 @@
+# Any Gymnasium environment with Box observations, chosen by env.id.
+_target_: rlgrad.envs.make_gym
+id: ???
+num_envs: 8
+processes: 1         # that step the environments, the main one included; auto: one for each core
+clip_rewards: false  # to [-1, 1], for learning only
+target_score: auto   # the score that counts as solved; auto: the environment's own

@@ -1,0 +1,8 @@
+# Atari Pong from pixels. Trains in minutes.
+defaults:
+  - atari
+  - _self_
+  - override /network@_global_.network: sparse_mlp
+
+game: pong
+return_ends_at: point

@@ -1,0 +1,8 @@
+# The classic Atari CNN (Mnih et al. 2015), on 84x84 frames.
+_target_: rlgrad.nets.CNN
+shared: true  # one encoder for the policy and the value, or one each
+convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]  # channels, kernel, stride
+hidden: 512
+layer_norm: false
+input: unit_scale        # x / 255; or subtract_background
+calibration_steps: 1600  # of untrained play, if the background is subtracted

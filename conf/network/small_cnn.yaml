@@ -1,0 +1,8 @@
+# A small CNN on frames with their background subtracted, for any game.
+_target_: rlgrad.nets.CNN
+shared: true  # one encoder for the policy and the value, or one each
+convolutions: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]  # channels, kernel, stride
+hidden: 256
+layer_norm: true
+input: subtract_background  # or unit_scale: x / 255
+calibration_steps: 1600     # of untrained play, to measure the background

@@ -1,0 +1,7 @@
+# Stochastic gradient descent with momentum.
+_target_: torch.optim.SGD
+lr: 1e-2
+schedule: linear    # falls to zero at the end of the budget; or constant
+max_grad_norm: 0.5  # null: no clipping
+momentum: 0.9
+weight_decay: 0.0

@@ -1,0 +1,1 @@
+# No tuned values: the groups' files as they stand.

@@ -1,0 +1,113 @@
+"""Proximal policy optimization (Schulman et al. 2017)."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from rlgrad.errors import InputError
+from rlgrad.functional.losses import clipped_surrogate_loss, value_loss
+from rlgrad.functional.returns import discounted_returns, generalized_advantages
+from rlgrad.functional.statistics import (
+    approximate_kl,
+    clip_fraction,
+    explained_variance,
+    standardize,
+)
+from rlgrad.learner import Learner
+from rlgrad.options import Count, Fraction, Positive, Weight
+from rlgrad.rollout import Horizon, Rollout, WholeEpisodes
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO:
+    """The options are explained in `conf/algo/ppo.yaml`."""
+
+    horizon: Count
+    episodes_per_update: Count | None
+    epochs: Count
+    minibatch_size: Count | None
+    gamma: Fraction
+    targets: Literal["gae", "monte_carlo"]
+    gae_lambda: Fraction
+    standardize_advantages: bool
+    clip: Positive
+    clip_schedule: Literal["constant", "linear"]
+    value_loss: Literal["mse", "smooth_l1"]
+    value_weight: Weight
+    entropy_weight: Weight
+    max_kl: Positive | None
+
+    def __post_init__(self) -> None:
+        if self.targets == "monte_carlo" and self.episodes_per_update is None:
+            raise InputError(
+                "algo.targets=monte_carlo needs finished episodes. "
+                "Add algo.episodes_per_update=8, or use algo.targets=gae."
+            )
+
+    @property
+    def wish(self) -> Horizon | WholeEpisodes:
+        if self.episodes_per_update is None:
+            return Horizon(self.horizon)
+        return WholeEpisodes(self.episodes_per_update)
+
+    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        valid = rollout.valid
+        targets = self.value_targets(rollout)
+        advantages = targets - rollout.values
+        if self.standardize_advantages:
+            advantages[valid] = standardize(advantages[valid])
+        clip = self.clip * (1 - learner.progress if self.clip_schedule == "linear" else 1)
+
+        records: list[dict[str, Tensor]] = []
+        passes = (learner.minibatches(rollout, self.minibatch_size) for _ in range(self.epochs))
+        for indices, batch in (minibatch for epoch in passes for minibatch in epoch):
+            policy, values = learner.predict(batch)
+            log_ratios = policy.log_prob(batch.actions) - batch.log_probs
+            kl = approximate_kl(log_ratios.detach())
+            if records and self.max_kl is not None and kl > self.max_kl:
+                break  # the policy has moved far enough from the one that played
+
+            ratios = log_ratios.exp()
+            actor_loss = clipped_surrogate_loss(ratios, advantages.take(indices), clip)
+            critic_loss = value_loss(values, targets.take(indices), self.value_loss)
+            entropy = policy.entropy().mean()
+            loss = actor_loss + self.value_weight * critic_loss - self.entropy_weight * entropy
+            records.append(
+                {
+                    "train/gradient_norm": learner.step(loss),
+                    "loss/total": loss.detach(),
+                    "loss/policy": actor_loss.detach(),
+                    "loss/value": critic_loss.detach(),
+                    "train/entropy": entropy.detach(),
+                    "train/kl": kl,
+                    "train/clip_fraction": clip_fraction(ratios.detach(), clip),
+                }
+            )
+
+        metrics = {key: torch.stack([r[key] for r in records]).mean().item() for key in records[0]}
+        fit = explained_variance(rollout.values[valid], targets[valid])
+        return {**metrics, "train/explained_variance": fit.item()}
+
+    def value_targets(self, rollout: Rollout) -> Tensor:
+        """What the value of each observation should have been, [T, N]."""
+        if self.targets == "monte_carlo":
+            ends = rollout.terminal | rollout.truncated
+            return discounted_returns(rollout.rewards, ends, self.gamma)
+        return rollout.values + generalized_advantages(
+            rollout.rewards,
+            rollout.values,
+            rollout.next_values,
+            rollout.terminal,
+            rollout.truncated,
+            self.gamma,
+            self.gae_lambda,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """PPO carries nothing from one update to the next."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """There is nothing to restore."""

@@ -1,0 +1,116 @@
+"""From overrides to a checked config, with Hydra's errors put into plain words."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from rlgrad.cli.groups import CONF, GROUPS, choices
+from rlgrad.config import Config, parse_config
+from rlgrad.errors import InputError, suggest
+
+_PATH_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+def make_config(*overrides: str) -> Config:
+    """The config that `rlgrad-train` makes of the same arguments.
+
+    Example: `make_config("env=pong", "seed=3")`. Raises `InputError` for a mistake.
+    """
+    with plain_errors(overrides):
+        return to_config(_compose(prepare(overrides)))
+
+
+def prepare(arguments: Sequence[str]) -> list[str]:
+    """Catch what Hydra would let pass in silence, and quote what it would stumble over."""
+    prepared = []
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key in (*GROUPS, "preset"):
+            _check_choice(key, value)
+        if key in _PATH_KEYS and not value:
+            raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
+        if key in _PATH_KEYS and not value.startswith(("'", '"')):
+            argument = "{}='{}'".format(key, value.replace("'", "\\'"))
+        prepared.append(argument)
+    return prepared
+
+
+def _check_choice(group: str, value: str) -> None:
+    """Hydra ignores a missing preset, and crashes on a choice that reads as no string."""
+    for name in value.split(","):
+        no_string = not name[:1].isalpha() or name.lower() in ("null", "true", "false")
+        if name not in choices(group) and (no_string or group == "preset"):
+            raise InputError(f"There is no {group} '{name}'. {suggest(name, choices(group))}")
+
+
+def to_config(composed: DictConfig) -> Config:
+    values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    return parse_config(values)
+
+
+@contextmanager
+def plain_errors(arguments: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(_explain(error, arguments)) from None
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return compose("config", list(overrides))
+
+
+def _explain(error: Exception, arguments: Sequence[str]) -> str:
+    text = str(error)
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no default. Add {error.full_key}=VALUE."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read '{error.override}'. Write KEY=VALUE, such as env=pong, and put a value "
+            "with special characters in inner quotes: \"KEY='VALUE'\"."
+        )
+    if isinstance(error, MissingConfigException) and error.options is not None:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        hint = (group == "env" and _suggest_env(name)) or suggest(name, error.options)
+        return f"There is no {group} '{name}'. {hint}"
+    if unknown := re.match(r"Could not override '([\w.]+)'\.", text):
+        return f"Unknown key '{unknown[1]}'. {_suggest_key(unknown[1], arguments)}"
+    if ambiguous := re.match(r"Ambiguous value for argument '(.*)'", text):
+        return f"'{ambiguous[1]}' has several values. Add -m to sweep them, or write a list: [a,b]."
+    if isinstance(error, OmegaConfBaseException) and error.full_key:
+        return f"{error.full_key}: {text.splitlines()[0]}"
+    return "\n".join(line for line in text.splitlines()[:2] if line)
+
+
+def _suggest_env(name: str) -> str | None:
+    """For a game or a Gymnasium id given in place of a group's choice."""
+    from ale_py import roms  # here, so that --help does not wait for it
+
+    if name.lower() in set(roms.get_all_rom_ids()).difference(choices("env")):
+        return f"Use env=atari env.game={name.lower()}."
+    return f"Use env=gym env.id={name}." if re.search(r"-v\d+$", name) else None
+
+
+def _suggest_key(key: str, arguments: Sequence[str]) -> str:
+    """The keys depend on the chosen groups, so compose those alone and look."""
+    pairs = (argument.partition("=") for argument in arguments)
+    chosen = [f"{k}={value}" for k, _, value in pairs if k in GROUPS and value in choices(k)]
+    keys = list(_keys(OmegaConf.to_container(_compose(chosen))))
+    same_name = [k for k in keys if k.rpartition(".")[2] == key.rpartition(".")[2]]
+    if same_name:
+        return f"Did you mean '{same_name[0]}'?"
+    return f"{suggest(key, keys)} --cfg job lists the keys."
+
+
+def _keys(values: Any, prefix: str = "") -> Iterator[str]:
+    for name, value in values.items():
+        yield f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{name}.")

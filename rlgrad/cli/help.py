@@ -1,0 +1,32 @@
+"""The text of `rlgrad-train --help`."""
+
+from rlgrad.cli.groups import GROUPS, choices
+
+_INTRODUCTION = """\
+Train a policy-gradient agent.
+
+Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--cfg job] [-m]
+
+Examples:
+  rlgrad-train algo=ppo env=pong
+  rlgrad-train env=cartpole seed=3 train.total_steps=2e5 optimizer.lr=5e-4
+  rlgrad-train env=atari env.game=breakout network=nature_cnn
+  rlgrad-train env=gym env.id=Acrobot-v1 hydra.run.dir=runs/acrobot
+  rlgrad-train -m env=cartpole seed=0,1,2
+"""
+
+_OPTIONS = """\
+Options:
+  --cfg job        Show every key with its value for these choices, and do not train.
+  -m, --multirun   Run once for each combination of comma-separated values.
+  --hydra-help     Show Hydra's own options.
+
+Runs go under runs/ (or hydra.run.dir=PATH). See them with: tensorboard --logdir runs"""
+
+
+def help_text() -> str:
+    sections = [_INTRODUCTION]
+    for group in GROUPS:
+        rows = "".join(f"  {name:<12} {about}\n" for name, about in choices(group).items())
+        sections.append(f"{group}=\n{rows}")
+    return "\n".join([*sections, _OPTIONS])

@@ -1,0 +1,64 @@
+"""`rlgrad-train`"""
+
+import os
+import secrets
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+import rlgrad
+from rlgrad.cli.compose import plain_errors, prepare, to_config
+from rlgrad.cli.groups import CONF
+from rlgrad.cli.help import help_text
+from rlgrad.errors import InputError, TrainingError, unwritable_folder
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if {"-h", "--help"} & set(arguments):
+        print(help_text())
+        return
+    try:
+        _launch(arguments)
+    except (InputError, TrainingError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt as interrupt:
+        sys.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))
+
+
+def _launch(arguments: list[str]) -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors instead of printing them
+    # Keeps apart the folders of runs that start in the same second.
+    OmegaConf.register_new_resolver(
+        "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
+    )
+    sys.argv[1:] = prepare(arguments)
+    try:
+        with plain_errors(arguments):
+            _job()
+    except OSError as error:
+        # Hydra makes the folder before the job starts. Any other failure keeps its traceback.
+        frames = traceback.extract_tb(error.__traceback__)
+        if any(frame.filename == __file__ and frame.name == "_job" for frame in frames):
+            raise
+        raise unwritable_folder(error.filename, error) from None
+
+
+@hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
+def _job(composed: DictConfig) -> None:
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    with suppress(ValueError):
+        folder = folder.relative_to(Path.cwd())
+    try:
+        config = to_config(composed)
+        rlgrad.train(config, folder)
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # still empty only if the input was refused

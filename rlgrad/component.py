@@ -1,0 +1,59 @@
+"""Config sections that name a class or function by `_target_`."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+
+class Section(BaseModel):
+    """A typed, frozen part of the config that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+
+class Component(Section):
+    """A section whose undeclared keys are the keyword arguments of its `_target_`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    def declared_keys(self) -> list[str]:
+        return [field.alias or name for name, field in type(self).model_fields.items()]
+
+    def locate(self) -> Callable[..., Any]:
+        """Import the target. This is the only place where a config makes rlgrad import."""
+        target: Callable[..., Any] = pkgutil.resolve_name(self.target)
+        return target
+
+    def build(self, *args: Any, **defaults: Any) -> Any:
+        return self.locate()(*args, **{**defaults, **self.options})
+
+
+def options_schema(target: Callable[..., Any], supplied_arguments: int) -> type[BaseModel]:
+    """Turn a signature into a schema, so that a component's annotations are its config checks.
+
+    The first `supplied_arguments` parameters come from rlgrad and are no options.
+    """
+    try:
+        hints = get_type_hints(
+            target.__init__ if inspect.isclass(target) else target, include_extras=True
+        )
+    except NameError:  # annotations that exist for a type checker only
+        hints = {}
+    parameters = list(inspect.signature(target).parameters.values())
+    fields: dict[str, Any] = {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in parameters[supplied_arguments:]
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    takes_any_key = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    config = ConfigDict(extra="allow" if takes_any_key else "forbid", arbitrary_types_allowed=True)
+    return create_model("Options", __config__=config, **fields)

@@ -1,0 +1,88 @@
+"""The schema of a run's config. Default values live in `conf/`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from rlgrad.component import Component, Section, options_schema
+from rlgrad.errors import InputError
+from rlgrad.options import Count, CountOrZero, Finite, Positive
+from rlgrad.validation import validate
+
+
+class EnvConfig(Component):
+    num_envs: Count
+    processes: Count | Literal["auto"]
+    clip_rewards: bool
+    target_score: Finite | Literal["auto"] | None
+
+
+class NetworkConfig(Component):
+    shared: bool
+
+
+class OptimizerConfig(Component):
+    lr: Positive
+    schedule: Literal["constant", "linear"]
+    max_grad_norm: Positive | None
+
+
+class DeviceConfig(Section):
+    name: Literal["auto", "cpu", "cuda", "mps"]
+    precision: Literal["auto", "fp32", "bf16"]
+
+
+class TrainConfig(Section):
+    total_steps: Count
+    total_episodes: Count | None
+    stop_when_solved: bool
+    torch_threads: Count | Literal["auto"]
+
+
+class EvalConfig(Section):
+    episodes: CountOrZero
+    greedy: bool
+    max_episode_steps: Count
+
+
+class IntervalConfig(Section):
+    every_steps: Count
+
+
+class Config(Section):
+    seed: CountOrZero
+    algo: Component
+    env: EnvConfig
+    network: NetworkConfig
+    optimizer: OptimizerConfig
+    device: DeviceConfig
+    train: TrainConfig
+    eval: EvalConfig
+    log: IntervalConfig
+    checkpoint: IntervalConfig
+
+
+# A network is handed the observation space and an optimizer the parameters.
+_SUPPLIED_ARGUMENTS = {"algo": 0, "env": 0, "network": 1, "optimizer": 1}
+
+
+def parse_config(values: Mapping[str, Any]) -> Config:
+    """Check plain values and freeze them. Raises `InputError` on the first faulty section."""
+    config = validate(Config, values)
+    return config.model_copy(
+        update={name: _check_options(name, getattr(config, name)) for name in _SUPPLIED_ARGUMENTS}
+    )
+
+
+def _check_options(name: str, component: Component) -> Component:
+    try:
+        target = component.locate()
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{name}._target_={component.target} cannot be imported: {error}. "
+            "Give the full name of an installed class or function."
+        ) from error
+    if not callable(target):
+        raise InputError(f"{name}._target_={component.target} should be a class or a function.")
+    schema = options_schema(target, _SUPPLIED_ARGUMENTS[name])
+    checked = validate(schema, component.options, name, also_known=component.declared_keys())
+    return component.model_copy(update={key: getattr(checked, key) for key in component.options})

@@ -1,0 +1,6 @@
+"""Environments behind one vector-step contract. Nothing here imports torch: workers stay light."""
+
+from rlgrad.envs.atari import Atari
+from rlgrad.envs.gym import make_gym
+
+__all__ = ["Atari", "make_gym"]

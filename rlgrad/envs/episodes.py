@@ -1,0 +1,20 @@
+"""Finished episodes, and playing a set number of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Episode(NamedTuple):
+    step: int  # the run's step count when it ended
+    score: float  # raw, of the whole episode
+    length: int
+
+
+def episode_quotas(episodes: int, slots: int) -> NDArray[np.int64]:
+    """How many episodes each slot must play.
+
+    Fixed beforehand, since taking the first ones to finish would favour short episodes.
+    """
+    return (episodes + np.arange(slots)[::-1]) // slots

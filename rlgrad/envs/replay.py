@@ -1,0 +1,50 @@
+"""Saving and restoring an environment that has no `state_dict` of its own."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+# Bounds the memory and the restore time of an episode that never ends.
+_MOST_ACTIONS_KEPT = 100_000
+
+
+class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps how the episode began and the actions since, and restores by playing them again.
+
+    That is exact when an episode depends on `np_random` and the actions alone.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._start: dict[str, Any] = {}
+        self._actions: list[Any] | None = []
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        random = self.np_random.bit_generator.state if seed is None else None
+        self._start, self._actions = {"seed": seed, "random": random}, []
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._actions is not None and len(self._actions) < _MOST_ACTIONS_KEPT:
+            self._actions.append(action.tolist() if isinstance(action, np.ndarray) else action)
+        else:
+            self._actions = None
+        return self.env.step(action)
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """None once the episode is too long to play again."""
+        if self._actions is None:
+            return None
+        return {**self._start, "actions": copy.copy(self._actions)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["random"] is not None:
+            self.np_random.bit_generator.state = state["random"]
+        self.reset(seed=state["seed"])
+        for action in state["actions"]:
+            is_array = isinstance(self.action_space, gym.spaces.Box)
+            self.step(np.array(action, self.action_space.dtype) if is_array else action)

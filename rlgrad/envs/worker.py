@@ -1,0 +1,97 @@
+"""A `SlotGroup` in another process. The emulator holds the GIL, so threads would not do.
+
+A plain subprocess, unlike `multiprocessing`, never imports the user's main script again.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import traceback
+from typing import IO, Any
+
+import numpy as np
+
+from rlgrad.envs.slot import EnvFactory, SlotGroup
+from rlgrad.errors import TrainingError
+
+_START = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from rlgrad.envs.worker import serve; serve()"
+)
+_SECONDS_TO_EXIT = 5
+
+
+class Worker:
+    """The trainer's end. Every `call`, and the start, is answered by one `result`."""
+
+    def __init__(
+        self,
+        make_env: EnvFactory,
+        seeds: dict[int, int],
+        path: str,
+        dtype: np.dtype[np.void],
+        max_episode_steps: int | None,
+    ) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C reaches the trainer alone, which saves first
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        _send(self._requests, sys.path)
+        _send(self._requests, (make_env, seeds, path, dtype, max_episode_steps))
+
+    def call(self, method: str, *args: Any) -> None:
+        with contextlib.suppress(BrokenPipeError):  # `result` reports a dead worker
+            _send(self._requests, (method, args))
+
+    def result(self) -> Any:
+        try:
+            failure, value = pickle.load(self._replies)
+        except EOFError:
+            raise TrainingError(
+                f"An environment process died (exit code {self._process.wait()}). "
+                "Use env.processes=1 to run the environments in the main process."
+            ) from None
+        if failure:
+            raise RuntimeError(f"An environment failed in a worker process:\n{failure}")
+        return value
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.close()
+        try:
+            self._process.wait(_SECONDS_TO_EXIT)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._replies.close()
+
+
+def serve() -> None:
+    """The worker's end. It stops when its input closes, so it never outlives the trainer."""
+    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what an environment prints must not land among the replies
+    try:
+        make_env, seeds, path, dtype, max_episode_steps = pickle.load(requests)
+        steps = np.asarray(np.memmap(path, dtype, mode="r+"))
+        group = SlotGroup(iter(make_env, None), seeds, steps, max_episode_steps)
+        _send(replies, (None, None))
+        with contextlib.closing(group):
+            while requests.peek(1):  # type: ignore[union-attr]
+                method, args = pickle.load(requests)
+                _send(replies, (None, getattr(group, method)(*args)))
+    except Exception:
+        with contextlib.suppress(BrokenPipeError):
+            _send(replies, (traceback.format_exc(), None))
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()

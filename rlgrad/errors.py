@@ -1,0 +1,33 @@
+"""The errors that reach a user as a short message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_CHOICES_LISTED = 14
+
+
+class InputError(ValueError):
+    """A mistake in what the user asked for. The message names the cause and the fix."""
+
+
+class TrainingError(RuntimeError):
+    """A run that cannot go on, such as one whose loss has diverged."""
+
+
+def suggest(wrong: object, choices: Iterable[str]) -> str:
+    """Name the choice nearest to `wrong`, and all of them if they are few."""
+    names = sorted(choices)
+    few = len(names) <= _MOST_CHOICES_LISTED
+    folded = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(str(wrong).lower(), folded, n=1, cutoff=0.6 if few else 0)
+    sentences = [f"Did you mean '{folded[name]}'?" for name in nearest]
+    if few:
+        sentences.append(f"Choices: {', '.join(names) or 'none'}.")
+    return " ".join(sentences)
+
+
+def unwritable_folder(path: object, error: OSError) -> InputError:
+    return InputError(
+        f"The run folder {path} cannot be written: {error.strerror}. "
+        "Choose another with hydra.run.dir=PATH."
+    )

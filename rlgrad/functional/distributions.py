@@ -1,0 +1,63 @@
+"""Action distributions. Unlike torch's, they sample from a generator that the caller owns.
+
+Noise is drawn on the CPU, so a run's random stream is the same on every device.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Categorical:
+    """p(a) = softmax(logits)[a], from logits [B, actions]."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.log_probs = logits.log_softmax(-1)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        """argmax(log p + Gumbel noise) is distributed as p."""
+        noise = torch.empty(self.log_probs.shape).exponential_(generator=generator).log_()
+        return (self.log_probs - noise.to(self.log_probs.device)).argmax(-1)
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.log_probs.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        """-sum(p log p)"""
+        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+
+
+class Gaussian:
+    """Independent normal distributions, from a mean [B, *shape] and a log std [*shape]."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std.expand_as(mean)
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        noise = torch.randn(self.mean.shape, generator=generator)
+        return self.mean + self.log_std.exp() * noise.to(self.mean.device)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """sum(-z^2 / 2 - log std - log sqrt(2 pi)), with z = (action - mean) / std"""
+        z = (actions - self.mean) / self.log_std.exp()
+        return _sum_each(-0.5 * z**2 - self.log_std - _LOG_SQRT_2PI)
+
+    def entropy(self) -> Tensor:
+        """sum(1/2 + log std + log sqrt(2 pi))"""
+        return _sum_each(0.5 + self.log_std + _LOG_SQRT_2PI)
+
+
+Distribution = Categorical | Gaussian
+
+
+def _sum_each(terms: Tensor) -> Tensor:
+    return terms.reshape(len(terms), -1).sum(-1)

@@ -1,0 +1,24 @@
+"""Losses over a batch of B samples."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's policy loss (Schulman et al. 2017, equation 7). [B], [B] -> scalar.
+
+        L = -mean(min(ratio * A, clamp(ratio, 1 - clip, 1 + clip) * A))
+
+    The minimum takes away the gain from moving a ratio past the clip, but never the penalty.
+    """
+    clipped = ratios.clamp(1 - clip, 1 + clip)
+    return -torch.minimum(ratios * advantages, clipped * advantages).mean()
+
+
+def value_loss(values: Tensor, targets: Tensor, kind: Literal["mse", "smooth_l1"]) -> Tensor:
+    """The mean of e^2, or of e^2 / 2 below |e| = 1 and |e| - 1/2 above. [B], [B] -> scalar."""
+    loss = functional.mse_loss if kind == "mse" else functional.smooth_l1_loss
+    return loss(values, targets)

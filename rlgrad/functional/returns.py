@@ -1,0 +1,40 @@
+"""Returns and advantages over [T, N] rollouts."""
+
+import torch
+from torch import Tensor
+
+
+def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
+    """Reward-to-go: G[t] = r[t] + discount * G[t+1], with nothing carried across an end.
+
+    Args:
+        rewards: [T, N]
+        ends: [T, N], true where step t is the last of its return.
+    """
+    carried = discount * (~ends).to(rewards.dtype)
+    returns = torch.empty_like(rewards)
+    following = torch.zeros_like(rewards[0])
+    for t in reversed(range(len(rewards))):
+        following = torch.addcmul(rewards[t], carried[t], following, out=returns[t])
+    return returns
+
+
+def generalized_advantages(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminal: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    """GAE (Schulman et al. 2016, equation 16). All tensors are [T, N].
+
+        delta[t] = r[t] + gamma * V(s[t+1]) - V(s[t])
+        A[t]     = delta[t] + gamma * lambda * A[t+1]
+
+    After a terminal step the future is worth nothing. After a time limit it is still worth
+    V(s[t+1]), of the episode's true last observation. The sum stops at both.
+    """
+    deltas = rewards + gamma * next_values.masked_fill(terminal, 0) - values
+    return discounted_returns(deltas, terminal | truncated, gamma * gae_lambda)

@@ -1,0 +1,30 @@
+"""Statistics of a batch of B samples."""
+
+import torch
+from torch import Tensor
+
+_EPSILON = 1e-8
+
+
+def standardize(samples: Tensor) -> Tensor:
+    """(x - mean) / (std + epsilon), [B] -> [B]. One sample, or equal ones, give zeros."""
+    std, mean = torch.std_mean(samples, correction=0)
+    return (samples - mean) / (std + _EPSILON)
+
+
+def approximate_kl(log_ratios: Tensor) -> Tensor:
+    """KL(old || new) from the old policy's samples: mean(ratio - 1 - log ratio). [B] -> scalar.
+
+    Unlike mean(-log ratio), which has the same expectation, it is never negative.
+    """
+    return (log_ratios.expm1() - log_ratios).mean()
+
+
+def clip_fraction(ratios: Tensor, clip: float) -> Tensor:
+    """The share of samples with |ratio - 1| > clip. [B] -> scalar."""
+    return ((ratios - 1).abs() > clip).float().mean()
+
+
+def explained_variance(values: Tensor, targets: Tensor) -> Tensor:
+    """1 - Var(target - value) / Var(target). [B], [B] -> scalar, not finite for equal targets."""
+    return 1 - (targets - values).var(correction=0) / targets.var(correction=0)

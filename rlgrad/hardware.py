@@ -1,0 +1,95 @@
+"""Turning `auto` into a device, a precision and thread counts."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from rlgrad.config import Config
+from rlgrad.errors import InputError
+
+# Below this size a second thread costs more in hand-overs than it saves.
+_PARAMETERS_WORTH_THREADS = 100_000
+_MOST_AUTO_THREADS = 8
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    return _cpu_info("model name") or platform.processor() or platform.machine()
+
+
+def cpu_has_bf16() -> bool:
+    """Without these instructions bf16 is emulated, and several times slower than fp32."""
+    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()))
+
+
+def _cpu_info(key: str) -> str:
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
+
+
+def available_devices() -> list[str]:
+    """Fastest first."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [name for name, is_present in present.items() if is_present] + ["cpu"]
+
+
+def check_device(name: str) -> None:
+    if name != "auto" and name not in available_devices():
+        others = " or ".join(f"device={other}" for other in available_devices())
+        raise InputError(
+            f"device={name} was asked for, but torch {torch.__version__} finds no such GPU. "
+            f"Use {others}."
+        )
+
+
+def resolve_hardware(config: Config, network: nn.Module) -> Config:
+    """The config with the device, the precision and torch's threads chosen for this network."""
+    # Only convolutions are enough work to repay a GPU's latency or the casts to bf16.
+    convolutional = any(isinstance(layer, nn.Conv2d) for layer in network.modules())
+    device: str = config.device.name
+    if device == "auto":
+        device = available_devices()[0] if convolutional else "cpu"
+    precision = config.device.precision
+    if precision == "auto":
+        precision = "bf16" if convolutional and device == "cpu" and cpu_has_bf16() else "fp32"
+    threads = config.train.torch_threads
+    if threads == "auto":
+        large = sum(p.numel() for p in network.parameters()) >= _PARAMETERS_WORTH_THREADS
+        threads = min(usable_cores(), _MOST_AUTO_THREADS) if large else 1
+    return config.model_copy(
+        update={
+            "device": config.device.model_copy(update={"name": device, "precision": precision}),
+            "train": config.train.model_copy(update={"torch_threads": threads}),
+        }
+    )
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """Adam's moments for rarely lit pixels decay into denormals, which CPUs handle slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

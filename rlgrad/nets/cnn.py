@@ -1,0 +1,57 @@
+"""The convolutional encoder."""
+
+from typing import Literal
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from rlgrad.errors import InputError
+from rlgrad.nets.layers import orthogonal
+from rlgrad.nets.pixels import SubtractBackground, UnitScale, image_shape
+from rlgrad.options import Count
+
+
+class CNN(nn.Module):
+    """Convolutions, each given as (channels, kernel, stride), then one linear layer."""
+
+    def __init__(
+        self,
+        space: Box,
+        *,
+        convolutions: tuple[tuple[Count, Count, Count], ...],
+        hidden: Count,
+        layer_norm: bool,
+        input: Literal["unit_scale", "subtract_background"],
+        calibration_steps: Count = 1600,
+    ) -> None:
+        super().__init__()
+        depth, height, width = image_shape(space, "A CNN")
+        self.input = (
+            UnitScale()
+            if input == "unit_scale"
+            else SubtractBackground(height, width, calibration_steps)
+        )
+        self.convolutions = nn.Sequential()
+        for channels, kernel, stride in convolutions:
+            if kernel > min(height, width):
+                raise InputError(
+                    f"Images of {space.shape[1]}x{space.shape[2]} are too small for these "
+                    "network.convolutions. Raise env.frame_size, or use network=mlp."
+                )
+            self.convolutions.append(orthogonal(nn.Conv2d(depth, channels, kernel, stride)))
+            self.convolutions.append(nn.ReLU(inplace=True))
+            depth = channels
+            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.dense = nn.Sequential(
+            orthogonal(nn.Linear(depth * height * width, hidden)),
+            nn.LayerNorm(hidden) if layer_norm else nn.Identity(),
+            nn.ReLU(),
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, obs: Tensor) -> Tensor:
+        maps = self.convolutions(self.input(obs.contiguous(memory_format=torch.channels_last)))
+        # Flattened in the order in which it lies in memory, which saves a copy.
+        features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+        return features

@@ -1,0 +1,28 @@
+"""Building blocks that the networks share."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, TypeVar
+
+from torch import nn
+
+Activation = Literal["relu", "tanh"]
+_Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
+_HIDDEN_GAIN = math.sqrt(2)
+
+
+def orthogonal(layer: _Layer, gain: float = _HIDDEN_GAIN) -> _Layer:
+    nn.init.orthogonal_(layer.weight, gain)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
+    """A linear layer and an activation between each two neighbouring widths."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers.append(orthogonal(nn.Linear(inputs, outputs)))
+        layers.append(nn.ReLU() if activation == "relu" else nn.Tanh())
+    return layers

@@ -1,0 +1,22 @@
+"""One seed, split into independent random streams."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """Renumbering a stream would change every seeded run: only add to this list."""
+
+    WEIGHTS = 0
+    ACTIONS = 1
+    MINIBATCHES = 2
+    ENVS = 3
+    EVAL_ACTIONS = 4
+    EVAL_ENVS = 5
+
+
+def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """A seed for one stream. Unlike `seed + index`, it shares nothing with the next run's."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(stream), index))
+    return int(sequence.generate_state(1)[0])

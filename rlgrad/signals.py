@@ -1,0 +1,43 @@
+"""Ctrl-C and SIGTERM as a request to stop at the next safe point."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+
+class Interrupted(KeyboardInterrupt):
+    """Raised once the run is saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__()
+        self.signal_number = signal_number
+
+
+class StopRequest:
+    """The first signal only sets a flag. A second one stops at once, for a run that hangs."""
+
+    def __init__(self) -> None:
+        self._signal_number: int | None = None
+        self._handlers_before: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._handlers_before[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers_before.items():
+            signal.signal(number, handler)
+
+    def __bool__(self) -> bool:
+        return self._signal_number is not None
+
+    def raise_if_set(self) -> None:
+        if self._signal_number is not None:
+            raise Interrupted(self._signal_number)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        self.raise_if_set()
+        self._signal_number = number

@@ -1,0 +1,99 @@
+"""Everything that changes during training, and the step that changes it: collect, then update."""
+
+from typing import Any
+
+from rlgrad.algos import Algorithm
+from rlgrad.assembly import build_agent
+from rlgrad.collector import Collector
+from rlgrad.config import Config
+from rlgrad.envs.episodes import Episode
+from rlgrad.envs.vector import VectorEnv
+from rlgrad.hardware import resolve_hardware, torch_threads
+from rlgrad.learner import Learner
+from rlgrad.rollout import Horizon, Rollout, WholeEpisodes
+from rlgrad.scores import Scores
+from rlgrad.seeding import Stream, derive_seed
+from rlgrad.stopwatch import Stopwatch
+
+
+class Trainer:
+    def __init__(self, config: Config, envs: VectorEnv) -> None:
+        self.algorithm: Algorithm = config.algo.build()
+        self.agent = build_agent(config, envs)
+        self.config = config = resolve_hardware(config, self.agent)
+        self.agent.to(config.device.name)
+        self.agent.bf16 = config.device.precision == "bf16"
+        self.learner = Learner(
+            self.agent, config.optimizer, derive_seed(config.seed, Stream.MINIBATCHES)
+        )
+        self.collector = Collector(
+            envs, self.agent, derive_seed(config.seed, Stream.ACTIONS), config.env.clip_rewards
+        )
+        target = config.env.target_score
+        self.scores = Scores(envs.target_score if target == "auto" else target)
+        self.stopwatch = Stopwatch()
+
+    @property
+    def steps(self) -> int:
+        return self.collector.steps
+
+    @property
+    def progress(self) -> float:
+        """The spent share of whichever budget is nearer to its end."""
+        budget = self.config.train
+        by_episodes = self.scores.episodes / budget.total_episodes if budget.total_episodes else 0
+        return min(1.0, max(self.steps / budget.total_steps, by_episodes))
+
+    @property
+    def done(self) -> bool:
+        solved = self.scores.solved is not None
+        return self.progress == 1 or (solved and self.config.train.stop_when_solved)
+
+    def advance(self) -> tuple[list[Episode], dict[str, float]]:
+        """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
+        if self.steps == 0 and self.agent.calibration_steps:
+            return self._calibrate(), {}
+        self.learner.progress = self.progress
+        rollout, episodes = self._collect(self.algorithm.wish, self._steps_left)
+        if not rollout.valid.any():
+            return episodes, {}
+        assert self.config.train.torch_threads != "auto"
+        with torch_threads(self.config.train.torch_threads):
+            metrics = self.algorithm.update(rollout, self.learner)
+        self.stopwatch.lap("learning")
+        return episodes, {**metrics, "train/learning_rate": self.learner.learning_rate}
+
+    @property
+    def _steps_left(self) -> int:
+        return self.config.train.total_steps - self.steps
+
+    def _calibrate(self) -> list[Episode]:
+        """Show the input layer some untrained play. Those steps count toward the budget."""
+        steps = min(self.agent.calibration_steps, (self._steps_left + 1) // 2)
+        rollout, episodes = self._collect(Horizon(steps), steps)
+        with torch_threads(1):
+            self.agent.calibrate(rollout.obs.flatten(0, 1))
+        self.stopwatch.lap("learning")
+        return episodes
+
+    def _collect(
+        self, wish: Horizon | WholeEpisodes, most_steps: int
+    ) -> tuple[Rollout, list[Episode]]:
+        # The other cores belong to the environments now, and idle torch threads would spin on them.
+        with torch_threads(1):
+            rollout, episodes = self.collector.collect(wish, most_steps, self.stopwatch)
+        for episode in episodes:
+            self.scores.add(episode, self.stopwatch.seconds)
+        return rollout, episodes
+
+    def state_dict(self) -> dict[str, Any]:
+        states = {name: getattr(self, name).state_dict() for name in _STATEFUL_PARTS}
+        return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _STATEFUL_PARTS:
+            getattr(self, name).load_state_dict(state[name])
+        self.stopwatch.seconds = state["seconds"]
+
+
+_STATEFUL_PARTS = ("agent", "algorithm", "learner", "collector", "scores")
