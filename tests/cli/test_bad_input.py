@@ -1,0 +1,81 @@
+import sys
+
+import pytest
+import torch
+
+from rlgrad.cli.train import main
+
+
+@pytest.fixture
+def refusal(monkeypatch, capsys, tmp_path):
+    """Runs the command, which must refuse briefly and leave no file. Returns its message."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+    def refuse(*arguments):
+        before = set(tmp_path.rglob("*"))
+        monkeypatch.setattr(sys, "argv", ["rlgrad-train", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        message = capsys.readouterr().err
+        assert stop.value.code == 2
+        assert len(message.splitlines()) <= 3
+        assert set(tmp_path.rglob("*")) - {tmp_path / "runs"} == before
+        return message
+
+    return refuse
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("algo.gama=0.9", "Unknown key 'algo.gama'. Did you mean 'algo.gamma'?"),
+        ("+algo.gama=0.9", "Unknown key 'algo.gama'. Did you mean 'gamma'?"),
+        ("+train.total_step=9", "Unknown key 'train.total_step'. Did you mean 'total_steps'?"),
+        ("+env.num_env=9", "Did you mean 'num_envs'?"),
+        ("lr=0.1", "Did you mean 'optimizer.lr'?"),
+        ("env=pong env.stiky_actions=0.1", "Did you mean 'env.sticky_actions'?"),
+        ("netwrk=mlp", "Did you mean 'network'?"),
+        ("env=pnog", "There is no env 'pnog'. Did you mean 'pong'?"),
+        ("env=breakout", "Use env=atari env.game=breakout"),
+        ("env=Acrobot-v1", "Use env=gym env.id=Acrobot-v1"),
+        ("algo=PPO", "Did you mean 'ppo'?"),
+        ("network=nature-cnn", "Did you mean 'nature_cnn'?"),
+        ("device=gpu", "Choices: auto, cpu, cuda, mps."),
+        ("device=0", "There is no device '0'. Choices: auto, cpu, cuda, mps."),
+        ("preset=null", "none, ppo_atari"),
+        ("preset=ppo_pnog", "Did you mean 'ppo_pong'?"),
+        ("env=atari env.game=SpaceInvaders", "Did you mean 'space_invaders'?"),
+        ("env=atari env.game=warlords", "no single-player Atari game"),
+        ("env=gym env.id=CartPol-v1", "Did you mean 'CartPole-v1'?"),
+        ("env=gym env.id=no_such_module:Env-v0", "no_such_module"),
+        ("env=gym env.id=FrozenLake-v1", "takes Box only"),
+        ("env=gym", "Add env.id=VALUE"),
+        ("algo.gamma=1.5", "algo.gamma=1.5: should be less than or equal to 1"),
+        ("optimizer.lr=0", "optimizer.lr=0: should be greater than 0"),
+        ("optimizer.eps=-1", "Invalid epsilon value: -1"),
+        ("env.num_envs=true", "env.num_envs=True: should be a number"),
+        ("train.total_steps=2.5", "train.total_steps=2.5: should be a valid integer"),
+        ("train.torch_threads=0", "greater than or equal to 1 or 'auto'"),
+        ("seed=-1", "seed=-1: should be greater than or equal to 0"),
+        ("algo.value_loss=huber", "should be 'mse' or 'smooth_l1'"),
+        ("algo.targets=monte_carlo", "algo.episodes_per_update"),
+        ("env=pong env.crop_rows=[50,20]", "env.crop_rows=[50,20]"),
+        ("algo._target_=nowhere.Algo", "algo._target_=nowhere.Algo cannot be imported"),
+        ("device=cuda", "finds no such GPU"),
+        ("network=nature_cnn", "float32 of shape (4,). Use network=mlp."),
+        ("env=pong env.num_envs=1 network=nature_cnn env.frame_size=[20,20]", "too small"),
+        ("pong", "Write KEY=VALUE"),
+        ("seed=0,1", "Add -m"),
+        ("hydra.run.dir=", "is empty"),
+    ],
+)
+def test_a_mistake_gets_a_short_message(arguments, expected, refusal):
+    assert expected in refusal(*arguments.split())
+
+
+@pytest.mark.parametrize("folder", ["file", "file/run"])
+def test_a_folder_that_cannot_be_written(folder, refusal, tmp_path):
+    (tmp_path / "file").touch()
+    assert "cannot be written" in refusal(f"hydra.run.dir={folder}")

@@ -1,0 +1,102 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.helpers import COMMAND, SHORT_PONG, checkpoint, run_command, summary
+
+SHORT = ("train.total_steps=300", "eval.episodes=2")
+
+
+def test_a_run_from_any_folder_ends_with_its_folder_and_the_tensorboard_command(tmp_path):
+    result = run_command("algo=ppo", "env=cartpole", *SHORT, cwd=tmp_path)
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert (result.returncode, result.stderr) == (0, "")
+    assert f"runs/{folder.name}\nCurves:      tensorboard --logdir runs\n" in result.stdout
+    assert "\r" not in result.stdout
+    names = {path.name.split(".out.")[0] for path in folder.rglob("*") if path.is_file()}
+    assert names == {"config.yaml", "metrics.jsonl", "summary.json", "events", "last.pt", "best.pt"}
+
+
+def test_an_existing_run_is_never_overwritten(tmp_path):
+    folder = tmp_path / "Zoë's run (lr=1)"
+
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    assert run_command(*SHORT, f"hydra.run.dir={folder}", cwd=tmp_path).returncode == 0
+    before = contents()
+    result = run_command(*SHORT, "seed=1", f"hydra.run.dir={folder}", cwd=tmp_path)
+    assert result.returncode == 2
+    assert "already holds a run" in result.stderr
+    assert contents() == before != {}
+
+
+def test_a_sweep_gives_each_job_a_folder(tmp_path):
+    assert run_command("-m", "seed=3,4", *SHORT, cwd=tmp_path).returncode == 0
+    configs = sorted(tmp_path.glob("runs/*/*/config.yaml"))
+    assert [yaml.safe_load(path.read_text())["seed"] for path in configs] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [(["--help"], "sparse_mlp"), (["env=pong", "--cfg", "job"], "game: pong")],
+)
+def test_help_and_cfg_do_not_import_torch(arguments, shown, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    result = run_command(*arguments, cwd=tmp_path)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert shown in result.stdout
+    assert "rlgrad" in imported
+    assert "torch" not in imported
+    assert not os.listdir(tmp_path)
+
+
+def test_an_error_in_the_users_code_keeps_its_traceback(tmp_path):
+    env = ("env._target_=tests.toy_envs.Faulty", "~env.id", "+env.fault=raise")
+    result = run_command(*env, f"hydra.run.dir={tmp_path}", cwd=Path(__file__).parents[2])
+    assert result.returncode == 1
+    assert "toy_envs.py" in result.stderr
+    assert summary(tmp_path)["status"] == "failed"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_a_checkpoint_and_no_worker(number, tmp_path):
+    arguments = (*SHORT_PONG, "env.processes=2", f"hydra.run.dir={tmp_path}")
+    with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stdout if "steps/s" in line)
+            (worker,) = (
+                stat
+                for stat in Path("/proc").glob("[0-9]*/stat")
+                if state_and_parent(stat)[1] == process.pid
+            )
+            process.send_signal(number)
+            code = process.wait(60)
+        finally:
+            process.kill()
+
+    deadline = time.monotonic() + 30
+    while state_and_parent(worker)[0] not in ("gone", "Z"):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    if number == signal.SIGKILL:
+        assert checkpoint(tmp_path)["steps"] == 0
+    else:
+        assert (code, summary(tmp_path)["status"]) == (128 + number, "interrupted")
+        assert checkpoint(tmp_path)["steps"] == summary(tmp_path)["steps"] > 0
+
+
+def state_and_parent(stat):
+    try:
+        state, parent, *_ = stat.read_text().rpartition(")")[2].split()
+    except OSError:
+        return "gone", None
+    return state, int(parent)

@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+from rlgrad.functional.losses import clipped_surrogate_loss, value_loss
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "gradient"),
+    [
+        (1.1, 2.0, -2.2, -2.0),  # inside the clip
+        (1.5, 2.0, -2.4, 0.0),  # a good action, already made much more likely
+        (0.5, 2.0, -1.0, -2.0),  # a good action made less likely: pulled back
+        (0.5, -2.0, 1.6, 0.0),  # a bad action, already made much less likely
+        (1.5, -2.0, 3.0, 2.0),  # a bad action made more likely: pulled back
+    ],
+)
+def test_surrogate_in_each_region(ratio, advantage, loss, gradient):
+    ratios = torch.tensor([ratio], requires_grad=True)
+    result = clipped_surrogate_loss(ratios, torch.tensor([advantage]), clip=0.2)
+    result.backward()
+    assert result.item() == pytest.approx(loss)
+    assert ratios.grad.item() == pytest.approx(gradient)
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("mse", 9.25 / 2), ("smooth_l1", 2.625 / 2)])
+def test_value_loss(kind, expected):
+    loss = value_loss(torch.tensor([1.5, -2.0]), torch.tensor([1.0, 1.0]), kind)
+    assert loss.item() == pytest.approx(expected)

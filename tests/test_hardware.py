@@ -1,0 +1,45 @@
+import pytest
+import torch
+from torch import nn
+
+from rlgrad import hardware, make_config, train
+from tests.helpers import SHORT_PONG, checkpoint
+
+CNN, MLP = nn.Conv2d(128, 128, 3), nn.Linear(4, 4)
+
+
+@pytest.mark.parametrize(
+    ("network", "devices", "flags", "expected"),
+    [
+        (CNN, ["cpu"], "avx2 avx512_bf16", ("cpu", "bf16", 2)),
+        (CNN, ["cpu"], "avx2 amx_bf16", ("cpu", "bf16", 2)),
+        (CNN, ["cpu"], "avx2 avx512f", ("cpu", "fp32", 2)),
+        (CNN, ["cuda", "cpu"], "avx512_bf16", ("cuda", "fp32", 2)),
+        (MLP, ["cuda", "cpu"], "avx512_bf16", ("cpu", "fp32", 1)),
+    ],
+)
+def test_auto_suits_the_network_and_the_machine(network, devices, flags, expected, monkeypatch):
+    monkeypatch.setattr(hardware, "available_devices", lambda: devices)
+    monkeypatch.setattr(hardware, "_cpu_info", lambda key: flags)
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 2)
+    config = hardware.resolve_hardware(make_config(), network)
+    assert (config.device.name, config.device.precision, config.train.torch_threads) == expected
+
+
+def test_explicit_choices_stand():
+    config = make_config("device=cpu", "device.precision=bf16", "train.torch_threads=3")
+    assert hardware.resolve_hardware(config, MLP) == config
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize("network", ["mlp", "sparse_mlp", "small_cnn", "nature_cnn"])
+def test_training_on_a_gpu(device, network, tmp_path):
+    if device not in hardware.available_devices():
+        pytest.skip(f"no {device} device")
+    overrides = (f"device={device}", f"network={network}")
+    short = [override for override in SHORT_PONG if not override.startswith("network.")]
+    evaluation = ("eval.episodes=2", "eval.max_episode_steps=20", "env.max_frames=100")
+    config = make_config(*short, *overrides, *evaluation, "train.total_steps=200")
+    assert train(config, tmp_path)["device"] == device
+    weights = checkpoint(tmp_path)["agent"].values()
+    assert all(w.device == torch.device("cpu") and w.isfinite().all() for w in weights)

@@ -1,0 +1,132 @@
+"""Tiny environments whose right answer is known."""
+
+import os
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Counter(gym.Env):
+    """Observes its step count and pays `reward` a step. It ends after `length` steps."""
+
+    observation_space = Box(0, 1000, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, length=5, reward=1.0, ending="terminated", point_at=None):
+        self.length, self.reward, self.ending, self.point_at = length, reward, ending, point_at
+        self.buffer = np.zeros(1, np.float32)  # reused on purpose
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.buffer[0] = 0
+        return self.buffer, {}
+
+    def step(self, action):
+        self.buffer[0] += 1
+        over = self.buffer[0] == self.length
+        terminated = over and self.ending in ("terminated", "both")
+        truncated = over and self.ending in ("truncated", "both")
+        info = {"return_ends": self.buffer[0] == self.point_at}
+        return self.buffer, self.reward, terminated, truncated, info
+
+
+class ShortOrLong(Counter):
+    """Each episode lasts 1 or 50 steps, on the toss of a coin."""
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.length = self.np_random.choice([1, 50])
+        return result
+
+
+class Constant(Counter):
+    """Always looks the same, so its value is the worth of paying 1 a step."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), *super().step(action)[1:]
+
+
+class DelayedMatch(gym.Env):
+    """Shows a bit. Naming it pays 1, but only in the step after."""
+
+    observation_space = Box(-1, 1, (2,))
+    action_space = Discrete(2, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit, self.right = self.np_random.integers(2), None
+        return np.array([2 * self.bit - 1, 0], np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self.right is None:
+            self.right = action + 1 == self.bit
+            return np.array([0, 2 * self.right - 1], np.float32), 0.0, False, False, {}
+        return np.zeros(2, np.float32), float(self.right), True, False, {}
+
+
+class Target(gym.Env):
+    """Pays most for actions of 0.5. It observes the action it got, and then spoils it."""
+
+    observation_space = Box(-1, 1, (2, 3))
+
+    def __init__(self, bound=1.0):
+        self.action_space = Box(-bound, bound, (2, 3))
+        self.steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros((2, 3), np.float32), {}
+
+    def step(self, action):
+        obs, reward = action.copy(), -np.square(action - 0.5).sum()
+        action[:] = 99
+        self.steps += 1
+        return obs, reward, self.steps == 2, False, {}
+
+
+class Dot(gym.Env):
+    """A dot on a grey screen, on the left or the right. Naming its side pays 1."""
+
+    observation_space = Box(0, 255, (2, 42, 42), np.uint8)
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = self.np_random.integers(2)
+        obs = np.full((2, 42, 42), 90, np.uint8)
+        row, column = 12 + 4 * self.np_random.integers(4), 8 + 20 * self.side
+        obs[:, row : row + 3, column : column + 3] = 230
+        return obs, {}
+
+    def step(self, action):
+        return np.zeros((2, 42, 42), np.uint8), float(action == self.side), True, False, {}
+
+
+class Faulty(Counter):
+    """Goes wrong in its 40th step. With `spared_pid`, only in processes other than that one."""
+
+    def __init__(self, fault, spared_pid=None):
+        super().__init__(length=100)
+        self.fault, self.spared_pid = fault, spared_pid
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        if obs[0] == 40 and os.getpid() != self.spared_pid:
+            if self.fault == "raise":
+                raise ZeroDivisionError("the user's own bug")
+            if self.fault == "exit":
+                os._exit(7)
+            if self.fault == "print":
+                print("chatter", flush=True)
+            if self.fault == "reward":
+                reward = float("inf")
+            if self.fault == "obs":
+                obs = np.array([np.nan], np.float32)
+        return obs, reward, *rest
