@@ -40,7 +40,8 @@ def train(config: Config, folder: str | os.PathLike[str]) -> dict[str, Any]:
                 _learn(trainer, recorder)
                 envs.close()
                 if config.eval.episodes:
-                    recorder.record_evaluation(_evaluate(trainer))
+                    with StopRequest(at_once=True):  # the weights are saved already
+                        recorder.record_evaluation(_evaluate(trainer))
             except KeyboardInterrupt:
                 conclude("interrupted")
                 raise

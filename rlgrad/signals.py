@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class Interrupted(KeyboardInterrupt):
-    """Raised once the run is saved."""
+    """A `KeyboardInterrupt` that knows which signal caused it."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__()
@@ -17,7 +17,8 @@ class Interrupted(KeyboardInterrupt):
 class StopRequest:
     """The first signal only sets a flag. A second one stops at once, for a run that hangs."""
 
-    def __init__(self) -> None:
+    def __init__(self, at_once: bool = False) -> None:
+        self._at_once = at_once
         self._signal_number: int | None = None
         self._handlers_before: dict[int, Any] = {}
 
@@ -39,5 +40,6 @@ class StopRequest:
             raise Interrupted(self._signal_number)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        self.raise_if_set()
+        if self._at_once or self:
+            raise Interrupted(number)
         self._signal_number = number

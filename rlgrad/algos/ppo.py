@@ -70,8 +70,8 @@ class PPO:
                 break  # the policy has moved far enough from the one that played
 
             ratios = log_ratios.exp()
-            actor_loss = clipped_surrogate_loss(ratios, advantages.take(indices), clip)
-            critic_loss = value_loss(values, targets.take(indices), self.value_loss)
+            actor_loss = clipped_surrogate_loss(ratios, advantages.view(-1)[indices], clip)
+            critic_loss = value_loss(values, targets.view(-1)[indices], self.value_loss)
             entropy = policy.entropy().mean()
             loss = actor_loss + self.value_weight * critic_loss - self.entropy_weight * entropy
             records.append(

@@ -53,12 +53,14 @@ def _launch(arguments: list[str]) -> None:
 
 @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
 def _job(composed: DictConfig) -> None:
-    folder = Path(HydraConfig.get().runtime.output_dir)
+    job = HydraConfig.get()
+    folder = Path(job.runtime.output_dir)
     with suppress(ValueError):
         folder = folder.relative_to(Path.cwd())
     try:
         config = to_config(composed)
         rlgrad.train(config, folder)
     finally:
-        with suppress(OSError):
-            folder.rmdir()  # still empty only if the input was refused
+        if not any(override.startswith("hydra.run.dir=") for override in job.overrides.hydra):
+            with suppress(OSError):
+                folder.rmdir()  # still empty only if the input was refused

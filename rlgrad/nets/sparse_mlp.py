@@ -7,46 +7,54 @@ from torch import Tensor, nn
 
 from rlgrad.nets.layers import dense_layers
 from rlgrad.nets.pixels import CalibratedInput, image_shape
-from rlgrad.options import Count, CountOrZero, Positive
+from rlgrad.options import Count, Positive
+
+# A difference of this many shades from the background is an input of 1.
+_UNIT_CONTRAST = 32
+# A pixel that is lit in this share of frames counts half as much as one that hardly ever is.
+_COMMON_SHARE = 0.02
 
 
 class LitPixels(CalibratedInput):
-    """Finds the pixels that are more than `threshold` away from their usual shade."""
+    """(x - the usual shade of that pixel) * gain, as a list of the pixels where that is not zero.
 
-    darkest: Tensor
-    span: Tensor
+    Rarely lit pixels get a higher gain, so that a large sprite does not drown out a small one.
+    """
 
-    def __init__(self, height: int, width: int, threshold: int, calibration_steps: int) -> None:
+    background: Tensor
+    gain: Tensor
+
+    def __init__(self, height: int, width: int, calibration_steps: int) -> None:
         super().__init__(calibration_steps)
-        self._threshold = threshold
-        # The background's shades are darkest ... darkest + span. At first that is all of them.
-        self.register_buffer("darkest", torch.zeros(height, width, dtype=torch.uint8))
-        self.register_buffer("span", torch.full((height, width), 255, dtype=torch.uint8))
+        self.register_buffer("background", torch.zeros(height, width, dtype=torch.uint8))
+        self.register_buffer("gain", torch.zeros(height, width))
 
     def calibrate(self, frames: Tensor) -> None:
-        usual = frames[:, -1].cpu().median(dim=0).values.int()
-        darkest = (usual - self._threshold).clamp(min=0)
-        self.darkest.copy_(darkest)
-        self.span.copy_((usual + self._threshold).clamp(max=255) - darkest)
+        newest = frames[:, -1].cpu()
+        background = newest.median(dim=0).values
+        share_lit = (newest != background).float().mean(0)
+        self.background.copy_(background)
+        self.gain.copy_(_COMMON_SHARE / (_COMMON_SHARE + share_lit) / _UNIT_CONTRAST)
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The lit pixels of all samples in one list, and where each sample's part starts."""
-        # uint8 wraps around, so one comparison catches pixels that are too dark or too bright.
+    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The lit pixels of all samples in one list, where each sample starts, and the inputs."""
         if frames.is_cpu:  # numpy scans for the rare true value several times faster
-            lit = frames.numpy() - self.darkest.numpy() > self.span.numpy()
-            positions = torch.from_numpy(np.flatnonzero(lit))
+            lit = torch.from_numpy(np.flatnonzero(frames.numpy() != self.background.numpy()))
         else:
-            positions = (frames - self.darkest > self.span).flatten().nonzero().squeeze(1)
+            lit = (frames != self.background).flatten().nonzero().squeeze(1)
+        place = lit % self.background.numel()
+        contrast = frames.flatten()[lit].float() - self.background.flatten()[place]
+        inputs = contrast * self.gain.flatten()[place]
         pixels = frames[0].numel()
         starts = torch.arange(0, frames.numel(), pixels, device=frames.device)
-        return positions % pixels, torch.searchsorted(positions, starts)
+        return lit % pixels, torch.searchsorted(lit, starts), inputs
 
 
 class SparseMLP(nn.Module):
-    """The classic MLP on binary frames, at a fraction of its cost.
+    """An ordinary MLP on background-free frames, at a fraction of its cost.
 
-    A linear layer on zeros and ones is the sum of the weights of the ones. In Pong, under 1% of
-    the pixels are lit.
+    A linear layer on an input that is mostly zeros only needs the weights of the rest, and in
+    Pong about 1% of the pixels are lit.
     """
 
     def __init__(
@@ -56,12 +64,11 @@ class SparseMLP(nn.Module):
         embedding: Count,
         hidden: tuple[Count, ...],
         init_std: Positive,
-        threshold: CountOrZero,
         calibration_steps: Count,
     ) -> None:
         super().__init__()
         depth, height, width = image_shape(space, "network=sparse_mlp")
-        self.input = LitPixels(height, width, min(threshold, 255), calibration_steps)
+        self.input = LitPixels(height, width, calibration_steps)
         self.embedding = nn.EmbeddingBag(depth * height * width, embedding, mode="sum")
         nn.init.normal_(self.embedding.weight, std=init_std)
         self.layers = nn.Sequential(

@@ -1,5 +1,6 @@
 """What the person at the terminal sees."""
 
+import os
 import shlex
 import sys
 import time
@@ -44,7 +45,10 @@ class Progress:
 
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # Ctrl-C ends a `| tee` too, and the run must still be saved
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps: int) -> str:

@@ -4,14 +4,15 @@ defaults:
   - optional sparse_mlp: ${optimizer}
 
 train:
-  total_steps: 800_000
+  total_steps: 750_000
 env:
-  frame_stack: 2
-  frame_size: [80, 80]
+  frame_stack: 3
+  frame_size: [40, 40]
   crop_rows: [34, 194]  # the field, without the score and the walls
-  resize: nearest
   max_pool: false
 algo:
-  horizon: 64
-  epochs: 3
+  horizon: 128
+  minibatch_size: 512
+  epochs: 5
+  gamma: 0.98
   gae_lambda: 0.9

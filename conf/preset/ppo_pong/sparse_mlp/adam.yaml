@@ -1,3 +1,3 @@
 # @package _global_
 optimizer:
-  lr: 2e-3
+  lr: 1.25e-3
