@@ -75,6 +75,12 @@ def test_a_mistake_gets_a_short_message(arguments, expected, refusal):
     assert expected in refusal(*arguments.split())
 
 
+def test_a_refusal_leaves_the_users_own_empty_folder(refusal, tmp_path):
+    (tmp_path / "mine").mkdir()
+    refusal("seed=-1", "hydra.run.dir=mine")
+    assert (tmp_path / "mine").is_dir()
+
+
 @pytest.mark.parametrize("folder", ["file", "file/run"])
 def test_a_folder_that_cannot_be_written(folder, refusal, tmp_path):
     (tmp_path / "file").touch()

@@ -94,6 +94,23 @@ def test_a_stopped_run_leaves_a_checkpoint_and_no_worker(number, tmp_path):
         assert checkpoint(tmp_path)["steps"] == summary(tmp_path)["steps"] > 0
 
 
+@pytest.mark.parametrize(
+    ("cue", "arguments"), [("steps/s", []), ("Evaluating", [*SHORT, "eval.episodes=1e6"])]
+)
+def test_a_signal_saves_even_when_the_reader_of_the_output_is_gone(cue, arguments, tmp_path):
+    command = [*COMMAND, *arguments, f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stdout if cue in line)
+            process.stdout.close()
+            process.terminate()
+            assert process.wait(60) == 143
+        finally:
+            process.kill()
+    assert summary(tmp_path)["status"] == "interrupted"
+    assert checkpoint(tmp_path)["steps"] > 0
+
+
 def state_and_parent(stat):
     try:
         state, parent, *_ = stat.read_text().rpartition(")")[2].split()

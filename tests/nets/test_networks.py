@@ -4,6 +4,7 @@ import torch
 from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from rlgrad import make_config
 from rlgrad.nets.pixels import SubtractBackground
@@ -15,22 +16,24 @@ def encoder(network, shape):
     return config.network.build(Box(0, 255, shape, np.uint8))
 
 
-@given(st.integers(0, 255), st.integers(0, 255))
-def test_lit_pixels_are_those_beyond_the_threshold(background, threshold):
-    layer = LitPixels(1, 256, threshold, calibration_steps=1)
-    layer.calibrate(torch.full((3, 1, 1, 256), background, dtype=torch.uint8))
-    lit, _ = layer(torch.arange(256, dtype=torch.uint8).view(1, 1, 1, 256))
-    assert lit.tolist() == [shade for shade in range(256) if abs(shade - background) > threshold]
+@given(arrays(np.uint8, (5, 2, 4, 4), elements=st.sampled_from([0, 89, 255]), fill=st.just(90)))
+def test_the_sparse_layer_equals_a_dense_layer_on_background_free_frames(frames):
+    net, frames = encoder("sparse_mlp", (2, 4, 4)), torch.from_numpy(frames)
+    net.input.calibrate(frames)
+    inputs = (frames.float() - net.input.background) * net.input.gain
+    torch.testing.assert_close(
+        net.embedding(*net.input(frames)), inputs.flatten(1) @ net.embedding.weight
+    )
 
 
-def test_the_sparse_layer_equals_a_dense_layer_on_binary_frames():
-    net = encoder("sparse_mlp", (2, 8, 8))
-    binary = torch.rand(5, 2, 8, 8, generator=torch.Generator().manual_seed(0)) < 0.1
-    binary[1] = binary[4] = False
-    frames = (90 + 100 * binary).to(torch.uint8)
-    net.input.calibrate(frames[1:2])
-    dense = net.layers(binary.flatten(1).float() @ net.embedding.weight)
-    torch.testing.assert_close(net(frames), dense)
+def test_a_pixel_that_is_often_lit_weighs_less():
+    frames = torch.full((100, 1, 1, 4), 100, dtype=torch.uint8)
+    frames[:2, ..., 1] = frames[:18, ..., 2] = 200
+    layer = LitPixels(1, 4, calibration_steps=100)
+    layer.calibrate(frames)
+    pixels, _, inputs = layer(torch.tensor([[[[132, 68, 132, 100]]]], dtype=torch.uint8))
+    assert pixels.tolist() == [0, 1, 2]
+    assert inputs.tolist() == pytest.approx([1, -0.5, 0.1])
 
 
 def test_background_subtraction():
