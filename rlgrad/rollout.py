@@ -1,6 +1,6 @@
 """Experience, as the collector stores it and an algorithm reads it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import torch
@@ -39,6 +39,12 @@ class Rollout:
         """A copy with room for as many rows again."""
         tensors = (getattr(self, field.name) for field in fields(self))
         return Rollout(*(torch.cat([tensor, torch.zeros_like(tensor)]) for tensor in tensors))
+
+    def with_values(self, values: Tensor) -> "Rollout":
+        """With newer `values`. The next value stays where its observation is not in the rollout."""
+        following = torch.cat([values[1:], self.next_values[-1:]])
+        next_values = torch.where(self.truncated, self.next_values, following)
+        return replace(self, values=values, next_values=next_values)
 
     def batch(self, indices: Tensor) -> Batch:
         """The samples at `indices` into the flattened [T * N] rollout."""

@@ -8,6 +8,7 @@ gamma: 0.99
 targets: gae                # or monte_carlo, which needs whole episodes
 gae_lambda: 0.95
 standardize_advantages: true
+refresh_advantages: false   # recompute them for each epoch, from the values of the one before
 clip: 0.2
 clip_schedule: constant     # or linear: falls to zero at the end of the budget
 value_loss: mse             # or smooth_l1

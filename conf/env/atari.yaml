@@ -11,6 +11,7 @@ clip_rewards: true    # to [-1, 1], for learning only
 target_score: auto    # the score that counts as solved; auto: 18 for Pong, else none
 return_ends_at: life  # game, life or point; for learning only
 
+actions: null         # a list such as [NOOP, RIGHT, LEFT]; null: all that the game uses
 frame_skip: 4
 sticky_actions: 0.0   # the chance, for each frame, that the last action repeats
 noop_max: 30          # a game starts with 1 to this many idle frames

@@ -1,5 +1,6 @@
 """Proximal policy optimization (Schulman et al. 2017)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,6 +33,7 @@ class PPO:
     targets: Literal["gae", "monte_carlo"]
     gae_lambda: Fraction
     standardize_advantages: bool
+    refresh_advantages: bool
     clip: Positive
     clip_schedule: Literal["constant", "linear"]
     value_loss: Literal["mse", "smooth_l1"]
@@ -53,42 +55,48 @@ class PPO:
         return WholeEpisodes(self.episodes_per_update)
 
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        records = list(self._gradient_steps(rollout, learner))
+        metrics = {key: torch.stack([r[key] for r in records]).mean().item() for key in records[0]}
         valid = rollout.valid
-        targets = self.value_targets(rollout)
-        advantages = targets - rollout.values
-        if self.standardize_advantages:
-            advantages[valid] = standardize(advantages[valid])
+        fit = explained_variance(rollout.values[valid], self.value_targets(rollout)[valid])
+        return {**metrics, "train/explained_variance": fit.item()}
+
+    def _gradient_steps(self, rollout: Rollout, learner: Learner) -> Iterator[dict[str, Tensor]]:
+        """Take the update's steps, and yield the metrics of each."""
         clip = self.clip * (1 - learner.progress if self.clip_schedule == "linear" else 1)
+        latest_values, has_stepped = rollout.values.clone(), False
+        for _ in range(self.epochs):
+            targets = self.value_targets(rollout)
+            advantages = targets - rollout.values
+            if self.standardize_advantages:
+                advantages[rollout.valid] = standardize(advantages[rollout.valid])
 
-        records: list[dict[str, Tensor]] = []
-        passes = (learner.minibatches(rollout, self.minibatch_size) for _ in range(self.epochs))
-        for indices, batch in (minibatch for epoch in passes for minibatch in epoch):
-            policy, values = learner.predict(batch)
-            log_ratios = policy.log_prob(batch.actions) - batch.log_probs
-            kl = approximate_kl(log_ratios.detach())
-            if records and self.max_kl is not None and kl > self.max_kl:
-                break  # the policy has moved far enough from the one that played
+            for indices, batch in learner.minibatches(rollout, self.minibatch_size):
+                policy, values = learner.predict(batch)
+                log_ratios = policy.log_prob(batch.actions) - batch.log_probs
+                kl = approximate_kl(log_ratios.detach())
+                if has_stepped and self.max_kl is not None and kl > self.max_kl:
+                    return  # the policy has moved far enough from the one that played
 
-            ratios = log_ratios.exp()
-            actor_loss = clipped_surrogate_loss(ratios, advantages.view(-1)[indices], clip)
-            critic_loss = value_loss(values, targets.view(-1)[indices], self.value_loss)
-            entropy = policy.entropy().mean()
-            loss = actor_loss + self.value_weight * critic_loss - self.entropy_weight * entropy
-            records.append(
-                {
-                    "train/gradient_norm": learner.step(loss),
+                ratios = log_ratios.exp()
+                actor = clipped_surrogate_loss(ratios, advantages.view(-1)[indices], clip)
+                critic = value_loss(values, targets.view(-1)[indices], self.value_loss)
+                entropy = policy.entropy().mean()
+                loss = actor + self.value_weight * critic - self.entropy_weight * entropy
+                gradient_norm, has_stepped = learner.step(loss), True
+                latest_values.view(-1)[indices] = values.detach()
+                yield {
                     "loss/total": loss.detach(),
-                    "loss/policy": actor_loss.detach(),
-                    "loss/value": critic_loss.detach(),
+                    "loss/policy": actor.detach(),
+                    "loss/value": critic.detach(),
                     "train/entropy": entropy.detach(),
                     "train/kl": kl,
                     "train/clip_fraction": clip_fraction(ratios.detach(), clip),
+                    "train/gradient_norm": gradient_norm,
                 }
-            )
 
-        metrics = {key: torch.stack([r[key] for r in records]).mean().item() for key in records[0]}
-        fit = explained_variance(rollout.values[valid], targets[valid])
-        return {**metrics, "train/explained_variance": fit.item()}
+            if self.refresh_advantages:
+                rollout = rollout.with_values(latest_values.clone())
 
     def value_targets(self, rollout: Rollout) -> Tensor:
         """What the value of each observation should have been, [T, N]."""

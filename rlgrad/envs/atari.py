@@ -27,6 +27,7 @@ class Atari(gym.Env[Frame, int]):
         self,
         game: str,
         *,
+        actions: tuple[str, ...] | None = None,
         frame_skip: Count = 4,
         sticky_actions: Fraction = 0.0,
         noop_max: CountOrZero = 30,
@@ -39,7 +40,7 @@ class Atari(gym.Env[Frame, int]):
         max_pool: bool = True,
     ) -> None:
         self._ale = _load(game)
-        self._actions = self._ale.getMinimalActionSet()
+        self._actions = self._ale.getMinimalActionSet() if actions is None else _named(actions)
         self._frame_skip, self._sticky_actions = frame_skip, sticky_actions
         self._noop_max, self._max_frames = noop_max, max_frames
         self._return_ends_at = return_ends_at
@@ -57,7 +58,7 @@ class Atari(gym.Env[Frame, int]):
         self._screen = np.zeros((height, width), np.uint8)
         self._previous_screen = np.zeros_like(self._screen)
         self._stack = np.zeros((frame_stack, *frame_size), np.uint8)
-        self._held_action = 0
+        self._held_action = Action.NOOP
 
         self.observation_space = gym.spaces.Box(0, 255, self._stack.shape, np.uint8)
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
@@ -68,7 +69,7 @@ class Atari(gym.Env[Frame, int]):
     ) -> tuple[Frame, dict[str, Any]]:
         super().reset(seed=seed)
         self._ale.reset_game()
-        self._held_action = 0
+        self._held_action = Action.NOOP
         noops = self.np_random.integers(1, self._noop_max + 1) if self._noop_max else 0
         for _ in range(noops):
             self._ale.act(Action.NOOP)
@@ -83,10 +84,10 @@ class Atari(gym.Env[Frame, int]):
         for frames_left in range(self._frame_skip, 0, -1):
             # Drawn here because the emulator's own sticky actions do not survive a restore.
             if not self._sticky_actions or self.np_random.random() >= self._sticky_actions:
-                self._held_action = int(action)
+                self._held_action = self._actions[action]
             if self._max_pool and frames_left == 1:
                 ale.getScreenGrayscale(self._previous_screen)
-            reward += ale.act(self._actions[self._held_action])
+            reward += ale.act(self._held_action)
 
         ale.getScreenGrayscale(self._screen)
         if self._max_pool:  # some games draw a sprite on every second frame only
@@ -103,15 +104,26 @@ class Atari(gym.Env[Frame, int]):
         return {
             "emulator": self._ale.cloneState(include_rng=True).serialize(),
             "stack": self._stack.tobytes(),
-            "held_action": self._held_action,
+            "held_action": self._held_action.value,
             "random": self.np_random.bit_generator.state,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._ale.restoreState(ALEState(state["emulator"]))
         self._stack[:] = np.frombuffer(state["stack"], np.uint8).reshape(self._stack.shape)
-        self._held_action = state["held_action"]
+        self._held_action = Action(state["held_action"])
         self.np_random.bit_generator.state = state["random"]
+
+
+def _named(names: tuple[str, ...]) -> list[Action]:
+    if not names:
+        raise InputError("env.actions is empty. Give a list such as [NOOP,RIGHT,LEFT], or null.")
+    for name in names:
+        if name not in Action.__members__:
+            raise InputError(
+                f"env.actions: '{name}' is no action. {suggest(name, Action.__members__)}"
+            )
+    return [Action[name] for name in names]
 
 
 def _load(game: str) -> ALEInterface:

@@ -78,6 +78,29 @@ def test_the_kl_stop(max_kl, steps):
     assert len(learner.losses) == steps
 
 
+# Nothing ends, gamma = lambda = 0.5, and the collected values of 0 give advantages of 3 and 0.
+# With values of 1 they are (3 + 0.5 - 1) + 0.25 * (0 + 0 - 1) = 2.25 and -1: the value after the
+# last step stays 0, and after a time limit the first becomes 3 + 0 - 1 = 2.
+@pytest.mark.parametrize(
+    ("refresh", "time_limit", "advantages"),
+    [(False, False, (3, 0)), (True, False, (2.25, -1)), (True, True, (2, -1))],
+)
+def test_the_second_epoch_uses_the_values_of_the_first(refresh, time_limit, advantages):
+    zeros, learner = torch.zeros(2, 1), FixedLearner()
+    rollout = replace(
+        two_bandit_pulls(),
+        values=zeros,
+        next_values=zeros,
+        terminal=zeros.bool(),
+        truncated=torch.tensor([[time_limit], [False]]),
+    )
+    settings = "epochs=2 gamma=0.5 gae_lambda=0.5 value_weight=0 entropy_weight=0"
+    settings += f" standardize_advantages=false refresh_advantages={refresh}"
+    ppo(*(f"algo.{setting}" for setting in settings.split())).update(rollout, learner)
+    second = -(1.2 * advantages[0] + 0.8 * advantages[1]) / 2
+    assert learner.losses == pytest.approx([-1.2 * 3 / 2, second], abs=1e-6)
+
+
 @pytest.mark.parametrize(("targets", "expected"), [("monte_carlo", [3, 0]), ("gae", [3.25, 0.5])])
 def test_only_gae_bootstraps_at_a_step_cap(targets, expected):
     rollout = two_bandit_pulls()

@@ -62,6 +62,8 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("algo.value_loss=huber", "should be 'mse' or 'smooth_l1'"),
         ("algo.targets=monte_carlo", "algo.episodes_per_update"),
         ("env=pong env.crop_rows=[50,20]", "env.crop_rows=[50,20]"),
+        ("env=pong env.actions=[NOOP,rihgt]", "'rihgt' is no action. Did you mean 'RIGHT'?"),
+        ("env=pong env.actions=[]", "env.actions is empty"),
         ("algo._target_=nowhere.Algo", "algo._target_=nowhere.Algo cannot be imported"),
         ("device=cuda", "finds no such GPU"),
         ("network=nature_cnn", "float32 of shape (4,). Use network=mlp."),

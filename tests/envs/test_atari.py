@@ -69,10 +69,20 @@ def test_sticky_actions_repeat_the_last_one_with_the_stated_chance():
     env.reset(seed=0)
     stuck = 0
     for _ in range(2000):
-        wanted = DOWN if env._held_action == UP else UP
+        wanted = DOWN if env._held_action == env._actions[UP] else UP
         env.step(wanted)
-        stuck += env._held_action != wanted
+        stuck += env._held_action != env._actions[wanted]
     assert stuck / 2000 == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_subset_of_actions_plays_like_the_same_actions_of_the_whole_set():
+    whole = Atari("pong", sticky_actions=0.9)
+    subset = Atari("pong", sticky_actions=0.9, actions=("LEFT", "RIGHT"))
+    whole.reset(seed=0)
+    subset.reset(seed=0)
+    assert subset.action_space.n == 2
+    for action in np.random.default_rng(0).integers(2, size=100):
+        assert np.array_equal(subset.step(action)[0], whole.step([DOWN, UP][action])[0])
 
 
 def test_cropping_keeps_the_named_rows():

@@ -4,8 +4,9 @@ defaults:
   - optional sparse_mlp: ${optimizer}
 
 train:
-  total_steps: 750_000
+  total_steps: 700_000
 env:
+  actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
   frame_stack: 3
   frame_size: [40, 40]
   crop_rows: [34, 194]  # the field, without the score and the walls
@@ -16,3 +17,4 @@ algo:
   epochs: 5
   gamma: 0.98
   gae_lambda: 0.9
+  refresh_advantages: true
