@@ -1,0 +1,49 @@
+"""Steps/s of rlgrad's Atari backend beside ale-py's vector environment, with random actions."""
+
+import statistics
+import time
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+from ale_py import AtariVectorEnv
+
+from rlgrad.envs import Atari
+from rlgrad.envs.vector import VectorEnv
+from rlgrad.hardware import cpu_name, usable_cores
+
+SLOTS, STEPS, ROUNDS = 16, 150, 5
+SET_UPS = {
+    "84x84, 4 frames, max-pooled": (
+        {},
+        {},
+    ),
+    "105x80, 2 frames": (
+        {"frame_size": (105, 80), "frame_stack": 2, "max_pool": False, "resize": "nearest"},
+        {"img_height": 105, "img_width": 80, "stack_num": 2, "maxpool": False},
+    ),
+}
+
+
+def speed(envs: VectorEnv | AtariVectorEnv) -> float:
+    actions = np.random.default_rng(0).integers(6, size=(STEPS, SLOTS))
+    start = time.perf_counter()
+    for row in actions:
+        envs.step(row)
+    return actions.size / (time.perf_counter() - start)
+
+
+def main() -> None:
+    cores = usable_cores()
+    print(f"{cpu_name()}, {cores} cores; Pong, {SLOTS} environments, median of {ROUNDS} rounds")
+    for name, (our_options, their_options) in SET_UPS.items():
+        theirs = AtariVectorEnv("pong", SLOTS, num_threads=cores, **their_options)
+        theirs.reset()
+        with closing(VectorEnv(partial(Atari, "pong", **our_options), range(SLOTS), cores)) as ours:
+            rounds = [(speed(ours), speed(theirs)) for _ in range(ROUNDS)]
+        our_speed, their_speed = map(statistics.median, zip(*rounds, strict=True))
+        print(f"{name}: rlgrad {our_speed:.0f}, AtariVectorEnv {their_speed:.0f} steps/s")
+
+
+if __name__ == "__main__":
+    main()

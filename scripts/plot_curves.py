@@ -1,0 +1,60 @@
+"""Draw the training score of some runs against steps and against minutes.
+
+Example: python scripts/plot_curves.py docs/pong.png runs/pong/seed_* --target 18
+
+Needs the `benchmark` extra.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import yaml
+from matplotlib.figure import Figure
+
+from rlgrad.scores import WINDOW
+
+
+def read_curve(run: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Steps, minutes and the running mean score, at the end of each episode."""
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+    def series(key: str) -> np.ndarray:
+        return np.array([(row["step"], row[key]) for row in rows if key in row]).T
+
+    steps, scores = series("episode/return")
+    means = [scores[max(0, end - WINDOW) : end].mean() for end in range(1, len(scores) + 1)]
+    return steps, np.interp(steps, *series("time/seconds")) / 60, np.array(means)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("image", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("--target", type=float, help="draw a line at this score")
+    args = parser.parse_args()
+
+    figure = Figure(figsize=(9, 3.3), layout="constrained")
+    by_steps, by_time = figure.subplots(1, 2, sharey=True)
+    for run in args.runs:
+        steps, minutes, means = read_curve(run)
+        seed = yaml.safe_load((run / "config.yaml").read_text())["seed"]
+        by_steps.plot(steps / 1000, means)
+        by_time.plot(minutes, means, label=f"seed {seed}")
+    by_steps.set(xlabel="Thousands of steps", ylabel=f"Mean score of the last {WINDOW} episodes")
+    by_time.set(xlabel="Minutes")
+    by_time.legend(frameon=False, loc="lower right")
+    for axes in (by_steps, by_time):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlim(left=0)
+        axes.grid(alpha=0.25)
+        if args.target is not None:
+            axes.axhline(args.target, color="grey", linestyle="--", linewidth=1)
+    figure.savefig(args.image, dpi=110)
+
+
+if __name__ == "__main__":
+    main()
