@@ -1,1 +1,2 @@
+# @package _global_
 # No tuned values: the groups' files as they stand.
