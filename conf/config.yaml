@@ -1,4 +1,4 @@
-# Values merge in this order: the groups' files < the preset < the command line.
+# Values merge in this order: the groups' files < the preset or the experiment < the command line.
 defaults:
   - _self_
   - algo: ppo
@@ -7,6 +7,7 @@ defaults:
   - optimizer: adam
   - device: auto
   - optional preset: ${algo}_${env}
+  - experiment: null
   - override hydra/job_logging: none
 
 seed: 0
@@ -14,6 +15,7 @@ seed: 0
 train:
   total_steps: 1_000_000  # agent steps, summed over environments
   total_episodes: null    # a second budget; the run ends with the first that is spent
+  max_episode_steps: null # cuts training episodes short; they count with their score so far
   stop_when_solved: false
   torch_threads: auto
 
@@ -24,9 +26,17 @@ eval:
 
 log:
   every_steps: 2048
+  print_every_episodes: null      # a line with the running score
+  running_return_smoothing: 0.99  # the share of the running score that each episode keeps
 
 checkpoint:
   every_steps: 100_000
+  every_episodes: null
+  best_window: 20  # best.pt follows the mean score of this many episodes
+
+diagnostics:
+  gradient_noise: false  # log the policy gradient's variance and signal-to-noise ratio
+  groups: 8              # at most this many independent parts of a batch are compared
 
 hydra:
   output_subdir: null  # Hydra would write into the folder before rlgrad can see that it is taken

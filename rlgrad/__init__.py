@@ -1,6 +1,7 @@
 """rlgrad: a fast, readable policy-gradient trainer.
 
-The names below are the whole Python API. Everything else may change.
+The names below and those of `rlgrad.algos` are the whole Python API.
+Everything else may change.
 """
 
 from importlib import import_module

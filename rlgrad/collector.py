@@ -8,37 +8,40 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rlgrad.carry_over import CarryOver
+from rlgrad.config import EnvConfig
 from rlgrad.envs.episodes import Episode, episode_quotas
 from rlgrad.envs.slot import Steps
 from rlgrad.envs.vector import VectorEnv
 from rlgrad.errors import TrainingError
 from rlgrad.nets.agent import Agent
-from rlgrad.rollout import Horizon, Rollout, WholeEpisodes
+from rlgrad.rollout import FinishedReturns, Rollout, WholeEpisodes, Wish
 from rlgrad.stopwatch import Stopwatch
 
 _FIRST_ROWS_FOR_EPISODES = 256
 
 
 class Collector:
-    def __init__(self, envs: VectorEnv, agent: Agent, seed: int, clip_rewards: bool) -> None:
+    def __init__(self, envs: VectorEnv, agent: Agent, seed: int, config: EnvConfig) -> None:
         self.steps = 0
-        self._envs, self._agent, self._clip_rewards = envs, agent, clip_rewards
+        self._envs, self._agent, self._config = envs, agent, config
         self._generator = torch.Generator().manual_seed(seed)
         self._storage: Rollout | None = None
+        self._carry_over = CarryOver()
 
     @torch.no_grad()
     def collect(
-        self, wish: Horizon | WholeEpisodes, most_steps: int, stopwatch: Stopwatch
+        self, wish: Wish, most_steps: int, stopwatch: Stopwatch
     ) -> tuple[Rollout, list[Episode]]:
         """Play until the wish is met or `most_steps` are spent, whichever comes first."""
         slots = self._envs.num_envs
-        if isinstance(wish, Horizon):
+        if isinstance(wish, WholeEpisodes):
+            episodes_left = episode_quotas(wish.count, slots).astype(float)
+            self._reserve(_FIRST_ROWS_FOR_EPISODES)
+        else:
             most_steps = min(most_steps, wish.steps * slots)
             episodes_left = np.full(slots, np.inf)
             self._reserve(math.ceil(most_steps / slots))
-        else:
-            episodes_left = episode_quotas(wish.count, slots).astype(float)
-            self._reserve(_FIRST_ROWS_FOR_EPISODES)
 
         episodes: list[Episode] = []
         last_step, t = self.steps + most_steps, 0
@@ -57,11 +60,13 @@ class Collector:
             t += 1
             stopwatch.lap("environment")
 
-        rollout = self._reserve(t).first(t)
+        rollout = self._reserve(t).map(lambda tensor: tensor[:t])
         following = torch.cat([rollout.values[1:], self._value(self._envs.steps["obs"])[None]])
         rollout.next_values.copy_(torch.where(rollout.truncated, rollout.next_values, following))
         if isinstance(wish, WholeEpisodes):
             _drop_unfinished(rollout, self._envs.steps, episodes_left > 0)
+        if isinstance(wish, FinishedReturns):
+            rollout = self._carry_over.finished(rollout)
         stopwatch.lap("inference")
         return rollout, episodes
 
@@ -81,10 +86,11 @@ class Collector:
                 raise TrainingError(
                     f"The environment's {field} was NaN or infinite after step {self.steps:,}."
                 )
-        rewards = steps["reward"].clip(-1, 1) if self._clip_rewards else steps["reward"]
-        storage.rewards[t] = torch.from_numpy(rewards)
+        rewards = steps["reward"].clip(-1, 1) if self._config.clip_rewards else steps["reward"]
+        storage.rewards[t] = torch.from_numpy(rewards * self._config.reward_scale)
         storage.terminal[t] = torch.from_numpy(steps["return_ends"])
         storage.truncated[t] = torch.from_numpy(steps["truncated"])
+        storage.last[t] = torch.from_numpy(steps["terminated"] | steps["truncated"])
         storage.valid[t] = torch.from_numpy(steps["active"])
         if steps["truncated"].any():
             final_obs = steps["final_obs"][steps["truncated"]]
@@ -99,7 +105,7 @@ class Collector:
         if self._storage is None:
             self._storage = _empty_rollout(rows, self._envs.steps, self._agent.device)
         while len(self._storage.obs) < rows:
-            self._storage = self._storage.doubled()
+            self._storage = self._storage.followed_by(self._storage.map(torch.zeros_like))
         return self._storage
 
     def state_dict(self) -> dict[str, Any]:
@@ -107,12 +113,14 @@ class Collector:
             "steps": self.steps,
             "generator": self._generator.get_state(),
             "envs": self._envs.state_dict(),
+            "carry_over": self._carry_over.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
         self._generator.set_state(state["generator"])
         self._envs.load_state_dict(state["envs"])
+        self._carry_over.load_state_dict(state["carry_over"], self._agent.device)
 
 
 def _empty_rollout(rows: int, steps: Steps, device: torch.device) -> Rollout:
@@ -129,6 +137,7 @@ def _empty_rollout(rows: int, steps: Steps, device: torch.device) -> Rollout:
         rewards=like("reward"),
         terminal=like("return_ends"),
         truncated=like("truncated"),
+        last=like("truncated"),
         valid=like("active"),
     )
 

@@ -5,19 +5,22 @@ from typing import Any, Literal
 
 from rlgrad.component import Component, Section, options_schema
 from rlgrad.errors import InputError
-from rlgrad.options import Count, CountOrZero, Finite, Positive
+from rlgrad.options import Count, CountOrZero, Finite, Fraction, Positive, TwoOrMore
 from rlgrad.validation import validate
 
 
 class EnvConfig(Component):
     num_envs: Count
     processes: Count | Literal["auto"]
+    render: bool
     clip_rewards: bool
+    reward_scale: Positive
     target_score: Finite | Literal["auto"] | None
 
 
 class NetworkConfig(Component):
     shared: bool
+    init: Literal["orthogonal", "uniform"]
 
 
 class OptimizerConfig(Component):
@@ -34,6 +37,7 @@ class DeviceConfig(Section):
 class TrainConfig(Section):
     total_steps: Count
     total_episodes: Count | None
+    max_episode_steps: Count | None
     stop_when_solved: bool
     torch_threads: Count | Literal["auto"]
 
@@ -44,8 +48,21 @@ class EvalConfig(Section):
     max_episode_steps: Count
 
 
-class IntervalConfig(Section):
+class LogConfig(Section):
     every_steps: Count
+    print_every_episodes: Count | None
+    running_return_smoothing: Fraction
+
+
+class CheckpointConfig(Section):
+    every_steps: Count
+    every_episodes: Count | None
+    best_window: Count
+
+
+class DiagnosticsConfig(Section):
+    gradient_noise: bool
+    groups: TwoOrMore
 
 
 class Config(Section):
@@ -57,8 +74,9 @@ class Config(Section):
     device: DeviceConfig
     train: TrainConfig
     eval: EvalConfig
-    log: IntervalConfig
-    checkpoint: IntervalConfig
+    log: LogConfig
+    checkpoint: CheckpointConfig
+    diagnostics: DiagnosticsConfig
 
 
 # A network is handed the observation space and an optimizer the parameters.

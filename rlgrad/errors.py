@@ -16,7 +16,7 @@ class TrainingError(RuntimeError):
 
 def suggest(wrong: object, choices: Iterable[str]) -> str:
     """Name the choice nearest to `wrong`, and all of them if they are few."""
-    names = sorted(choices)
+    names = sorted(set(choices))
     few = len(names) <= _MOST_CHOICES_LISTED
     folded = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(str(wrong).lower(), folded, n=1, cutoff=0.6 if few else 0)

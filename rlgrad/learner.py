@@ -26,17 +26,37 @@ class Learner:
     def learning_rate(self) -> float:
         return self._config.lr * (1 - self.progress if self._config.schedule == "linear" else 1)
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self._parameters)
+
     def minibatches(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
-        """One shuffled pass over the valid samples, each batch with its indices into [T * N]."""
+        """One shuffled pass over the valid samples, each batch with its indices into [T * N].
+
+        A size of None gives them all at once, in order, and draws no random number.
+        """
         valid = rollout.valid.flatten().nonzero().squeeze(1)
-        order = torch.randperm(len(valid), generator=self._generator).to(valid.device)
-        for indices in valid[order].split(size or len(valid)):
+        if size is not None:
+            valid = valid[torch.randperm(len(valid), generator=self._generator).to(valid.device)]
+        for indices in valid.split(size or len(valid)) if len(valid) else ():
             yield indices, rollout.batch(indices)
 
     def predict(self, batch: Batch) -> tuple[Distribution, Tensor]:
         """The current policy and values for a batch, with gradients."""
         prediction: tuple[Distribution, Tensor] = self._agent(batch.obs)
         return prediction
+
+    @torch.no_grad()
+    def values(self, rollout: Rollout, size: int | None) -> Tensor:
+        """The current value of every observation, [T, N], computed `size` at a time."""
+        obs = rollout.obs.flatten(0, 1)
+        values = [self._agent(part)[1] for part in obs.split(size or len(obs))]
+        return torch.cat(values).view_as(rollout.values)
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """As one vector, and without a trace in what `step` uses."""
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in gradients])
 
     def step(self, loss: Tensor) -> Tensor:
         """Every optimizer step passes through here. Returns the gradient's norm before clipping."""

@@ -59,6 +59,7 @@ def _learn(trainer: Trainer, recorder: Recorder) -> None:
         while not (trainer.done or stop):
             episodes, metrics = trainer.advance()
             recorder.record(episodes, metrics)
+            progress.report(episodes, trainer.config.log.print_every_episodes)
             seconds = trainer.stopwatch.seconds
             progress.show(trainer.progress, trainer.steps, seconds, trainer.scores.mean)
             trainer.stopwatch.lap("recording")
@@ -75,7 +76,10 @@ def _evaluate(trainer: Trainer) -> Evaluation:
 
 
 def _describe_start(config: Config, folder: Path) -> str:
+    budget = f"{config.train.total_steps:,} steps"
+    if config.train.total_episodes:
+        budget = f"{config.train.total_episodes:,} episodes or {budget}"
     return (
-        f"Training for {config.train.total_steps:,} steps on {config.device.name} "
+        f"Training for {budget} on {config.device.name} "
         f"({config.device.precision}), seed {config.seed}, into {folder}"
     )

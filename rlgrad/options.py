@@ -14,7 +14,9 @@ def _refuse_bool(value: Any) -> Any:
 _NUMBER = BeforeValidator(_refuse_bool)
 
 Count = Annotated[int, Field(ge=1), _NUMBER]
+TwoOrMore = Annotated[int, Field(ge=2), _NUMBER]
 CountOrZero = Annotated[int, Field(ge=0), _NUMBER]
+Shade = Annotated[int, Field(ge=0, le=255), _NUMBER]
 Finite = Annotated[float, Field(allow_inf_nan=False), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]

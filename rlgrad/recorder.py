@@ -5,10 +5,10 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from rlgrad.envs.episodes import Episode
 from rlgrad.evaluation import Evaluation
 from rlgrad.hardware import cpu_name
 from rlgrad.runs.folder import FORMAT, RunFolder
+from rlgrad.scores import ScoredEpisode
 from rlgrad.trainer import Trainer
 
 _PACKAGES = ("rlgrad", "torch", "gymnasium", "ale-py", "numpy")
@@ -24,21 +24,27 @@ class Recorder:
         self._evaluation: Evaluation | None = None
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
 
-    def record(self, episodes: list[Episode], metrics: dict[str, float]) -> None:
+    def record(self, episodes: list[ScoredEpisode], metrics: dict[str, float]) -> None:
         """Call after every update."""
         trainer, config = self._trainer, self._trainer.config
         for episode in episodes:
-            row = {"episode/return": episode.score, "episode/length": episode.length}
+            row = {
+                "episode/return": episode.score,
+                "episode/length": episode.length,
+                "episode/running_return": episode.running_score,
+            }
             self._folder.log(episode.step, row)
         if metrics and (trainer.done or self._due(self._logged_at, config.log.every_steps)):
             self._folder.log(trainer.steps, metrics | self._timings())
             self._logged_at = trainer.steps
 
-        score = trainer.scores.full_mean
+        score = trainer.scores.mean_for_best
         if score is not None and (self._best_score is None or score >= self._best_score):
             self._best_score = score
             self._unsaved_best = copy.deepcopy(self._weights())  # cheaper than writing each one
-        if not trainer.done and self._due(self._saved_at, config.checkpoint.every_steps):
+        every = config.checkpoint.every_episodes
+        due = every and any(episode.number % every == 0 for episode in episodes)
+        if not trainer.done and (due or self._due(self._saved_at, config.checkpoint.every_steps)):
             self.save_checkpoints()
 
     def record_evaluation(self, evaluation: Evaluation) -> None:

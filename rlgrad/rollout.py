@@ -1,6 +1,7 @@
 """Experience, as the collector stores it and an algorithm reads it."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -30,15 +31,20 @@ class Rollout:
     rewards: Tensor  # for learning: clipped if the config says so
     terminal: Tensor  # the return ends here: a termination, a life or a point
     truncated: Tensor  # a time limit ended the episode
-    valid: Tensor  # false where a slot waited for the others' episodes to finish
+    last: Tensor  # the episode ends here, for whatever reason
+    valid: Tensor  # false for a step that is not part of this update
 
-    def first(self, rows: int) -> "Rollout":
-        return Rollout(*(getattr(self, field.name)[:rows] for field in fields(self)))
+    @property
+    def ends(self) -> Tensor:
+        """Where a sum of rewards stops."""
+        return self.terminal | self.truncated
 
-    def doubled(self) -> "Rollout":
-        """A copy with room for as many rows again."""
-        tensors = (getattr(self, field.name) for field in fields(self))
-        return Rollout(*(torch.cat([tensor, torch.zeros_like(tensor)]) for tensor in tensors))
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Rollout":
+        return Rollout(*map(change, vars(self).values()))
+
+    def followed_by(self, later: "Rollout") -> "Rollout":
+        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
+        return Rollout(*map(torch.cat, pairs))
 
     def with_values(self, values: Tensor) -> "Rollout":
         """With newer `values`. The next value stays where its observation is not in the rollout."""
@@ -64,3 +70,21 @@ class WholeEpisodes:
     """An algorithm's wish for this many finished episodes, from all slots together."""
 
     count: int
+
+
+@dataclass(frozen=True)
+class FinishedReturns:
+    """A wish for this many steps from each slot, of which only those with a whole return are valid.
+
+    The others come back in a later rollout, once their return has ended.
+    """
+
+    steps: int
+
+
+Wish = Horizon | WholeEpisodes | FinishedReturns
+
+
+def finished_experience(episodes: int | None, horizon: int) -> Wish:
+    """For an algorithm that cannot estimate the rest of a return, and so must see all of it."""
+    return FinishedReturns(horizon) if episodes is None else WholeEpisodes(episodes)

@@ -1,43 +1,68 @@
 """The running record of training episodes."""
 
 from collections import deque
+from itertools import islice
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlgrad.envs.episodes import Episode
 
 WINDOW = 20
 
 
-class Scores:
-    """The mean of the last 20 raw scores, and the moment at which it first reached the target."""
+class ScoredEpisode(NamedTuple):
+    step: int
+    score: float
+    length: int
+    number: int  # counted from 1
+    running_score: float
 
-    def __init__(self, target: float | None) -> None:
+
+class Scores:
+    """Means of the latest raw scores, and the moment at which 20 first averaged the target."""
+
+    def __init__(
+        self, target: float | None, best_window: int = WINDOW, smoothing: float = 0.99
+    ) -> None:
         self.episodes = 0
         self.solved: dict[str, float] | None = None
-        self._target = target
-        self._recent: deque[float] = deque(maxlen=WINDOW)
+        self._target, self._best_window, self._smoothing = target, best_window, smoothing
+        self._recent: deque[float] = deque(maxlen=max(WINDOW, best_window))
+        self._running = 0.0
 
     @property
     def mean(self) -> float | None:
-        return fmean(self._recent) if self._recent else None
+        """Of the last 20 scores, or of all if they are fewer."""
+        return self._mean_of_last(min(WINDOW, self.episodes))
 
     @property
-    def full_mean(self) -> float | None:
-        """None until the window is full: a few lucky episodes prove nothing."""
-        return self.mean if len(self._recent) == WINDOW else None
+    def mean_for_best(self) -> float | None:
+        return self._mean_of_last(self._best_window)
 
-    def add(self, episode: Episode, seconds: float) -> None:
+    def _mean_of_last(self, count: int) -> float | None:
+        """None until there are that many: a few lucky episodes prove nothing."""
+        return fmean(islice(reversed(self._recent), count)) if 0 < count <= self.episodes else None
+
+    def add(self, episode: Episode, seconds: float) -> ScoredEpisode:
+        kept = self._smoothing if self.episodes else 0
+        self._running = kept * self._running + (1 - kept) * episode.score
         self.episodes += 1
         self._recent.append(episode.score)
         if self.solved is None and self._target is not None:
-            mean = self.full_mean
+            mean = self._mean_of_last(WINDOW)
             if mean is not None and mean >= self._target:
                 self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
+        return ScoredEpisode(*episode, self.episodes, self._running)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"episodes": self.episodes, "solved": self.solved, "recent": list(self._recent)}
+        return {
+            "episodes": self.episodes,
+            "solved": self.solved,
+            "recent": list(self._recent),
+            "running": self._running,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self.solved = state["episodes"], state["solved"]
-        self._recent = deque(state["recent"], maxlen=WINDOW)
+        self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
+        self._running = state["running"]

@@ -6,20 +6,21 @@ from rlgrad.algos import Algorithm
 from rlgrad.assembly import build_agent
 from rlgrad.collector import Collector
 from rlgrad.config import Config
-from rlgrad.envs.episodes import Episode
+from rlgrad.diagnostics import check_measurable, gradient_noise
 from rlgrad.envs.vector import VectorEnv
+from rlgrad.errors import InputError
 from rlgrad.hardware import resolve_hardware, torch_threads
 from rlgrad.learner import Learner
-from rlgrad.rollout import Horizon, Rollout, WholeEpisodes
-from rlgrad.scores import Scores
+from rlgrad.rollout import Horizon, Rollout, Wish
+from rlgrad.scores import ScoredEpisode, Scores
 from rlgrad.seeding import Stream, derive_seed
 from rlgrad.stopwatch import Stopwatch
 
 
 class Trainer:
     def __init__(self, config: Config, envs: VectorEnv) -> None:
-        self.algorithm: Algorithm = config.algo.build()
-        self.agent = build_agent(config, envs)
+        self.algorithm = _build_algorithm(config, envs)
+        self.agent = build_agent(config, envs, self.algorithm.uses_values)
         self.config = config = resolve_hardware(config, self.agent)
         self.agent.to(config.device.name)
         self.agent.bf16 = config.device.precision == "bf16"
@@ -27,10 +28,14 @@ class Trainer:
             self.agent, config.optimizer, derive_seed(config.seed, Stream.MINIBATCHES)
         )
         self.collector = Collector(
-            envs, self.agent, derive_seed(config.seed, Stream.ACTIONS), config.env.clip_rewards
+            envs, self.agent, derive_seed(config.seed, Stream.ACTIONS), config.env
         )
         target = config.env.target_score
-        self.scores = Scores(envs.target_score if target == "auto" else target)
+        self.scores = Scores(
+            envs.target_score if target == "auto" else target,
+            config.checkpoint.best_window,
+            config.log.running_return_smoothing,
+        )
         self.stopwatch = Stopwatch()
 
     @property
@@ -49,7 +54,7 @@ class Trainer:
         solved = self.scores.solved is not None
         return self.progress == 1 or (solved and self.config.train.stop_when_solved)
 
-    def advance(self) -> tuple[list[Episode], dict[str, float]]:
+    def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
         if self.steps == 0 and self.agent.calibration_steps:
             return self._calibrate(), {}
@@ -59,15 +64,22 @@ class Trainer:
             return episodes, {}
         assert self.config.train.torch_threads != "auto"
         with torch_threads(self.config.train.torch_threads):
+            noise = self._measure_noise(rollout)
             metrics = self.algorithm.update(rollout, self.learner)
         self.stopwatch.lap("learning")
-        return episodes, {**metrics, "train/learning_rate": self.learner.learning_rate}
+        return episodes, {**metrics, **noise, "train/learning_rate": self.learner.learning_rate}
 
     @property
     def _steps_left(self) -> int:
         return self.config.train.total_steps - self.steps
 
-    def _calibrate(self) -> list[Episode]:
+    def _measure_noise(self, rollout: Rollout) -> dict[str, float]:
+        diagnostics = self.config.diagnostics
+        if not diagnostics.gradient_noise:
+            return {}
+        return gradient_noise(self.algorithm, rollout, self.learner, diagnostics.groups)
+
+    def _calibrate(self) -> list[ScoredEpisode]:
         """Show the input layer some untrained play. Those steps count toward the budget."""
         steps = min(self.agent.calibration_steps, (self._steps_left + 1) // 2)
         rollout, episodes = self._collect(Horizon(steps), steps)
@@ -76,15 +88,11 @@ class Trainer:
         self.stopwatch.lap("learning")
         return episodes
 
-    def _collect(
-        self, wish: Horizon | WholeEpisodes, most_steps: int
-    ) -> tuple[Rollout, list[Episode]]:
+    def _collect(self, wish: Wish, most_steps: int) -> tuple[Rollout, list[ScoredEpisode]]:
         # The other cores belong to the environments now, and idle torch threads would spin on them.
         with torch_threads(1):
             rollout, episodes = self.collector.collect(wish, most_steps, self.stopwatch)
-        for episode in episodes:
-            self.scores.add(episode, self.stopwatch.seconds)
-        return rollout, episodes
+        return rollout, [self.scores.add(episode, self.stopwatch.seconds) for episode in episodes]
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state_dict() for name in _STATEFUL_PARTS}
@@ -97,3 +105,15 @@ class Trainer:
 
 
 _STATEFUL_PARTS = ("agent", "algorithm", "learner", "collector", "scores")
+
+
+def _build_algorithm(config: Config, envs: VectorEnv) -> Algorithm:
+    algorithm = config.algo.build()
+    if not isinstance(algorithm, Algorithm):
+        raise InputError(
+            f"algo._target_={config.algo.target} should be a subclass of rlgrad.algos.Algorithm."
+        )
+    algorithm.check_actions(envs.action_space)
+    if config.diagnostics.gradient_noise:
+        check_measurable(algorithm, envs.num_envs)
+    return algorithm

@@ -6,26 +6,21 @@ Needs the `benchmark` extra.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 import yaml
 from matplotlib.figure import Figure
+from run_metrics import read_series
 
 from rlgrad.scores import WINDOW
 
 
 def read_curve(run: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Steps, minutes and the running mean score, at the end of each episode."""
-    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-
-    def series(key: str) -> np.ndarray:
-        return np.array([(row["step"], row[key]) for row in rows if key in row]).T
-
-    steps, scores = series("episode/return")
+    steps, scores = read_series(run, "episode/return")
     means = [scores[max(0, end - WINDOW) : end].mean() for end in range(1, len(scores) + 1)]
-    return steps, np.interp(steps, *series("time/seconds")) / 60, np.array(means)
+    return steps, np.interp(steps, *read_series(run, "time/seconds")) / 60, np.array(means)
 
 
 def main() -> None:

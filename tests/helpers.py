@@ -3,11 +3,13 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from rlgrad import make_config
 from rlgrad.assembly import build_training_envs
+from rlgrad.rollout import Rollout
 from rlgrad.trainer import Trainer
 
 COMMAND = [sys.executable, "-c", "from rlgrad.cli.train import main; main()"]
@@ -36,6 +38,33 @@ def open_trainer(config):
 
 def collect(trainer, most_steps=10**9):
     return trainer.collector.collect(trainer.algorithm.wish, most_steps, trainer.stopwatch)
+
+
+def rollout_from(rewards, ends, **others):
+    """One slot's rollout from lists. What is not given is zero, and every step is valid."""
+    zeros, ends = [0.0] * len(rewards), [bool(end) for end in ends]
+    columns = dict.fromkeys(("obs", "log_probs", "values", "next_values"), zeros) | {
+        "actions": [0] * len(rewards),
+        "rewards": [float(reward) for reward in rewards],
+        "terminal": ends,
+        "last": ends,
+        "truncated": [False] * len(rewards),
+        "valid": [True] * len(rewards),
+    }
+    return Rollout(**{k: torch.tensor(v).unsqueeze(1) for k, v in (columns | others).items()})
+
+
+def update_gradient(trainer, rollout):
+    """The gradient of an update's first step, and its metrics. The weights stay as they are."""
+    gradients = []
+
+    def record(loss):
+        gradients.append(trainer.learner.gradient(loss))
+        return gradients[-1].norm()
+
+    with mock.patch.object(trainer.learner, "step", record):
+        metrics = trainer.algorithm.update(rollout, trainer.learner)
+    return gradients[0], metrics
 
 
 def finish(trainer):

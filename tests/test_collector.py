@@ -26,12 +26,13 @@ def test_a_time_limit_bootstraps_from_the_true_last_observation():
     assert not rollout.terminal.any()
 
 
-def test_clipping_and_lives_change_learning_but_not_the_score():
+def test_clipping_scaling_and_lives_change_learning_but_not_the_score():
     _, rollout, episodes = rollout_of(
-        "Counter", *ONE_SLOT, "env.clip_rewards=true", reward=7, point_at=2
+        "Counter", *ONE_SLOT, "env.clip_rewards=true", "env.reward_scale=0.5", reward=7, point_at=2
     )
-    assert rollout.rewards.flatten().tolist() == [1] * 7
+    assert rollout.rewards.flatten().tolist() == [0.5] * 7
     assert rollout.terminal.flatten().nonzero().flatten().tolist() == [1, 4, 6]
+    assert rollout.last.flatten().nonzero().flatten().tolist() == [4]
     assert episodes == [(5, 35, 5)]
 
 

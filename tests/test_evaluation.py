@@ -11,7 +11,7 @@ from tests.helpers import toy_config
 
 def evaluation_of(config, seed=0, policy_bias=None):
     with closing(build_evaluation_envs(config)) as envs:
-        agent = build_agent(config, envs)
+        agent = build_agent(config, envs, has_values=False)
         if policy_bias:
             agent.policy_head.logits.bias.data = torch.tensor(policy_bias)
         return evaluate(agent, envs, config.eval, seed)

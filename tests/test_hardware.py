@@ -32,12 +32,27 @@ def test_explicit_choices_stand():
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])
-@pytest.mark.parametrize("network", ["mlp", "sparse_mlp", "small_cnn", "nature_cnn"])
-def test_training_on_a_gpu(device, network, tmp_path):
+@pytest.mark.parametrize(
+    ("algo", "network"),
+    [
+        ("ppo", "sparse_mlp"),
+        ("ppo", "nature_cnn"),
+        ("reinforce", "small_cnn"),
+        ("gradient_scaling", "mlp"),
+    ],
+)
+def test_training_on_a_gpu(device, algo, network, tmp_path):
     if device not in hardware.available_devices():
         pytest.skip(f"no {device} device")
-    overrides = (f"device={device}", f"network={network}")
-    short = [override for override in SHORT_PONG if not override.startswith("network.")]
+    overrides = (
+        f"device={device}",
+        f"algo={algo}",
+        f"network={network}",
+        "diagnostics.gradient_noise=true",
+    )
+    short = [
+        override for override in SHORT_PONG if not override.startswith(("network.", "algo.mini"))
+    ]
     evaluation = ("eval.episodes=2", "eval.max_episode_steps=20", "env.max_frames=100")
     config = make_config(*short, *overrides, *evaluation, "train.total_steps=200")
     assert train(config, tmp_path)["device"] == device

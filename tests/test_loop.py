@@ -9,7 +9,7 @@ from tests.helpers import checkpoint, rows, same_weights, summary, toy_config
 from tests.toy_envs import Counter
 
 CURVES = {
-    *("episode/return", "episode/length", "eval/mean", "eval/std"),
+    *("episode/return", "episode/length", "episode/running_return", "eval/mean", "eval/std"),
     *("loss/total", "loss/policy", "loss/value"),
     *("train/entropy", "train/kl", "train/clip_fraction", "train/explained_variance"),
     *("train/gradient_norm", "train/learning_rate", "time/seconds", "time/steps_per_second"),
@@ -78,6 +78,16 @@ def test_intervals_count_steps_whatever_the_number_of_environments(slots, tmp_pa
     train(toy_config("Counter", f"env.num_envs={slots}", "algo.horizon=25", *intervals), tmp_path)
     assert [row["step"] for row in rows(tmp_path, "loss/total")] == [200, 400, 600, 800, 1000]
     assert [steps for name, steps in saved if name == "last"] == [0, 400, 800, 1000]
+
+
+def test_checkpoints_by_episodes(tmp_path, monkeypatch):
+    saved = []
+    monkeypatch.setattr(
+        RunFolder, "save_checkpoint", lambda _, name, state: saved.append((name, state["steps"]))
+    )
+    overrides = ("algo=reinforce", "algo.episodes_per_update=2", "checkpoint.every_episodes=3")
+    train(toy_config("Counter", *overrides, "train.total_episodes=10"), tmp_path)
+    assert [steps for name, steps in saved if name == "last"] == [0, 20, 30, 50]
 
 
 def test_a_budget_in_episodes(tmp_path):

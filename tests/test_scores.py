@@ -20,3 +20,11 @@ def test_solved_is_the_first_time_that_the_last_twenty_reach_the_target():
 
 def test_without_a_target_nothing_is_solved():
     assert solved_by(None, [21] * 30) is None
+
+
+def test_the_best_score_has_its_own_window():
+    record, means = Scores(None, best_window=30), []
+    for score in [0] * 10 + [3] * 21:
+        record.add(Episode(step=0, score=score, length=1), seconds=0)
+        means.append(record.mean_for_best)
+    assert (means, record.mean) == ([None] * 29 + [2, 2.1], 3)

@@ -9,6 +9,18 @@ from tests.helpers import SHORT_PONG, checkpoint, finish, open_trainer, rows, sa
 SHORT_RUNS = {
     "cartpole": ("env=cartpole", "train.total_steps=1500", "eval.episodes=0"),
     "episodes": ("env=cartpole", "train.total_steps=1000", "algo.episodes_per_update=5"),
+    "reinforce": ("algo=reinforce", "algo.baseline=value", "train.total_steps=1000"),
+    "carry_over": (
+        "algo=gradient_scaling",
+        "algo.episodes_per_update=null",
+        "algo.horizon=10",
+        "train.total_steps=1000",
+    ),
+    "classic_frames": (
+        "experiment=pong_reward_scaling",
+        "train.max_episode_steps=70",
+        "train.total_steps=400",
+    ),
     "pong": (*SHORT_PONG, "train.total_steps=200", "env.sticky_actions=0.25"),
     "pong_cnn": (*SHORT_PONG, "train.total_steps=200", "network=small_cnn"),
 }

@@ -70,6 +70,43 @@ class DelayedMatch(gym.Env):
         return np.zeros(2, np.float32), float(self.right), True, False, {}
 
 
+class Bandit(gym.Env):
+    """One step, with nothing to see. Action 0 pays 1."""
+
+    observation_space = Box(-1, 1, (1,))
+    action_space = Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action == 0), True, False, {}
+
+
+class SmallMDP(gym.Env):
+    """Three states, shown one-hot, and chance. Episodes have one to three steps."""
+
+    observation_space = Box(0, 1, (3,))
+    action_space = Discrete(2)
+    # [state][action] -> (reward, {next state or None for the end: probability})
+    RULES = (
+        ((1.0, {1: 0.7, None: 0.3}), (0.0, {1: 0.2, 2: 0.8})),
+        ((-1.0, {2: 1.0}), (0.5, {2: 0.4, None: 0.6})),
+        ((3.0, {None: 1.0}), (-2.0, {None: 1.0})),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return np.eye(3, dtype=np.float32)[0], {}
+
+    def step(self, action):
+        reward, chances = self.RULES[self.state][action]
+        self.state = list(chances)[int(self.np_random.random() >= next(iter(chances.values())))]
+        return np.eye(3, dtype=np.float32)[self.state or 0], reward, self.state is None, False, {}
+
+
 class Target(gym.Env):
     """Pays most for actions of 0.5. It observes the action it got, and then spoils it."""
 

@@ -7,8 +7,9 @@ minibatch_size: 256         # null: the whole rollout at once
 gamma: 0.99
 targets: gae                # or monte_carlo, which needs whole episodes
 gae_lambda: 0.95
+standardize_targets: false  # Monte Carlo ones only
 standardize_advantages: true
-refresh_advantages: false   # recompute them for each epoch, from the values of the one before
+refresh_advantages: never   # for each epoch; lagged: from the last epoch's values; exact: one more pass
 clip: 0.2
 clip_schedule: constant     # or linear: falls to zero at the end of the budget
 value_loss: mse             # or smooth_l1

@@ -1,15 +1,14 @@
 # @package _global_
-# Starts from the RL Zoo's settings for CartPole-v1.
 defaults:
   - _self_
   - optional ppo_cartpole: ${network}
 
 train:
   total_steps: 100_000
+env:
+  num_envs: 16
+  reward_scale: 0.1  # the value network learns returns near 5 much sooner than near 50
 algo:
-  horizon: 32
-  epochs: 10
+  horizon: 64
+  epochs: 8
   gamma: 0.98
-  gae_lambda: 0.8
-  clip_schedule: linear
-  entropy_weight: 0.0

@@ -1,22 +1,19 @@
-"""The algorithms. Each is a plain class that fulfils `Algorithm`, and does no I/O."""
+"""The algorithms, which do no I/O, and what it takes to write another."""
 
-from typing import Any, Protocol
-
+from rlgrad.algos.gradient_scaling import GradientScaling
+from rlgrad.algos.interface import Algorithm
 from rlgrad.algos.ppo import PPO
-from rlgrad.learner import Learner
-from rlgrad.rollout import Horizon, Rollout, WholeEpisodes
+from rlgrad.algos.reinforce import Reinforce
+from rlgrad.functional.returns import discounted_returns
+from rlgrad.rollout import FinishedReturns, Horizon, WholeEpisodes
 
-__all__ = ["PPO"]
-
-
-class Algorithm(Protocol):
-    @property
-    def wish(self) -> Horizon | WholeEpisodes:
-        """What to collect for one update."""
-
-    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
-        """Improve the agent and return metrics."""
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+__all__ = [
+    "PPO",
+    "Algorithm",
+    "FinishedReturns",
+    "GradientScaling",
+    "Horizon",
+    "Reinforce",
+    "WholeEpisodes",
+    "discounted_returns",
+]

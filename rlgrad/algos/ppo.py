@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from rlgrad.algos.interface import Algorithm
 from rlgrad.errors import InputError
-from rlgrad.functional.losses import clipped_surrogate_loss, value_loss
+from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.losses import clipped_surrogate_loss, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
 from rlgrad.functional.statistics import (
     approximate_kl,
     clip_fraction,
     explained_variance,
-    standardize,
+    standardize_valid,
 )
 from rlgrad.learner import Learner
 from rlgrad.options import Count, Fraction, Positive, Weight
@@ -22,8 +24,8 @@ from rlgrad.rollout import Horizon, Rollout, WholeEpisodes
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPO:
-    """The options are explained in `conf/algo/ppo.yaml`."""
+class PPO(Algorithm):
+    """Many gradient steps on each rollout, with a clip that keeps the policy near the old one."""
 
     horizon: Count
     episodes_per_update: Count | None
@@ -32,8 +34,9 @@ class PPO:
     gamma: Fraction
     targets: Literal["gae", "monte_carlo"]
     gae_lambda: Fraction
+    standardize_targets: bool
     standardize_advantages: bool
-    refresh_advantages: bool
+    refresh_advantages: Literal["never", "lagged", "exact"]
     clip: Positive
     clip_schedule: Literal["constant", "linear"]
     value_loss: Literal["mse", "smooth_l1"]
@@ -47,12 +50,21 @@ class PPO:
                 "algo.targets=monte_carlo needs finished episodes. "
                 "Add algo.episodes_per_update=8, or use algo.targets=gae."
             )
+        if self.standardize_targets and self.targets == "gae":
+            raise InputError(
+                "algo.standardize_targets=true would mix two scales in GAE, which adds values to "
+                "rewards. Use it with algo.targets=monte_carlo."
+            )
 
     @property
     def wish(self) -> Horizon | WholeEpisodes:
         if self.episodes_per_update is None:
             return Horizon(self.horizon)
         return WholeEpisodes(self.episodes_per_update)
+
+    @property
+    def uses_values(self) -> bool:
+        return True
 
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
         records = list(self._gradient_steps(rollout, learner))
@@ -66,10 +78,12 @@ class PPO:
         clip = self.clip * (1 - learner.progress if self.clip_schedule == "linear" else 1)
         latest_values, has_stepped = rollout.values.clone(), False
         for _ in range(self.epochs):
+            if has_stepped and self.refresh_advantages != "never":
+                if self.refresh_advantages == "exact":
+                    latest_values = learner.values(rollout, self.minibatch_size)
+                rollout = rollout.with_values(latest_values.clone())
             targets = self.value_targets(rollout)
-            advantages = targets - rollout.values
-            if self.standardize_advantages:
-                advantages[rollout.valid] = standardize(advantages[rollout.valid])
+            advantages = self._advantages(rollout, targets)
 
             for indices, batch in learner.minibatches(rollout, self.minibatch_size):
                 policy, values = learner.predict(batch)
@@ -95,14 +109,25 @@ class PPO:
                     "train/gradient_norm": gradient_norm,
                 }
 
-            if self.refresh_advantages:
-                rollout = rollout.with_values(latest_values.clone())
+    def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        """At a ratio of 1, the clipped surrogate has REINFORCE's gradient with advantages."""
+        log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
+        advantages = self._advantages(rollout, self.value_targets(rollout)).flatten()[indices]
+        return reinforce_loss(log_probs, advantages) / rollout.valid.sum()
+
+    def _advantages(self, rollout: Rollout, targets: Tensor) -> Tensor:
+        advantages = targets - rollout.values
+        if self.standardize_advantages:
+            return standardize_valid(advantages, rollout.valid)
+        return advantages
 
     def value_targets(self, rollout: Rollout) -> Tensor:
         """What the value of each observation should have been, [T, N]."""
         if self.targets == "monte_carlo":
-            ends = rollout.terminal | rollout.truncated
-            return discounted_returns(rollout.rewards, ends, self.gamma)
+            returns = discounted_returns(rollout.rewards, rollout.ends, self.gamma)
+            return (
+                standardize_valid(returns, rollout.valid) if self.standardize_targets else returns
+            )
         return rollout.values + generalized_advantages(
             rollout.rewards,
             rollout.values,
@@ -112,10 +137,3 @@ class PPO:
             self.gamma,
             self.gae_lambda,
         )
-
-    def state_dict(self) -> dict[str, Any]:
-        """PPO carries nothing from one update to the next."""
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """There is nothing to restore."""

@@ -23,7 +23,7 @@ def make_config(*overrides: str) -> Config:
     Example: `make_config("env=pong", "seed=3")`. Raises `InputError` for a mistake.
     """
     with plain_errors(overrides):
-        return to_config(_compose(prepare(overrides)))
+        return to_config(_compose(prepare(overrides)), overrides)
 
 
 def prepare(arguments: Sequence[str]) -> list[str]:
@@ -32,13 +32,21 @@ def prepare(arguments: Sequence[str]) -> list[str]:
     for argument in arguments:
         key, _, value = argument.partition("=")
         if key in (*GROUPS, "preset"):
+            value = ",".join(_respell(key, name) for name in value.split(","))
             _check_choice(key, value)
+            argument = f"{key}={value}"
         if key in _PATH_KEYS and not value:
             raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
         if key in _PATH_KEYS and not value.startswith(("'", '"')):
             argument = "{}='{}'".format(key, value.replace("'", "\\'"))
         prepared.append(argument)
     return prepared
+
+
+def _respell(group: str, name: str) -> str:
+    """`gradient-scaling` means `gradient_scaling`."""
+    underscored = name.replace("-", "_")
+    return underscored if underscored in choices(group) else name
 
 
 def _check_choice(group: str, value: str) -> None:
@@ -49,9 +57,26 @@ def _check_choice(group: str, value: str) -> None:
             raise InputError(f"There is no {group} '{name}'. {suggest(name, choices(group))}")
 
 
-def to_config(composed: DictConfig) -> Config:
+def to_config(composed: DictConfig, overrides: Sequence[str]) -> Config:
     values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-    return parse_config(values)
+    try:
+        return parse_config(values)
+    except InputError as error:
+        raise _blame_experiment(error, overrides) or error from None
+
+
+def _blame_experiment(error: InputError, overrides: Sequence[str]) -> InputError | None:
+    """For an experiment's keys that do not fit a group which the command line has swapped."""
+    given = {key: value for key, _, value in (override.partition("=") for override in overrides)}
+    faulty = re.findall(r"^(?:Unknown key ')?(\w+)\.(\w+)", str(error), re.MULTILINE)
+    keys = [f"{group}.{key}" for group, key in faulty if group in given]
+    if "experiment" not in given or not keys or any(key in name for key in keys for name in given):
+        return None
+    group = keys[0].partition(".")[0]
+    return InputError(
+        f"experiment={given['experiment']} sets {', '.join(keys)}, which {group}={given[group]} "
+        f"cannot take. Leave out {group}={given[group]}, or drop each key like this: '~{keys[0]}'."
+    )
 
 
 @contextmanager

@@ -12,7 +12,9 @@ Examples:
   rlgrad-train env=cartpole seed=3 train.total_steps=2e5 optimizer.lr=5e-4
   rlgrad-train env=atari env.game=breakout network=nature_cnn
   rlgrad-train env=gym env.id=Acrobot-v1 hydra.run.dir=runs/acrobot
-  rlgrad-train -m env=cartpole seed=0,1,2
+  rlgrad-train algo=reinforce env=cartpole diagnostics.gradient_noise=true
+  rlgrad-train experiment=trajectory_reinforce
+  rlgrad-train -m algo=ppo,reinforce env=cartpole seed=0,1,2
 """
 
 _OPTIONS = """\
@@ -27,6 +29,7 @@ Runs go under runs/ (or hydra.run.dir=PATH). See them with: tensorboard --logdir
 def help_text() -> str:
     sections = [_INTRODUCTION]
     for group in GROUPS:
-        rows = "".join(f"  {name:<12} {about}\n" for name, about in choices(group).items())
+        width = max(map(len, choices(group)))
+        rows = "".join(f"  {name:<{width}}  {about}\n" for name, about in choices(group).items())
         sections.append(f"{group}=\n{rows}")
     return "\n".join([*sections, _OPTIONS])

@@ -58,7 +58,7 @@ def _job(composed: DictConfig) -> None:
     with suppress(ValueError):
         folder = folder.relative_to(Path.cwd())
     try:
-        config = to_config(composed)
+        config = to_config(composed, job.overrides.task)
         rlgrad.train(config, folder)
     finally:
         if not any(override.startswith("hydra.run.dir=") for override in job.overrides.hydra):

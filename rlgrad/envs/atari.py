@@ -1,5 +1,6 @@
 """Atari games as stacks of small grey frames, on the emulator's own interface."""
 
+from statistics import fmean
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -7,16 +8,17 @@ import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.envs.frames import AreaResize, Frame, NearestResize
+from rlgrad.envs.screen import Camera, Channel, FrameStack, Observation
 from rlgrad.errors import InputError, suggest
-from rlgrad.options import Count, CountOrZero, Fraction
+from rlgrad.options import Count, CountOrZero, Fraction, Shade
 
+_FRAMES_PER_SECOND = 60
 _TARGET_SCORES = {"pong": 18.0}
 # ale-py bundles these, but they need two players: loading one ends the process.
 _MULTIPLAYER_GAMES = {"combat", "joust", "maze_craze", "warlords"}
 
 
-class Atari(gym.Env[Frame, int]):
+class Atari(gym.Env[Observation, int]):
     """One game. An episode is a whole game and rewards are raw.
 
     `info["return_ends"]` marks a lost life or a scored point as the end of the return, if
@@ -28,7 +30,7 @@ class Atari(gym.Env[Frame, int]):
         game: str,
         *,
         actions: tuple[str, ...] | None = None,
-        frame_skip: Count = 4,
+        frame_skip: Count | tuple[Count, Count] = 4,
         sticky_actions: Fraction = 0.0,
         noop_max: CountOrZero = 30,
         max_frames: Count = 108_000,
@@ -38,35 +40,35 @@ class Atari(gym.Env[Frame, int]):
         crop_rows: tuple[CountOrZero, Count] | None = None,
         resize: Literal["area", "nearest"] = "area",
         max_pool: bool = True,
+        channel: Channel = "grey",
+        erase_shades: tuple[Shade, ...] = (),
+        binarize: bool = False,
+        frame_difference: bool = False,
+        render_mode: Literal["rgb_array"] | None = None,
     ) -> None:
         self._ale = _load(game)
         self._actions = self._ale.getMinimalActionSet() if actions is None else _named(actions)
-        self._frame_skip, self._sticky_actions = frame_skip, sticky_actions
+        self._skips = (frame_skip, frame_skip) if isinstance(frame_skip, int) else frame_skip
+        if self._skips[0] > self._skips[1]:
+            raise InputError(f"env.frame_skip={list(self._skips)} should be [fewest,most].")
+        self._sticky_actions, self._max_pool = sticky_actions, max_pool
         self._noop_max, self._max_frames = noop_max, max_frames
         self._return_ends_at = return_ends_at
-        self._max_pool = max_pool and frame_skip > 1
-
-        height, width = self._ale.getScreenDims()
-        top, bottom = crop_rows or (0, height)
-        if not top < bottom <= height:
-            raise InputError(
-                f"env.crop_rows=[{top},{bottom}] should be a rising pair within [0,{height}]."
-            )
-        self._rows = slice(top, bottom)
-        resizer = AreaResize if resize == "area" else NearestResize
-        self._resize = resizer((bottom - top, width), frame_size)
-        self._screen = np.zeros((height, width), np.uint8)
-        self._previous_screen = np.zeros_like(self._screen)
-        self._stack = np.zeros((frame_stack, *frame_size), np.uint8)
+        self._camera = Camera(
+            self._ale, channel, crop_rows, frame_size, resize, erase_shades, binarize
+        )
+        self._stack = FrameStack(frame_stack, frame_size, frame_difference)
         self._held_action = Action.NOOP
 
-        self.observation_space = gym.spaces.Box(0, 255, self._stack.shape, np.uint8)
+        self.observation_space = self._stack.space
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
         self.spec = EnvSpec(game, reward_threshold=_TARGET_SCORES.get(game))
+        self.render_mode = render_mode
+        self.metadata = {"render_fps": _FRAMES_PER_SECOND / fmean(self._skips)}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Frame, dict[str, Any]]:
+    ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         self._ale.reset_game()
         self._held_action = Action.NOOP
@@ -75,42 +77,40 @@ class Atari(gym.Env[Frame, int]):
             self._ale.act(Action.NOOP)
             if self._ale.game_over():
                 self._ale.reset_game()
-        self._ale.getScreenGrayscale(self._screen)
-        self._stack[:] = self._resize(self._screen[self._rows])
-        return self._stack.copy(), {}
+        return self._stack.fill(self._camera.frame()), {}
 
-    def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         ale, lives, reward = self._ale, self._ale.lives(), 0
-        for frames_left in range(self._frame_skip, 0, -1):
+        fewest, most = self._skips
+        frames = most if fewest == most else int(self.np_random.integers(fewest, most + 1))
+        for frames_left in range(frames, 0, -1):
             # Drawn here because the emulator's own sticky actions do not survive a restore.
             if not self._sticky_actions or self.np_random.random() >= self._sticky_actions:
                 self._held_action = self._actions[action]
-            if self._max_pool and frames_left == 1:
-                ale.getScreenGrayscale(self._previous_screen)
+            if self._max_pool and frames_left == 1 and frames > 1:
+                self._camera.hold()
             reward += ale.act(self._held_action)
 
-        ale.getScreenGrayscale(self._screen)
-        if self._max_pool:  # some games draw a sprite on every second frame only
-            np.maximum(self._screen, self._previous_screen, out=self._screen)
-        self._stack[:-1] = self._stack[1:]
-        self._stack[-1] = self._resize(self._screen[self._rows])
-
+        obs = self._stack.push(self._camera.frame())
         ended = {"game": False, "life": ale.lives() < lives, "point": reward != 0}
         info = {"return_ends": ended[self._return_ends_at]}
         truncated = ale.getEpisodeFrameNumber() >= self._max_frames
-        return self._stack.copy(), float(reward), ale.game_over(), truncated, info
+        return obs, float(reward), ale.game_over(), truncated, info
+
+    def render(self) -> Any:
+        return self._ale.getScreenRGB()
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "emulator": self._ale.cloneState(include_rng=True).serialize(),
-            "stack": self._stack.tobytes(),
+            "stack": self._stack.frames.tobytes(),
             "held_action": self._held_action.value,
             "random": self.np_random.bit_generator.state,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._ale.restoreState(ALEState(state["emulator"]))
-        self._stack[:] = np.frombuffer(state["stack"], np.uint8).reshape(self._stack.shape)
+        self._stack.frames.ravel()[:] = np.frombuffer(state["stack"], np.uint8)
         self._held_action = Action(state["held_action"])
         self.np_random.bit_generator.state = state["random"]
 
@@ -123,7 +123,7 @@ def _named(names: tuple[str, ...]) -> list[Action]:
             raise InputError(
                 f"env.actions: '{name}' is no action. {suggest(name, Action.__members__)}"
             )
-    return [Action[name] for name in names]
+    return [Action.__members__[name] for name in names]
 
 
 def _load(game: str) -> ALEInterface:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rlgrad.envs.replay import ReplayState
 from rlgrad.errors import InputError
 
-EnvFactory = Callable[[], gym.Env[Any, Any]]
+EnvFactory = Callable[..., gym.Env[Any, Any]]
 Steps = NDArray[np.void]  # one `step_dtype` record for each slot
 
 

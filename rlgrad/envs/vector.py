@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import chain
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlgrad.envs.slot import EnvFactory, SlotGroup, Steps, step_dtype
+from rlgrad.envs.window import Window
 from rlgrad.envs.worker import Worker
 
 
@@ -18,7 +19,7 @@ class VectorEnv:
     """One slot for each seed, dealt out to this process and `processes - 1` workers.
 
     This process steps its share instead of waiting, so two cores need only one worker.
-    Results do not depend on the number of processes.
+    Results do not depend on the number of processes. With `render`, a window shows the first slot.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class VectorEnv:
         seeds: Sequence[int],
         processes: int = 1,
         max_episode_steps: int | None = None,
+        render: bool = False,
     ) -> None:
         self.num_envs = len(seeds)
         self._processes = min(processes, self.num_envs)
@@ -35,7 +37,8 @@ class VectorEnv:
             for first in range(self._processes)
         ]
         with ExitStack() as cleanup:
-            first_env = make_env()
+            first_env = make_env(render_mode="rgb_array") if render else make_env()
+            self._window = cleanup.enter_context(closing(Window(first_env))) if render else None
             self.observation_space = first_env.observation_space
             self.action_space = first_env.action_space
             self.target_score = first_env.spec.reward_threshold if first_env.spec else None
@@ -61,6 +64,8 @@ class VectorEnv:
         self.steps["action"] = actions
         self.steps["active"] = active
         self._call_everywhere("step")
+        if self._window:
+            self._window.show()
         return self.steps
 
     def state_dict(self) -> list[dict[str, Any]]:

@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor
 
+from rlgrad.functional.backward import scale_gradient
+
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -15,7 +17,10 @@ class Categorical:
     """p(a) = softmax(logits)[a], from logits [B, actions]."""
 
     def __init__(self, logits: Tensor) -> None:
-        self.log_probs = logits.log_softmax(-1)
+        self.logits, self.log_probs = logits, logits.log_softmax(-1)
+
+    def with_scaled_gradient(self, scales: Tensor) -> "Categorical":
+        return Categorical(scale_gradient(self.logits, scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """argmax(log p + Gumbel noise) is distributed as p."""
@@ -38,6 +43,9 @@ class Gaussian:
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std.expand_as(mean)
+
+    def with_scaled_gradient(self, scales: Tensor) -> "Gaussian":
+        return Gaussian(scale_gradient(self.mean, scales), scale_gradient(self.log_std, scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
         noise = torch.randn(self.mean.shape, generator=generator)

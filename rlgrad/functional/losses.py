@@ -6,6 +6,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+Reduction = Literal["mean", "sum"]
+
+
+def reinforce_loss(log_probs: Tensor, weights: Tensor) -> Tensor:
+    """L = -sum(weight * log p(action)) (Williams 1992). [B], [B] -> scalar."""
+    return -(weights * log_probs).sum()
+
+
+def squared_errors(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """|p - one_hot(label)|^2 / 2 for each sample. [B, actions], [B] -> [B]."""
+    one_hot = functional.one_hot(labels, probabilities.shape[-1])
+    return (probabilities - one_hot).square().sum(-1) / 2
+
+
+def step_share(valid: Tensor, ends: Tensor, reduction: Reduction) -> Tensor:
+    """The factor for a sum over a rollout's steps. [T, N], [T, N] -> scalar.
+
+    `mean` is 1 / steps. `sum` is 1 / trajectories: a sum within each, and a mean over them.
+    """
+    return 1 / (valid if reduction == "mean" else valid & ends).sum()
+
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's policy loss (Schulman et al. 2017, equation 7). [B], [B] -> scalar.

@@ -19,6 +19,14 @@ def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor
     return returns
 
 
+def trajectory_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
+    """For each step, the reward-to-go of its trajectory's first step. All tensors are [T, N]."""
+    is_first = torch.cat([torch.ones_like(ends[:1]), ends[:-1]])
+    rows = torch.arange(len(rewards), device=rewards.device).unsqueeze(1)
+    first_rows = (rows * is_first).cummax(0).values
+    return discounted_returns(rewards, ends, discount).gather(0, first_rows)
+
+
 def generalized_advantages(
     rewards: Tensor,
     values: Tensor,

@@ -12,6 +12,25 @@ def standardize(samples: Tensor) -> Tensor:
     return (samples - mean) / (std + _EPSILON)
 
 
+def standardize_valid(samples: Tensor, valid: Tensor) -> Tensor:
+    """`standardize` over the valid samples alone; the rest become zero. All are [T, N]."""
+    return torch.zeros_like(samples).masked_scatter(valid, standardize(samples[valid]))
+
+
+def signal_and_variance(estimates: Tensor) -> tuple[Tensor, Tensor]:
+    """From K >= 2 independent estimates g of one vector. [K, D] -> scalar, scalar.
+
+        variance = sum(|g - mean(g)|^2) / (K - 1)      estimates E|g - E g|^2
+        signal   = |mean(g)|^2 - variance / K          estimates |E g|^2
+
+    The mean of K estimates still holds variance / K of noise. Both results are unbiased, so the
+    signal comes out negative at times when it is small.
+    """
+    variances, mean = torch.var_mean(estimates, dim=0, correction=1)
+    variance = variances.sum()
+    return mean.square().sum() - variance / len(estimates), variance
+
+
 def approximate_kl(log_ratios: Tensor) -> Tensor:
     """KL(old || new) from the old policy's samples: mean(ratio - 1 - log ratio). [B] -> scalar.
 

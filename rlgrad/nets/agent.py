@@ -45,11 +45,12 @@ class Agent(nn.Module):
         example_obs: Tensor,
         action_space: Box | Discrete,
         shared: bool,
+        has_values: bool = True,
     ) -> None:
         super().__init__()
         self.bf16 = False
         self.encoder = make_encoder()
-        self.value_encoder = None if shared else make_encoder()
+        self.value_encoder = make_encoder() if has_values and not shared else None
         with torch.no_grad():
             features = self.encoder(example_obs).shape[-1]
         self.policy_head = (
@@ -57,12 +58,14 @@ class Agent(nn.Module):
             if isinstance(action_space, Discrete)
             else GaussianHead(features, action_space)
         )
-        self.value_head = orthogonal(nn.Linear(features, 1), _VALUE_GAIN)
+        self.value_head = orthogonal(nn.Linear(features, 1), _VALUE_GAIN) if has_values else None
 
     def forward(self, obs: Tensor) -> tuple[Distribution, Tensor]:
-        """[B, *observation] -> a distribution for each, and values [B]."""
+        """[B, *observation] -> a distribution for each, and values [B] (zeros without a head)."""
         features = self._encode(self.encoder, obs)
         policy = self.policy_head(features)
+        if self.value_head is None:
+            return policy, features.new_zeros(len(obs))
         if self.value_encoder is not None:
             features = self._encode(self.value_encoder, obs)
         return policy, self.value_head(features).squeeze(-1)
@@ -74,7 +77,7 @@ class Agent(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.value_head.weight.device
+        return next(self.policy_head.parameters()).device
 
     @property
     def calibration_steps(self) -> int:

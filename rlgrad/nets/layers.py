@@ -7,7 +7,8 @@ from typing import Literal, TypeVar
 
 from torch import nn
 
-Activation = Literal["relu", "tanh"]
+Activation = Literal["relu", "tanh", "elu", "sigmoid"]
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 _HIDDEN_GAIN = math.sqrt(2)
 
@@ -19,10 +20,17 @@ def orthogonal(layer: _Layer, gain: float = _HIDDEN_GAIN) -> _Layer:
     return layer
 
 
+def initialize_as_torch_does(network: nn.Module) -> None:
+    """Uniform within 1 / sqrt(inputs), in place of orthogonal."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.reset_parameters()
+
+
 def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
     """A linear layer and an activation between each two neighbouring widths."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers.append(orthogonal(nn.Linear(inputs, outputs)))
-        layers.append(nn.ReLU() if activation == "relu" else nn.Tanh())
+        layers.append(_ACTIVATIONS[activation]())
     return layers

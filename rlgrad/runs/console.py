@@ -4,11 +4,13 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
+
+from rlgrad.scores import ScoredEpisode
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -39,6 +41,15 @@ class Progress:
         elif time.monotonic() >= self._next_line or done == 1:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             say(f"{done:4.0%}  {text}")
+
+    def report(self, episodes: Iterable[ScoredEpisode], every: int | None) -> None:
+        for episode in episodes:
+            if every and episode.number % every == 0:
+                self._bar.clear()
+                say(
+                    f"Episode {episode.number:,}: score {episode.score:g}, "
+                    f"running score {episode.running_score:.1f}"
+                )
 
     def close(self) -> None:
         self._bar.close()

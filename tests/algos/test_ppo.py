@@ -25,6 +25,9 @@ class FixedLearner:
     def predict(self, batch):
         return Categorical(torch.tensor([[0.75, 0.25]] * 2).log()), torch.ones(2)
 
+    def values(self, rollout, size):
+        return torch.full((2, 1), 2.0)
+
     def step(self, loss):
         self.losses.append(loss.item())
         return torch.tensor(0.0)
@@ -42,6 +45,7 @@ def two_bandit_pulls():
         rewards=torch.tensor([[3.0], [0.0]]),
         terminal=yes,
         truncated=~yes,
+        last=yes,
         valid=yes,
     )
 
@@ -81,11 +85,17 @@ def test_the_kl_stop(max_kl, steps):
 # Nothing ends, gamma = lambda = 0.5, and the collected values of 0 give advantages of 3 and 0.
 # With values of 1 they are (3 + 0.5 - 1) + 0.25 * (0 + 0 - 1) = 2.25 and -1: the value after the
 # last step stays 0, and after a time limit the first becomes 3 + 0 - 1 = 2.
+# The exact values of 2 give (3 + 1 - 2) + 0.25 * -2 = 1.5 and -2.
 @pytest.mark.parametrize(
     ("refresh", "time_limit", "advantages"),
-    [(False, False, (3, 0)), (True, False, (2.25, -1)), (True, True, (2, -1))],
+    [
+        ("never", False, (3, 0)),
+        ("lagged", False, (2.25, -1)),
+        ("lagged", True, (2, -1)),
+        ("exact", False, (1.5, -2)),
+    ],
 )
-def test_the_second_epoch_uses_the_values_of_the_first(refresh, time_limit, advantages):
+def test_the_advantages_of_the_second_epoch(refresh, time_limit, advantages):
     zeros, learner = torch.zeros(2, 1), FixedLearner()
     rollout = replace(
         two_bandit_pulls(),
@@ -112,6 +122,12 @@ def test_only_gae_bootstraps_at_a_step_cap(targets, expected):
         "algo.gae_lambda=1",
     )
     assert algorithm.value_targets(rollout).flatten().tolist() == expected
+
+
+def test_standardised_targets():
+    overrides = ("algo.targets=monte_carlo", "algo.episodes_per_update=2")
+    targets = ppo(*overrides, "algo.standardize_targets=true").value_targets(two_bandit_pulls())
+    assert targets.flatten().tolist() == pytest.approx([1, -1])
 
 
 @pytest.mark.parametrize(

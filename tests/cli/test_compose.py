@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from rlgrad import InputError, make_config, train
 from rlgrad.cli.groups import CONF, choices
+from tests.helpers import rows
 
 
 def test_a_preset_beats_the_group_and_the_command_line_beats_the_preset():
@@ -57,6 +58,16 @@ def test_spellings_of_a_million(spelling):
     assert make_config(f"train.total_steps={spelling}").train.total_steps == 1_000_000
 
 
+def test_a_hyphen_may_stand_for_an_underscore():
+    assert make_config("algo=gradient-scaling") == make_config("algo=gradient_scaling")
+
+
+def test_an_experiment_takes_no_preset_and_yields_to_the_command_line():
+    config = make_config("experiment=episodic_ppo", "network=sparse_mlp", "algo.epochs=2")
+    assert (config.algo.gamma, config.env.actions, config.algo.epochs) == (0.99, None, 2)
+    assert config.network.target == "rlgrad.nets.SparseMLP"
+
+
 def test_the_config_is_frozen():
     with pytest.raises(ValidationError):
         make_config().algo.gamma = 0.5
@@ -77,17 +88,18 @@ def test_a_fraction_is_taken_or_refused_by_name(key, value):
 
 
 @pytest.mark.parametrize(
-    ("env", "network", "optimizer"),
+    ("algo", "env", "network", "optimizer"),
     [
-        (*pair, optimizer)
-        for pair, optimizer in zip(
-            itertools.product(choices("env"), choices("network")),
+        (*triple, optimizer)
+        for triple, optimizer in zip(
+            itertools.product(choices("algo"), choices("env"), choices("network")),
             itertools.cycle(choices("optimizer")),
         )
     ],
 )
-def test_every_combination_trains_or_is_refused(env, network, optimizer, tmp_path):
-    overrides = [f"env={env}", f"network={network}", f"optimizer={optimizer}"]
+def test_every_combination_trains_or_is_refused(algo, env, network, optimizer, tmp_path):
+    overrides = [f"algo={algo}", f"env={env}", f"network={network}", f"optimizer={optimizer}"]
+    overrides += ["train.max_episode_steps=5"]  # so that every algorithm has returns to learn from
     overrides += ["env.id=Pendulum-v1"] * (env == "gym")
     short = ("env.num_envs=2", "env.processes=1", "train.total_steps=40", "eval.episodes=1")
     config = make_config(*overrides, *short, "eval.max_episode_steps=5")
@@ -96,3 +108,4 @@ def test_every_combination_trains_or_is_refused(env, network, optimizer, tmp_pat
             train(config, tmp_path)
     else:
         assert train(config, tmp_path)["steps"] == 40
+        assert rows(tmp_path, "train/gradient_norm")

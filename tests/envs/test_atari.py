@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from rlgrad import make_config
 from rlgrad.envs import Atari
 
 UP, DOWN, FIRE = 2, 3, 1
@@ -89,3 +90,28 @@ def test_cropping_keeps_the_named_rows():
     whole = Atari("pong", frame_size=(210, 160))
     cropped = Atari("pong", frame_size=(80, 80), crop_rows=(34, 194), resize="nearest")
     assert np.array_equal(cropped.reset(seed=0)[0], whole.reset(seed=0)[0][:, 34:194:2, ::2])
+
+
+def test_a_range_of_frame_skips_is_drawn_evenly():
+    env = Atari("pong", frame_skip=(2, 4), noop_max=0)
+    env.reset(seed=0)
+    frames = [env._ale.getEpisodeFrameNumber() for _ in play(env, [0] * 600)]
+    assert np.bincount(np.diff(frames)) / 600 == pytest.approx([0, 0, *[1 / 3] * 3], abs=0.06)
+
+
+def test_the_classic_preprocessing_of_gymnasiums_colour_frames():
+    ours = make_config("experiment=pong_reward_scaling").env.options
+    ours = Atari(**ours | {"frame_skip": 1, "sticky_actions": 0})
+    theirs = gym.make("PongNoFrameskip-v4")
+
+    def lit(screen):
+        return ~np.isin(screen[35:195:2, ::2, 0], [0, 109, 144]) * 1.0
+
+    assert not ours.reset(seed=0)[0].any()
+    before, values = lit(theirs.reset(seed=0)[0]), set()
+    for action in np.random.default_rng(0).integers(6, size=200):
+        obs, now = ours.step(action)[0], lit(theirs.step(action)[0])
+        assert ours.observation_space.contains(obs)
+        assert np.array_equal(obs[0], now - before)
+        before, values = now, values | set(obs.flat)
+    assert values == {-1, 0, 1}

@@ -1,7 +1,12 @@
 import pytest
 import torch
 
-from rlgrad.functional.losses import clipped_surrogate_loss, value_loss
+from rlgrad.functional.losses import (
+    clipped_surrogate_loss,
+    reinforce_loss,
+    squared_errors,
+    value_loss,
+)
 
 
 @pytest.mark.parametrize(
@@ -26,3 +31,12 @@ def test_surrogate_in_each_region(ratio, advantage, loss, gradient):
 def test_value_loss(kind, expected):
     loss = value_loss(torch.tensor([1.5, -2.0]), torch.tensor([1.0, 1.0]), kind)
     assert loss.item() == pytest.approx(expected)
+
+
+def test_reinforce_loss():
+    assert reinforce_loss(torch.tensor([-1.0, -3.0]), torch.tensor([2.0, -0.5])).item() == 0.5
+
+
+def test_squared_errors():
+    errors = squared_errors(torch.tensor([[0.5, 0.3, 0.2]] * 2), torch.tensor([0, 2]))
+    assert errors.tolist() == pytest.approx([0.38 / 2, 0.98 / 2])

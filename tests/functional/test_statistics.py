@@ -7,7 +7,9 @@ from rlgrad.functional.statistics import (
     approximate_kl,
     clip_fraction,
     explained_variance,
+    signal_and_variance,
     standardize,
+    standardize_valid,
 )
 
 
@@ -16,6 +18,20 @@ from rlgrad.functional.statistics import (
 )
 def test_standardize(samples, expected):
     assert standardize(torch.tensor(samples)).tolist() == pytest.approx(expected)
+
+
+def test_samples_that_are_not_valid_play_no_part():
+    samples, valid = (
+        torch.tensor([[99.0, 1], [5, 99]]),
+        torch.tensor([[False, True], [True, False]]),
+    )
+    assert standardize_valid(samples, valid).tolist() == [[0, -1], [1, 0]]
+
+
+def test_signal_and_variance_against_worked_values():
+    # The mean is (3, 1). The squared distances from it are 5, 1 and 8.
+    signal, variance = signal_and_variance(torch.tensor([[1.0, 0], [3, 0], [5, 3]]))
+    assert (signal.item(), variance.item()) == pytest.approx((10 - 7 / 3, 7))
 
 
 def test_kl_is_exact_when_the_samples_follow_the_old_policy_exactly():

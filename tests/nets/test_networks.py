@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import arrays
 from rlgrad import make_config
 from rlgrad.nets.pixels import SubtractBackground
 from rlgrad.nets.sparse_mlp import LitPixels
+from tests.helpers import open_trainer
 
 
 def encoder(network, shape):
@@ -56,3 +57,13 @@ def test_the_nature_cnn_has_the_published_layers_in_channels_last():
     shapes = [tuple(p.shape) for p in net.parameters() if p.dim() > 1]
     assert shapes == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136)]
     assert net.convolutions[0].weight.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("init", ["orthogonal", "uniform"])
+def test_the_initialisation_and_the_activation_follow_the_config(init):
+    with open_trainer(make_config(f"network.init={init}", "network.activation=elu")) as trainer:
+        _, activation, second, _ = trainer.agent.encoder.layers
+    assert isinstance(activation, torch.nn.ELU)
+    is_orthogonal = torch.allclose(second.weight @ second.weight.T, 2 * torch.eye(64), atol=1e-4)
+    assert is_orthogonal == (init == "orthogonal")
+    assert (second.weight.abs().max() <= 1 / 8) == (init == "uniform")

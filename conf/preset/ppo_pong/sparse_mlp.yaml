@@ -17,4 +17,4 @@ algo:
   epochs: 5
   gamma: 0.98
   gae_lambda: 0.9
-  refresh_advantages: true
+  refresh_advantages: lagged

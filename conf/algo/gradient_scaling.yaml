@@ -1,0 +1,10 @@
+# A supervised loss on the agent's own actions, with each step's gradient scaled by a signal.
+_target_: rlgrad.algos.GradientScaling
+episodes_per_update: 8  # null: play `horizon` steps, and carry unfinished returns over
+horizon: 128            # steps from each environment, if episodes_per_update is null
+loss: cross_entropy     # or squared_error, for discrete actions
+signal: return          # the discounted reward-to-go; or reward: that of the step alone
+gamma: 0.99
+standardize: true       # the signal, over the batch
+reduction: mean         # over steps; or sum: within each trajectory, with a mean over them
+entropy_weight: 0.0

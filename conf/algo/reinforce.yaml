@@ -1,0 +1,11 @@
+# REINFORCE: one gradient step that weights each action by the return it led to.
+_target_: rlgrad.algos.Reinforce
+episodes_per_update: 8  # null: play `horizon` steps, and carry unfinished returns over
+horizon: 128            # steps from each environment, if episodes_per_update is null
+gamma: 0.99
+returns: reward_to_go   # or trajectory: every step gets the whole trajectory's return
+baseline: none          # or value: subtract a learned estimate of the return
+standardize: true       # the weights, over the batch, after the baseline
+reduction: mean         # over steps; or sum: within each trajectory, with a mean over them
+value_weight: 0.5
+entropy_weight: 0.0

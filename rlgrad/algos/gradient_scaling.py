@@ -1,0 +1,73 @@
+"""Gradient scaling: supervised learning on the agent's own actions, scaled in the backward pass."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+from torch import Tensor
+
+from rlgrad.algos.interface import Algorithm
+from rlgrad.errors import InputError
+from rlgrad.functional.distributions import Categorical, Distribution
+from rlgrad.functional.losses import Reduction, squared_errors, step_share
+from rlgrad.functional.returns import discounted_returns
+from rlgrad.functional.statistics import standardize_valid
+from rlgrad.learner import Learner
+from rlgrad.options import Count, Fraction, Weight
+from rlgrad.rollout import Rollout, Wish, finished_experience
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientScaling(Algorithm):
+    """Takes each sampled action for the right label, then scales its gradient by a signal."""
+
+    episodes_per_update: Count | None
+    horizon: Count
+    loss: Literal["cross_entropy", "squared_error"]
+    signal: Literal["return", "reward"]
+    gamma: Fraction
+    standardize: bool
+    reduction: Reduction
+    entropy_weight: Weight
+
+    @property
+    def wish(self) -> Wish:
+        return finished_experience(self.episodes_per_update, self.horizon)
+
+    def check_actions(self, space: gym.Space[Any]) -> None:
+        if self.loss == "squared_error" and not isinstance(space, gym.spaces.Discrete):
+            raise InputError(
+                "algo.loss=squared_error compares probabilities with a one-hot action, but this "
+                "environment's actions are continuous. Use algo.loss=cross_entropy."
+            )
+
+    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        indices, batch = next(learner.minibatches(rollout, None))
+        policy, _ = learner.predict(batch)
+        supervised, entropies = self.policy_loss(rollout, indices, policy), policy.entropy()
+        share = step_share(rollout.valid, rollout.ends, self.reduction)
+        loss = supervised - self.entropy_weight * entropies.sum() * share
+        return {
+            "loss/total": loss.item(),
+            "loss/policy": supervised.item(),
+            "train/entropy": entropies.mean().item(),
+            "train/gradient_norm": learner.step(loss).item(),
+        }
+
+    def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        """Its value is the plain supervised loss. Only its gradient knows of the signal."""
+        labels = rollout.actions.flatten(0, 1)[indices]
+        policy = policy.with_scaled_gradient(self.signals(rollout).flatten()[indices])
+        if self.loss == "cross_entropy":
+            losses = -policy.log_prob(labels)
+        else:
+            assert isinstance(policy, Categorical)
+            losses = squared_errors(policy.log_probs.exp(), labels)
+        return losses.sum() * step_share(rollout.valid, rollout.ends, self.reduction)
+
+    def signals(self, rollout: Rollout) -> Tensor:
+        """The factor for each step's gradient, [T, N]."""
+        signals = rollout.rewards
+        if self.signal == "return":
+            signals = discounted_returns(signals, rollout.ends, self.gamma)
+        return standardize_valid(signals, rollout.valid) if self.standardize else signals

@@ -1,0 +1,46 @@
+"""What the training loop asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import gymnasium as gym
+from torch import Tensor
+
+from rlgrad.functional.distributions import Distribution
+from rlgrad.learner import Learner
+from rlgrad.rollout import Rollout, Wish
+
+
+class Algorithm(ABC):
+    """It holds no logic: its defaults only spare an algorithm the parts that it does not need."""
+
+    @property
+    @abstractmethod
+    def wish(self) -> Wish:
+        """What to collect for one update."""
+
+    @abstractmethod
+    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        """Improve the agent and return metrics."""
+
+    @property
+    def uses_values(self) -> bool:
+        """Whether the agent needs a value head. Without one, every value is zero."""
+        return False
+
+    def check_actions(self, space: gym.Space[Any]) -> None:
+        """Raise `InputError` if the options have no meaning for these actions."""
+        return
+
+    def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        """What the samples at `indices` add to a loss whose gradient is the policy gradient.
+
+        `policy` is the prediction for those samples. The gradient diagnostics call this.
+        """
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        return

@@ -1,0 +1,74 @@
+"""REINFORCE (Williams 1992)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from rlgrad.algos.interface import Algorithm
+from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.losses import Reduction, reinforce_loss, step_share, value_loss
+from rlgrad.functional.returns import discounted_returns, trajectory_returns
+from rlgrad.functional.statistics import explained_variance, standardize_valid
+from rlgrad.learner import Learner
+from rlgrad.options import Count, Fraction, Weight
+from rlgrad.rollout import Rollout, Wish, finished_experience
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reinforce(Algorithm):
+    """One gradient step that makes each action likelier in proportion to the return it led to."""
+
+    episodes_per_update: Count | None
+    horizon: Count
+    gamma: Fraction
+    returns: Literal["reward_to_go", "trajectory"]
+    baseline: Literal["none", "value"]
+    standardize: bool
+    reduction: Reduction
+    value_weight: Weight
+    entropy_weight: Weight
+
+    @property
+    def wish(self) -> Wish:
+        return finished_experience(self.episodes_per_update, self.horizon)
+
+    @property
+    def uses_values(self) -> bool:
+        return self.baseline == "value"
+
+    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        indices, batch = next(learner.minibatches(rollout, None))
+        policy, values = learner.predict(batch)
+        actor, entropy = self.policy_loss(rollout, indices, policy), policy.entropy().mean()
+        metrics = {"loss/policy": actor, "train/entropy": entropy}
+
+        side_loss = -self.entropy_weight * entropy
+        if self.uses_values:
+            returns = self._returns(rollout).flatten()[indices]
+            metrics["loss/value"] = value_loss(values, returns, "mse")
+            metrics["train/explained_variance"] = explained_variance(values, returns)
+            side_loss = side_loss + self.value_weight * metrics["loss/value"]
+        # These are means. Reduced like the policy's loss, their weights suit either reduction.
+        loss = actor + side_loss * len(indices) * self._step_share(rollout)
+        metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
+        return {key: value.item() for key, value in metrics.items()}
+
+    def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
+        weights = self.weights(rollout).flatten()[indices]
+        return reinforce_loss(log_probs, weights) * self._step_share(rollout)
+
+    def weights(self, rollout: Rollout) -> Tensor:
+        """How much each action is reinforced, [T, N]."""
+        weights = self._returns(rollout)
+        if self.uses_values:
+            weights = weights - rollout.values
+        return standardize_valid(weights, rollout.valid) if self.standardize else weights
+
+    def _returns(self, rollout: Rollout) -> Tensor:
+        compute = discounted_returns if self.returns == "reward_to_go" else trajectory_returns
+        return compute(rollout.rewards, rollout.ends, self.gamma)
+
+    def _step_share(self, rollout: Rollout) -> Tensor:
+        return step_share(rollout.valid, rollout.ends, self.reduction)

@@ -1,0 +1,59 @@
+import sys
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import pygame
+import pytest
+
+from rlgrad import InputError, make_config, train
+from rlgrad.envs import Atari, make_gym
+from rlgrad.envs.vector import VectorEnv
+from tests.helpers import checkpoint, same_weights, toy_config
+
+
+@pytest.fixture(autouse=True)
+def offscreen(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+
+
+@pytest.mark.parametrize("make", [partial(Atari, "pong"), partial(make_gym, "CartPole-v1")])
+def test_the_window_shows_the_game_until_it_is_closed(make):
+    with closing(VectorEnv(make, [0, 1], render=True)) as envs:
+        pictures = []
+        for step in range(20):
+            envs.step(np.full(2, step % 2))
+            pictures.append(pygame.surfarray.array3d(pygame.display.get_surface()))
+        assert (pictures[-1] != pictures[1]).any()
+        assert (pictures[-1][..., 0] != pictures[-1][..., 2]).any()  # in colour
+        pygame.event.post(pygame.event.Event(pygame.QUIT))
+        envs.step(np.zeros(2))
+        assert envs.step(np.ones(2))["length"].min() > 0
+        assert pygame.display.get_surface() is None
+
+
+def test_watching_does_not_change_training(tmp_path):
+    for render in ("true", "false"):
+        config = make_config("train.total_steps=100", "eval.episodes=0", f"env.render={render}")
+        train(config, tmp_path / render)
+    assert same_weights(*(checkpoint(tmp_path / render)["agent"] for render in ("true", "false")))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_no_display(monkeypatch, tmp_path):
+    for name in ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(InputError, match="needs a display"):
+        train(make_config("env.render=true"), tmp_path)
+
+
+def test_no_pygame(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    with pytest.raises(InputError, match="pip install pygame-ce"):
+        train(make_config("env.render=true"), tmp_path)
+
+
+def test_an_environment_that_cannot_render(tmp_path):
+    with pytest.raises(InputError, match="render_mode"):
+        train(toy_config("Counter", "env.render=true"), tmp_path)
