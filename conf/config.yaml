@@ -17,6 +17,7 @@ train:
   total_episodes: null    # a second budget; the run ends with the first that is spent
   max_episode_steps: null # cuts training episodes short; they count with their score so far
   stop_when_solved: false
+  stop_window: 20         # that stop waits until this many episodes average env.target_score
   torch_threads: auto
 
 eval:

@@ -26,6 +26,7 @@ class NetworkConfig(Component):
 class OptimizerConfig(Component):
     lr: Positive
     schedule: Literal["constant", "linear"]
+    warmup_steps: CountOrZero
     max_grad_norm: Positive | None
 
 
@@ -39,6 +40,7 @@ class TrainConfig(Section):
     total_episodes: Count | None
     max_episode_steps: Count | None
     stop_when_solved: bool
+    stop_window: Count
     torch_threads: Count | Literal["auto"]
 
 

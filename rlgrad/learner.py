@@ -17,6 +17,7 @@ from rlgrad.rollout import Batch, Rollout
 class Learner:
     def __init__(self, agent: Agent, config: OptimizerConfig, seed: int) -> None:
         self.progress = 0.0  # the share of the budget that is spent
+        self.steps = 0  # of the environments
         self._agent, self._config = agent, config
         self._parameters = list(agent.parameters())
         self._optimizer = _build_optimizer(config, self._parameters)
@@ -24,7 +25,9 @@ class Learner:
 
     @property
     def learning_rate(self) -> float:
-        return self._config.lr * (1 - self.progress if self._config.schedule == "linear" else 1)
+        config = self._config
+        warmth = min(1, self.steps / config.warmup_steps) if config.warmup_steps else 1
+        return config.lr * warmth * (1 - self.progress if config.schedule == "linear" else 1)
 
     @property
     def parameter_count(self) -> int:

@@ -22,12 +22,18 @@ class Scores:
     """Means of the latest raw scores, and the moment at which 20 first averaged the target."""
 
     def __init__(
-        self, target: float | None, best_window: int = WINDOW, smoothing: float = 0.99
+        self,
+        target: float | None,
+        stop_window: int = WINDOW,
+        best_window: int = WINDOW,
+        smoothing: float = 0.99,
     ) -> None:
         self.episodes = 0
         self.solved: dict[str, float] | None = None
-        self._target, self._best_window, self._smoothing = target, best_window, smoothing
-        self._recent: deque[float] = deque(maxlen=max(WINDOW, best_window))
+        self.good_enough_to_stop = False
+        self._target, self._smoothing = target, smoothing
+        self._stop_window, self._best_window = stop_window, best_window
+        self._recent: deque[float] = deque(maxlen=max(WINDOW, stop_window, best_window))
         self._running = 0.0
 
     @property
@@ -48,16 +54,22 @@ class Scores:
         self._running = kept * self._running + (1 - kept) * episode.score
         self.episodes += 1
         self._recent.append(episode.score)
-        if self.solved is None and self._target is not None:
-            mean = self._mean_of_last(WINDOW)
-            if mean is not None and mean >= self._target:
-                self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
+        if self.solved is None and self._on_target(WINDOW):
+            self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
+        self.good_enough_to_stop = self.good_enough_to_stop or self._on_target(self._stop_window)
         return ScoredEpisode(*episode, self.episodes, self._running)
+
+    def _on_target(self, window: int) -> bool:
+        if self._target is None:
+            return False
+        mean = self._mean_of_last(window)
+        return mean is not None and mean >= self._target
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "episodes": self.episodes,
             "solved": self.solved,
+            "good_enough_to_stop": self.good_enough_to_stop,
             "recent": list(self._recent),
             "running": self._running,
         }
@@ -65,4 +77,4 @@ class Scores:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self.solved = state["episodes"], state["solved"]
         self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
-        self._running = state["running"]
+        self.good_enough_to_stop, self._running = state["good_enough_to_stop"], state["running"]

@@ -33,6 +33,7 @@ class Trainer:
         target = config.env.target_score
         self.scores = Scores(
             envs.target_score if target == "auto" else target,
+            config.train.stop_window,
             config.checkpoint.best_window,
             config.log.running_return_smoothing,
         )
@@ -51,8 +52,8 @@ class Trainer:
 
     @property
     def done(self) -> bool:
-        solved = self.scores.solved is not None
-        return self.progress == 1 or (solved and self.config.train.stop_when_solved)
+        stops_early = self.config.train.stop_when_solved and self.scores.good_enough_to_stop
+        return self.progress == 1 or stops_early
 
     def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
@@ -62,6 +63,7 @@ class Trainer:
         rollout, episodes = self._collect(self.algorithm.wish, self._steps_left)
         if not rollout.valid.any():
             return episodes, {}
+        self.learner.steps = self.steps
         assert self.config.train.torch_threads != "auto"
         with torch_threads(self.config.train.torch_threads):
             noise = self._measure_noise(rollout)

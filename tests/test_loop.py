@@ -98,10 +98,20 @@ def test_a_budget_in_episodes(tmp_path):
     assert rates == pytest.approx([3e-4, 2e-4, 1e-4])
 
 
-@pytest.mark.parametrize(("stop", "steps"), [(True, 100), (False, 200)])
-def test_stop_when_solved(stop, steps, tmp_path):
+def test_the_learning_rate_warms_up(tmp_path):
+    overrides = ("env.num_envs=1", "algo.horizon=10", "train.total_steps=40", "log.every_steps=1")
+    train(toy_config("Counter", *overrides, "optimizer.warmup_steps=30"), tmp_path)
+    rates = [row["train/learning_rate"] for row in rows(tmp_path, "loss/total")]
+    assert rates == pytest.approx([1e-4, 2e-4 * 0.75, 3e-4 * 0.5, 3e-4 * 0.25])
+
+
+@pytest.mark.parametrize(
+    ("stop", "window", "steps"), [(True, 20, 100), (True, 30, 150), (False, 20, 200)]
+)
+def test_stop_when_solved(stop, window, steps, tmp_path):
     overrides = ("env.num_envs=1", "algo.horizon=10", "env.target_score=5", "train.total_steps=200")
-    result = train(toy_config("Counter", *overrides, f"train.stop_when_solved={stop}"), tmp_path)
+    overrides += (f"train.stop_when_solved={stop}", f"train.stop_window={window}")
+    result = train(toy_config("Counter", *overrides), tmp_path)
     assert (result["steps"], result["solved"]["steps"]) == (steps, 100)
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Gradient scaling with the squared error, on CartPole-v0. It stops when solved, within seconds.
+# Gradient scaling with the squared error, on CartPole-v0. It stops when solved, within a minute.
 defaults:
   - override /algo: gradient_scaling
   - override /env: cartpole
@@ -9,8 +9,9 @@ defaults:
 
 seed: 1
 train:
-  total_steps: 1_000_000
+  total_steps: 300_000
   stop_when_solved: true
+  stop_window: 100  # CartPole-v0's own rule: 195 over 100 episodes
 log:
   print_every_episodes: 50
   running_return_smoothing: 0.99
@@ -32,5 +33,6 @@ optimizer:
   lr: 1e-2
   eps: 1e-10
   alpha: 0.99
+  warmup_steps: 5000  # RMSprop's first steps are ten times too long, and would freeze the policy
   schedule: constant
   max_grad_norm: null

@@ -8,8 +8,9 @@ defaults:
   - override /preset: none
 
 train:
-  total_steps: 3_000_000
+  total_steps: 1_000_000
   stop_when_solved: true
+  stop_window: 100  # CartPole-v0's own rule: 195 over 100 episodes
 algo:
   episodes_per_update: 32
   returns: trajectory
