@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rlgrad.config import OptimizerConfig
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.schedules import scheduled
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout import Batch, Rollout
 
@@ -27,7 +28,7 @@ class Learner:
     def learning_rate(self) -> float:
         config = self._config
         warmth = min(1, self.steps / config.warmup_steps) if config.warmup_steps else 1
-        return config.lr * warmth * (1 - self.progress if config.schedule == "linear" else 1)
+        return warmth * scheduled(config.lr, config.schedule, self.progress)
 
     @property
     def parameter_count(self) -> int:

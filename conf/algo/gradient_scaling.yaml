@@ -8,3 +8,4 @@ gamma: 0.99
 standardize: true       # the signal, over the batch
 reduction: mean         # over steps; or sum: within each trajectory, with a mean over them
 entropy_weight: 0.0
+entropy_schedule: constant  # or linear: falls to zero at the end of the budget

@@ -15,4 +15,5 @@ clip_schedule: constant     # or linear: falls to zero at the end of the budget
 value_loss: mse             # or smooth_l1
 value_weight: 0.5
 entropy_weight: 0.01
+entropy_schedule: constant  # or linear
 max_kl: null                # if set, an update stops once a minibatch's KL exceeds it

@@ -11,6 +11,7 @@ from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Categorical, Distribution
 from rlgrad.functional.losses import Reduction, squared_errors, step_share
 from rlgrad.functional.returns import discounted_returns
+from rlgrad.functional.schedules import Schedule, scheduled
 from rlgrad.functional.statistics import standardize_valid
 from rlgrad.learner import Learner
 from rlgrad.options import Count, Fraction, Weight
@@ -29,6 +30,7 @@ class GradientScaling(Algorithm):
     standardize: bool
     reduction: Reduction
     entropy_weight: Weight
+    entropy_schedule: Schedule
 
     @property
     def wish(self) -> Wish:
@@ -46,7 +48,8 @@ class GradientScaling(Algorithm):
         policy, _ = learner.predict(batch)
         supervised, entropies = self.policy_loss(rollout, indices, policy), policy.entropy()
         share = step_share(rollout.valid, rollout.ends, self.reduction)
-        loss = supervised - self.entropy_weight * entropies.sum() * share
+        bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
+        loss = supervised - bonus * entropies.sum() * share
         return {
             "loss/total": loss.item(),
             "loss/policy": supervised.item(),

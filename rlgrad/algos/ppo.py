@@ -12,6 +12,7 @@ from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import clipped_surrogate_loss, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
+from rlgrad.functional.schedules import Schedule, scheduled
 from rlgrad.functional.statistics import (
     approximate_kl,
     clip_fraction,
@@ -38,10 +39,11 @@ class PPO(Algorithm):
     standardize_advantages: bool
     refresh_advantages: Literal["never", "lagged", "exact"]
     clip: Positive
-    clip_schedule: Literal["constant", "linear"]
+    clip_schedule: Schedule
     value_loss: Literal["mse", "smooth_l1"]
     value_weight: Weight
     entropy_weight: Weight
+    entropy_schedule: Schedule
     max_kl: Positive | None
 
     def __post_init__(self) -> None:
@@ -75,7 +77,8 @@ class PPO(Algorithm):
 
     def _gradient_steps(self, rollout: Rollout, learner: Learner) -> Iterator[dict[str, Tensor]]:
         """Take the update's steps, and yield the metrics of each."""
-        clip = self.clip * (1 - learner.progress if self.clip_schedule == "linear" else 1)
+        clip = scheduled(self.clip, self.clip_schedule, learner.progress)
+        bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
         latest_values, has_stepped = rollout.values.clone(), False
         for _ in range(self.epochs):
             if has_stepped and self.refresh_advantages != "never":
@@ -96,7 +99,7 @@ class PPO(Algorithm):
                 actor = clipped_surrogate_loss(ratios, advantages.view(-1)[indices], clip)
                 critic = value_loss(values, targets.view(-1)[indices], self.value_loss)
                 entropy = policy.entropy().mean()
-                loss = actor + self.value_weight * critic - self.entropy_weight * entropy
+                loss = actor + self.value_weight * critic - bonus * entropy
                 gradient_norm, has_stepped = learner.step(loss), True
                 latest_values.view(-1)[indices] = values.detach()
                 yield {

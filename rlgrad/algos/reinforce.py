@@ -9,6 +9,7 @@ from rlgrad.algos.interface import Algorithm
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import Reduction, reinforce_loss, step_share, value_loss
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
+from rlgrad.functional.schedules import Schedule, scheduled
 from rlgrad.functional.statistics import explained_variance, standardize_valid
 from rlgrad.learner import Learner
 from rlgrad.options import Count, Fraction, Weight
@@ -28,6 +29,7 @@ class Reinforce(Algorithm):
     reduction: Reduction
     value_weight: Weight
     entropy_weight: Weight
+    entropy_schedule: Schedule
 
     @property
     def wish(self) -> Wish:
@@ -43,7 +45,8 @@ class Reinforce(Algorithm):
         actor, entropy = self.policy_loss(rollout, indices, policy), policy.entropy().mean()
         metrics = {"loss/policy": actor, "train/entropy": entropy}
 
-        side_loss = -self.entropy_weight * entropy
+        bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
+        side_loss = -bonus * entropy
         if self.uses_values:
             returns = self._returns(rollout).flatten()[indices]
             metrics["loss/value"] = value_loss(values, returns, "mse")
