@@ -4,11 +4,13 @@ defaults:
   - optional reinforce_pong: ${network}
 
 train:
-  total_steps: 2_000_000
+  total_steps: 1_200_000
 env:
+  num_envs: 32
   actions: [FIRE, RIGHTFIRE, LEFTFIRE]
 algo:
   episodes_per_update: null
-  horizon: 32
-  gamma: 0.97
-  entropy_weight: 0.01
+  horizon: 16
+  gamma: 0.98
+  baseline: value
+  entropy_weight: 0.04

@@ -1,0 +1,36 @@
+"""Every released format must keep opening. Never regenerate or edit a sample: add a new one."""
+
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from rlgrad.config import parse_config
+from tests.helpers import checkpoint, open_trainer, rows, summary
+
+SAMPLES = Path(__file__).parent / "samples"
+# The values in a rollout of four more steps, as the release that wrote each sample computed them.
+EXPECTED_VALUES = {
+    "cartpole": [0.08585, 0.11047, 0.12776, 0.13963],
+    "pong": [0.34041, 0.33969, 0.33974, 0.33999],
+    "carry_over": [0.00044, 0.03696, 0.06884, 0.08944, 0.10295, 0.1118],
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED_VALUES)
+def test_a_format_1_run_opens_whole(name):
+    folder = SAMPLES / "format_1" / name
+    last, best = checkpoint(folder), checkpoint(folder, "best")
+    assert summary(folder)["format"] == last["format"] == best["format"] == 1
+    assert rows(folder)[-1]["step"] == summary(folder)["steps"] == 64
+
+    config = parse_config(yaml.safe_load((folder / "config.yaml").read_text()))
+    assert parse_config(last["config"]) == config
+    with open_trainer(config) as trainer:
+        trainer.agent.load_state_dict(best["agent"])
+        trainer.load_state_dict(last)
+        assert trainer.steps == 64
+        rollout, _ = trainer.collector.collect(trainer.algorithm.wish, 4, trainer.stopwatch)
+    expected = torch.tensor(EXPECTED_VALUES[name])
+    torch.testing.assert_close(rollout.values.flatten(), expected, atol=2e-5, rtol=0)
