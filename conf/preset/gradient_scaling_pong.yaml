@@ -4,11 +4,12 @@ defaults:
   - optional gradient_scaling_pong: ${network}
 
 train:
-  total_steps: 2_000_000
+  total_steps: 1_500_000
 env:
-  actions: [FIRE, RIGHTFIRE, LEFTFIRE]
+  num_envs: 32
+  actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
 algo:
   episodes_per_update: null
-  horizon: 32
-  gamma: 0.97
-  entropy_weight: 0.01
+  horizon: 16
+  gamma: 0.98
+  entropy_weight: 0.015

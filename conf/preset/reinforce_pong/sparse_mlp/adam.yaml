@@ -1,3 +1,3 @@
 # @package _global_
 optimizer:
-  lr: 1.5e-3
+  lr: 1e-3
