@@ -1,4 +1,4 @@
-"""Learning curves and gradient noise on CartPole, for five ways to weight an action.
+"""Learning curves and gradient noise on CartPole-v0, for five ways to weight an action.
 
 Example: python scripts/plot_noise.py docs/noise.png runs/noise
 
@@ -16,10 +16,12 @@ from run_metrics import read_series
 
 import rlgrad
 
-STEPS, BINS = 150_000, 10
+STEPS, BINS = 80_000, 6
 # One network, batch size, learning rate and gradient step for all, so only the weight differs.
+# Rewards are scaled down so that a value network can catch up with the returns in so few updates.
 COMMON = (
     f"env=cartpole preset=none train.total_steps={STEPS} algo.episodes_per_update=16 "
+    "env.id=CartPole-v0 env.reward_scale=0.02 "
     "env.num_envs=16 optimizer.lr=5e-3 optimizer.max_grad_norm=null algo.entropy_weight=0 "
     "diagnostics.gradient_noise=true diagnostics.groups=16 log.every_steps=1 eval.episodes=0"
 )
