@@ -19,6 +19,7 @@ class Recorder:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
         self._trainer, self._folder = trainer, folder
         self._logged_at = self._saved_at = trainer.steps
+        self._unlogged: dict[str, float] = {}
         self._best_score: float | None = None
         self._unsaved_best: dict[str, Any] | None = None
         self._evaluation: Evaluation | None = None
@@ -34,16 +35,18 @@ class Recorder:
                 "episode/running_return": episode.running_score,
             }
             self._folder.log(episode.step, row)
-        if metrics and (trainer.done or self._due(self._logged_at, config.log.every_steps)):
-            self._folder.log(trainer.steps, metrics | self._timings())
-            self._logged_at = trainer.steps
+        self._unlogged = metrics or self._unlogged  # the last rollout may have no update
+        due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
+        if self._unlogged and (due or trainer.done):
+            self._folder.log(trainer.steps, self._unlogged | self._timings())
+            self._logged_at, self._unlogged = trainer.steps, {}
 
         score = trainer.scores.mean_for_best
         if score is not None and (self._best_score is None or score >= self._best_score):
             self._best_score = score
             self._unsaved_best = copy.deepcopy(self._weights())  # cheaper than writing each one
         every = config.checkpoint.every_episodes
-        due = every and any(episode.number % every == 0 for episode in episodes)
+        due = any(every and episode.number % every == 0 for episode in episodes)
         if not trainer.done and (due or self._due(self._saved_at, config.checkpoint.every_steps)):
             self.save_checkpoints()
 

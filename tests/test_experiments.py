@@ -91,7 +91,7 @@ def test_gradients_do_not_pile_up():
 
 def test_rmsprop_averages_squared_gradients():
     """With a smoothing of 1 the average stays zero, and the first step is lr * gradient / eps."""
-    with open_trainer(short("cartpole_gradient_scaling")) as trainer:
+    with open_trainer(short("cartpole_gradient_scaling", "optimizer.warmup_steps=0")) as trainer:
         bias = trainer.agent.policy_head.logits.bias
         before = bias.clone()
         trainer.advance()

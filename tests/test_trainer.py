@@ -7,9 +7,9 @@ from rlgrad import make_config, train
 from tests.helpers import SHORT_PONG, checkpoint, finish, open_trainer, rows, same_weights
 
 SHORT_RUNS = {
-    "cartpole": ("env=cartpole", "train.total_steps=1500", "eval.episodes=0"),
+    "cartpole": ("env=cartpole", "algo.horizon=16", "train.total_steps=1500", "eval.episodes=0"),
     "episodes": ("env=cartpole", "train.total_steps=1000", "algo.episodes_per_update=5"),
-    "reinforce": ("algo=reinforce", "algo.baseline=value", "train.total_steps=1000"),
+    "reinforce": ("algo=reinforce", "algo.baseline=value", "train.total_steps=6000"),
     "carry_over": (
         "algo=gradient_scaling",
         "algo.episodes_per_update=null",

@@ -41,7 +41,7 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("env=breakout", "Use env=atari env.game=breakout"),
         ("env=Acrobot-v1", "Use env=gym env.id=Acrobot-v1"),
         ("algo=PPO", "Did you mean 'ppo'?"),
-        ("network=nature-cnn", "Did you mean 'nature_cnn'?"),
+        ("network=naturecnn", "Did you mean 'nature_cnn'?"),
         ("device=gpu", "Choices: auto, cpu, cuda, mps."),
         ("device=0", "There is no device '0'. Choices: auto, cpu, cuda, mps."),
         ("preset=null", "none, ppo_atari"),

@@ -57,7 +57,7 @@ def test_seeds_and_evaluation_share_no_environments_random_stream():
         for build in (build_training_envs, build_evaluation_envs)
         for obs in build(make_config("env=cartpole", f"seed={seed}")).steps["obs"]
     ]
-    assert len(set(starts)) == 32
+    assert len(set(starts)) == 64
 
 
 @pytest.mark.parametrize(
