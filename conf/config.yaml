@@ -24,6 +24,10 @@ eval:
   episodes: 20  # fresh episodes for the final policy; 0 skips the evaluation
   greedy: false
   max_episode_steps: 27_000
+  every_steps: null         # also evaluate during training, and let that pick best.pt
+  episodes_in_training: 10  # for each of those evaluations
+  video: false              # put one episode of each evaluation into TensorBoard
+  video_steps: 3000         # a video ends after this many steps
 
 log:
   every_steps: 2048
@@ -33,7 +37,8 @@ log:
 checkpoint:
   every_steps: 100_000
   every_episodes: null
-  best_window: 20  # best.pt follows the mean score of this many episodes
+  every_seconds: 120  # since the last one
+  best_window: 20     # without eval.every_steps, best.pt follows the mean of this many episodes
 
 diagnostics:
   gradient_noise: false  # log the policy gradient's variance and signal-to-noise ratio

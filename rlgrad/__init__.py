@@ -11,12 +11,19 @@ from rlgrad.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from rlgrad.cli.compose import make_config
+    from rlgrad.cli.resume import resume
     from rlgrad.loop import train
+    from rlgrad.trained.player import load_agent
 
-__all__ = ["InputError", "TrainingError", "make_config", "train"]
+__all__ = ["InputError", "TrainingError", "load_agent", "make_config", "resume", "train"]
 
 # Imported on first use, so that `--help` and environment workers do not wait for torch.
-_LAZY = {"make_config": "rlgrad.cli.compose", "train": "rlgrad.loop"}
+_LAZY = {
+    "load_agent": "rlgrad.trained.player",
+    "make_config": "rlgrad.cli.compose",
+    "resume": "rlgrad.cli.resume",
+    "train": "rlgrad.loop",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,41 +1,49 @@
 """Building a run's environments and agent from its config."""
 
-import inspect
+from collections.abc import Sequence
 from functools import partial
 
 import gymnasium as gym
 import torch
 
 from rlgrad.config import Config
+from rlgrad.envs.rendering import check_renders
+from rlgrad.envs.slot import EnvFactory, Viewer
 from rlgrad.envs.vector import VectorEnv
-from rlgrad.errors import InputError
+from rlgrad.envs.window import Window
 from rlgrad.hardware import torch_threads, usable_cores
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.layers import initialize_as_torch_does
 from rlgrad.seeding import Stream, derive_seed
 
 
+def env_factory(config: Config) -> EnvFactory:
+    return partial(config.env.locate(), **config.env.options)
+
+
 def build_training_envs(config: Config) -> VectorEnv:
-    env = config.env
-    if env.render and "render_mode" not in inspect.signature(env.locate()).parameters:
-        raise InputError(f"env.render=true needs {env.target} to take a render_mode argument.")
+    for asked_by, is_asked in (
+        ("eval.video", config.eval.video),
+        ("env.render", config.env.render),
+    ):
+        if is_asked:
+            check_renders(env_factory(config), f"{asked_by}=true")
+    viewers = [Window("env.render=true")] if config.env.render else []
     cap = config.train.max_episode_steps
-    return _build_envs(config, Stream.ENVS, env.num_envs, cap, env.render)
+    return _build_envs(config, Stream.ENVS, config.env.num_envs, cap, viewers)
 
 
-def build_evaluation_envs(config: Config) -> VectorEnv:
+def build_evaluation_envs(config: Config, viewers: Sequence[Viewer] = ()) -> VectorEnv:
     slots = min(config.env.num_envs, config.eval.episodes)
-    return _build_envs(config, Stream.EVAL_ENVS, slots, config.eval.max_episode_steps, render=False)
+    return _build_envs(config, Stream.EVAL_ENVS, slots, config.eval.max_episode_steps, viewers)
 
 
 def _build_envs(
-    config: Config, stream: Stream, slots: int, max_episode_steps: int | None, render: bool
+    config: Config, stream: Stream, slots: int, cap: int | None, viewers: Sequence[Viewer]
 ) -> VectorEnv:
-    env = config.env
     seeds = [derive_seed(config.seed, stream, slot) for slot in range(slots)]
-    processes = usable_cores() if env.processes == "auto" else env.processes
-    make_env = partial(env.locate(), **env.options)
-    return VectorEnv(make_env, seeds, processes, max_episode_steps, render)
+    processes = usable_cores() if config.env.processes == "auto" else config.env.processes
+    return VectorEnv(env_factory(config), seeds, processes, cap, viewers)
 
 
 def build_agent(config: Config, envs: VectorEnv, has_values: bool) -> Agent:

@@ -25,6 +25,11 @@ class CarryOver:
         self._waiting = waiting.map(lambda tensor: tensor[settled_rows:].clone())
         return replace(rollout, valid=rollout.valid & will_end)
 
+    def forget(self, slots: list[int]) -> None:
+        """For slots whose episode was abandoned: their returns will never end."""
+        if self._waiting is not None:
+            self._waiting.valid[:, slots] = False
+
     def state_dict(self) -> dict[str, Tensor]:
         return dict(vars(self._waiting)) if self._waiting else {}
 

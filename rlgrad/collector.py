@@ -116,11 +116,14 @@ class Collector:
             "carry_over": self._carry_over.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> int:
+        """Returns the number of environments that had to restart their episode."""
         self.steps = state["steps"]
         self._generator.set_state(state["generator"])
-        self._envs.load_state_dict(state["envs"])
+        restarted = self._envs.load_state_dict(state["envs"])
         self._carry_over.load_state_dict(state["carry_over"], self._agent.device)
+        self._carry_over.forget(restarted)
+        return len(restarted)
 
 
 def _empty_rollout(rows: int, steps: Steps, device: torch.device) -> Rollout:

@@ -1,6 +1,9 @@
-"""The schema of a run's config. Default values live in `conf/`."""
+"""The schema of a run's config. Default values live in `conf/`.
 
-from collections.abc import Mapping
+A default here is for the saved runs that are older than its key.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from rlgrad.component import Component, Section, options_schema
@@ -48,6 +51,10 @@ class EvalConfig(Section):
     episodes: CountOrZero
     greedy: bool
     max_episode_steps: Count
+    every_steps: Count | None = None
+    episodes_in_training: Count = 10
+    video: bool = False
+    video_steps: Count = 3000
 
 
 class LogConfig(Section):
@@ -59,6 +66,7 @@ class LogConfig(Section):
 class CheckpointConfig(Section):
     every_steps: Count
     every_episodes: Count | None
+    every_seconds: Positive | None = 120.0
     best_window: Count
 
 
@@ -85,12 +93,34 @@ class Config(Section):
 _SUPPLIED_ARGUMENTS = {"algo": 0, "env": 0, "network": 1, "optimizer": 1}
 
 
-def parse_config(values: Mapping[str, Any]) -> Config:
-    """Check plain values and freeze them. Raises `InputError` on the first faulty section."""
+def parse_config(
+    values: Mapping[str, Any], components: Iterable[str] = tuple(_SUPPLIED_ARGUMENTS)
+) -> Config:
+    """Check plain values and freeze them. Raises `InputError` on the first faulty section.
+
+    Only the `components` have their `_target_` imported and its options checked.
+    """
     config = validate(Config, values)
     return config.model_copy(
-        update={name: _check_options(name, getattr(config, name)) for name in _SUPPLIED_ARGUMENTS}
+        update={name: _check_options(name, getattr(config, name)) for name in components}
     )
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """{"train": {"total_steps": 9}} -> {"train.total_steps": 9}. Deeper values stay whole."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_section = isinstance(value, Mapping)
+        flat |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
+    return flat
+
+
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.partition(".")
+        values[section] = {**values.get(section, {}), name: value} if name else value
+    return values
 
 
 def _check_options(name: str, component: Component) -> Component:

@@ -14,6 +14,10 @@ class TrainingError(RuntimeError):
     """A run that cannot go on, such as one whose loss has diverged."""
 
 
+class NotRestorableError(Exception):
+    """An environment cannot go back to a saved state, so its episode has to restart."""
+
+
 def suggest(wrong: object, choices: Iterable[str]) -> str:
     """Name the choice nearest to `wrong`, and all of them if they are few."""
     names = sorted(set(choices))

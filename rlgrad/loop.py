@@ -5,15 +5,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from rlgrad.assembly import build_evaluation_envs, build_training_envs
+from rlgrad.assembly import build_training_envs
 from rlgrad.config import Config
 from rlgrad.errors import TrainingError
-from rlgrad.evaluation import Evaluation, evaluate
-from rlgrad.hardware import check_device, denormals_flushed, torch_threads
+from rlgrad.evaluation import evaluate_in_run
+from rlgrad.hardware import check_device, denormals_flushed
 from rlgrad.recorder import Recorder
-from rlgrad.runs.console import Progress, describe_result, say
+from rlgrad.runs.console import Progress, describe_result, describe_start, say
 from rlgrad.runs.folder import RunFolder
-from rlgrad.seeding import Stream, derive_seed
 from rlgrad.signals import StopRequest
 from rlgrad.trainer import Trainer
 
@@ -25,38 +24,52 @@ def train(config: Config, folder: str | os.PathLike[str]) -> dict[str, Any]:
     holds a run. Ctrl-C and SIGTERM save the run and then raise `KeyboardInterrupt`.
     """
     check_device(config.device.name)
-    with closing(build_training_envs(config)) as envs, denormals_flushed():
+    with denormals_flushed(), closing(build_training_envs(config)) as envs:
         trainer = Trainer(config, envs)
-        with closing(RunFolder(Path(folder), trainer.config.model_dump(mode="json"))) as run:
-            say(_describe_start(trainer.config, run.path))
-            recorder = Recorder(trainer, run)
+        with closing(RunFolder.create(Path(folder))) as run:
+            return run_to_end(trainer, Recorder(trainer, run))
 
-            def conclude(status: str) -> dict[str, Any]:
-                summary = recorder.save_summary(status)
-                say(describe_result(summary, run.path, config.eval.max_episode_steps))
-                return summary
 
-            try:
-                _learn(trainer, recorder)
-                envs.close()
-                if config.eval.episodes:
-                    with StopRequest(at_once=True):  # the weights are saved already
-                        recorder.record_evaluation(_evaluate(trainer))
-            except KeyboardInterrupt:
-                conclude("interrupted")
-                raise
-            except Exception:
-                with suppress(TrainingError):  # a full disk must not hide the first error
-                    recorder.save_summary("failed")
-                raise
+def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
+    """Train and evaluate, from step 0 or from where a checkpoint has put the two."""
+    config, folder = trainer.config, recorder.folder
+
+    def conclude(status: str) -> dict[str, Any]:
+        summary = recorder.save_summary(status)
+        say(describe_result(summary, folder.path, config.eval.max_episode_steps))
+        return summary
+
+    try:
+        with StopRequest() as stop:
+            folder.begin(config.model_dump(mode="json"), trainer.steps)
+            say(describe_start(config, trainer.steps, folder.path))
+            _learn(trainer, recorder, stop)
+            stop.raise_if_set()
+            trainer.envs.close()
+            if config.eval.episodes:
+                say(f"Evaluating on {config.eval.episodes} fresh episodes...")
+                _evaluate(trainer, recorder, stop, final=True)
+            elif recorder.evaluation_due:
+                _evaluate(trainer, recorder, stop, final=False)
             return conclude("finished")
+    except KeyboardInterrupt:
+        conclude("interrupted")
+        raise
+    except Exception:
+        with suppress(TrainingError):  # a full disk must not hide the first error
+            recorder.save_summary("failed")
+        raise
 
 
-def _learn(trainer: Trainer, recorder: Recorder) -> None:
-    with StopRequest() as stop, closing(Progress()) as progress:
+def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
+    with closing(Progress()) as progress:
         recorder.save_checkpoints()
         trainer.stopwatch.start()
         while not (trainer.done or stop):
+            if recorder.evaluation_due:
+                mean = _evaluate(trainer, recorder, stop, final=False)
+                progress.say(f"Evaluation at {trainer.steps:,} steps: mean {mean:.1f}")
+                trainer.stopwatch.lap("evaluation")
             episodes, metrics = trainer.advance()
             recorder.record(episodes, metrics)
             progress.report(episodes, trainer.config.log.print_every_episodes)
@@ -64,22 +77,11 @@ def _learn(trainer: Trainer, recorder: Recorder) -> None:
             progress.show(trainer.progress, trainer.steps, seconds, trainer.scores.mean)
             trainer.stopwatch.lap("recording")
         recorder.save_checkpoints()
-    stop.raise_if_set()
 
 
-def _evaluate(trainer: Trainer) -> Evaluation:
-    config = trainer.config
-    say(f"Evaluating on {config.eval.episodes} fresh episodes...")
-    with closing(build_evaluation_envs(config)) as envs, torch_threads(1):
-        seed = derive_seed(config.seed, Stream.EVAL_ACTIONS)
-        return evaluate(trainer.agent, envs, config.eval, seed)
-
-
-def _describe_start(config: Config, folder: Path) -> str:
-    budget = f"{config.train.total_steps:,} steps"
-    if config.train.total_episodes:
-        budget = f"{config.train.total_episodes:,} episodes or {budget}"
-    return (
-        f"Training for {budget} on {config.device.name} "
-        f"({config.device.precision}), seed {config.seed}, into {folder}"
-    )
+def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> float:
+    recorder.save_checkpoints()  # so that a signal need not wait for the evaluation
+    with stop.at_once():
+        evaluation, gif = evaluate_in_run(trainer.agent, trainer.config, final)
+    recorder.record_evaluation(evaluation, gif, final)
+    return evaluation.mean

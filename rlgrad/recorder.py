@@ -2,12 +2,20 @@
 
 import copy
 import platform
+import time
 from importlib.metadata import version
 from typing import Any
 
 from rlgrad.evaluation import Evaluation
 from rlgrad.hardware import cpu_name
-from rlgrad.runs.folder import FORMAT, RunFolder
+from rlgrad.runs.checkpoints import (
+    FORMAT,
+    UnreadableCheckpointError,
+    checkpoint_path,
+    read_checkpoint,
+)
+from rlgrad.runs.console import warn
+from rlgrad.runs.folder import RunFolder
 from rlgrad.scores import ScoredEpisode
 from rlgrad.trainer import Trainer
 
@@ -17,13 +25,18 @@ _PHASES = ("environment", "inference", "learning")
 
 class Recorder:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
-        self._trainer, self._folder = trainer, folder
-        self._logged_at = self._saved_at = trainer.steps
+        self._trainer, self.folder = trainer, folder
+        self._logged_at = self._timed_at = self._evaluated_at = 0
+        self._saved_at, self._saved_when = -1, time.monotonic()
         self._unlogged: dict[str, float] = {}
         self._best_score: float | None = None
         self._unsaved_best: dict[str, Any] | None = None
         self._evaluation: Evaluation | None = None
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
+
+    @property
+    def evaluation_due(self) -> bool:
+        return self._due(self._evaluated_at, self._trainer.config.eval.every_steps)
 
     def record(self, episodes: list[ScoredEpisode], metrics: dict[str, float]) -> None:
         """Call after every update."""
@@ -34,36 +47,36 @@ class Recorder:
                 "episode/length": episode.length,
                 "episode/running_return": episode.running_score,
             }
-            self._folder.log(episode.step, row)
+            self.folder.log(episode.step, row)
         self._unlogged = metrics or self._unlogged  # the last rollout may have no update
         due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
         if self._unlogged and (due or trainer.done):
-            self._folder.log(trainer.steps, self._unlogged | self._timings())
+            self.folder.log(trainer.steps, self._unlogged | self._timings())
             self._logged_at, self._unlogged = trainer.steps, {}
 
-        score = trainer.scores.mean_for_best
-        if score is not None and (self._best_score is None or score >= self._best_score):
-            self._best_score = score
-            self._unsaved_best = copy.deepcopy(self._weights())  # cheaper than writing each one
-        every = config.checkpoint.every_episodes
-        due = any(every and episode.number % every == 0 for episode in episodes)
-        if not trainer.done and (due or self._due(self._saved_at, config.checkpoint.every_steps)):
+        if config.eval.every_steps is None:
+            self._compete_for_best(trainer.scores.mean_for_best)
+        if not trainer.done and self._checkpoint_due(episodes):
             self.save_checkpoints()
 
-    def record_evaluation(self, evaluation: Evaluation) -> None:
-        self._evaluation = evaluation
+    def record_evaluation(self, evaluation: Evaluation, gif: bytes | None, final: bool) -> None:
+        self._evaluated_at = steps = self._trainer.steps
+        if final:
+            self._evaluation = evaluation
         result = evaluation.summary()
-        row = {"eval/mean": result["mean"], "eval/std": result["std"]}
-        self._folder.log(self._trainer.steps, row)
+        self.folder.log(steps, {"eval/mean": result["mean"], "eval/std": result["std"]})
+        if gif:
+            self.folder.log_gif(steps, "eval/video", gif)
+        if self._trainer.config.eval.every_steps is not None:
+            self._compete_for_best(evaluation.mean)
+            self._save_best()
 
     def save_checkpoints(self) -> None:
-        # Until there is a score to judge by, the latest weights are the best guess.
-        best = self._weights() if self._best_score is None else self._unsaved_best
-        if best is not None:
-            self._folder.save_checkpoint("best", {**best, "score": self._best_score})
-        state = {**self._trainer.state_dict(), "best_score": self._best_score}
-        self._folder.save_checkpoint("last", state)
-        self._saved_at, self._unsaved_best = self._trainer.steps, None
+        if self._saved_at == self._trainer.steps:
+            return
+        self._save_best()
+        self.folder.save_checkpoint("last", self._trainer.state_dict() | self.state_dict())
+        self._saved_at, self._saved_when = self._trainer.steps, time.monotonic()
         self.save_summary("running")
 
     def save_summary(self, status: str) -> dict[str, Any]:
@@ -82,21 +95,64 @@ class Recorder:
             "cpu": cpu_name(),
             "versions": self._versions,
         }
-        self._folder.save_summary(summary)
+        self.folder.save_summary(summary)
         return summary
 
-    def _due(self, last: int, interval: int) -> bool:
+    def state_dict(self) -> dict[str, Any]:
+        own = {
+            "logged_at": self._logged_at,
+            "evaluated_at": self._evaluated_at,
+            "unlogged": self._unlogged,
+        }
+        return {"best_score": self._best_score, "recorder": own}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        own = state.get("recorder", {})  # the earliest runs have none
+        self._timed_at = steps = state["steps"]
+        self._logged_at = own.get("logged_at", steps)
+        self._evaluated_at = own.get("evaluated_at", steps)
+        self._unlogged = own.get("unlogged", {})
+        # The score to beat is that of the file, which may be newer than this state.
+        best = checkpoint_path(self.folder.path, "best")
+        try:
+            self._best_score = read_checkpoint(best).get("score")
+        except UnreadableCheckpointError:
+            warn(f"{best} is damaged or missing. It will hold the best weights from here on.")
+
+    def _due(self, last: int, interval: int | None) -> bool:
         """Whether a multiple of the interval has passed, so that lateness does not add up."""
-        return self._trainer.steps // interval > last // interval
+        return interval is not None and self._trainer.steps // interval > last // interval
+
+    def _checkpoint_due(self, episodes: list[ScoredEpisode]) -> bool:
+        config = self._trainer.config.checkpoint
+        every, seconds = config.every_episodes, config.every_seconds
+        return (
+            self._due(self._saved_at, config.every_steps)
+            or any(every and episode.number % every == 0 for episode in episodes)
+            or (seconds is not None and time.monotonic() - self._saved_when >= seconds)
+        )
+
+    def _compete_for_best(self, score: float | None) -> None:
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            self._best_score = score
+            self._unsaved_best = copy.deepcopy(self._weights())  # cheaper than writing each one
+
+    def _save_best(self) -> None:
+        # Until there is a score to judge by, the latest weights are the best guess.
+        best = self._weights() if self._best_score is None else self._unsaved_best
+        if best is not None:
+            self.folder.save_checkpoint("best", {**best, "score": self._best_score})
+        self._unsaved_best = None
 
     def _weights(self) -> dict[str, Any]:
         return {"steps": self._trainer.steps, "agent": self._trainer.agent.state_dict()}
 
     def _timings(self) -> dict[str, float]:
         phases = self._trainer.stopwatch.take_phases()
-        seconds = sum(phases.values())
+        seconds, steps = sum(phases.values()), self._trainer.steps - self._timed_at
+        self._timed_at = self._trainer.steps
         return {
             "time/seconds": self._trainer.stopwatch.seconds,
-            "time/steps_per_second": (self._trainer.steps - self._logged_at) / seconds,
+            "time/steps_per_second": steps / seconds,
             **{f"time/{phase}_share": phases[phase] / seconds for phase in _PHASES},
         }

@@ -47,7 +47,8 @@ class Scores:
 
     def _mean_of_last(self, count: int) -> float | None:
         """None until there are that many: a few lucky episodes prove nothing."""
-        return fmean(islice(reversed(self._recent), count)) if 0 < count <= self.episodes else None
+        enough = 0 < count <= len(self._recent)
+        return fmean(islice(reversed(self._recent), count)) if enough else None
 
     def add(self, episode: Episode, seconds: float) -> ScoredEpisode:
         kept = self._smoothing if self.episodes else 0

@@ -14,6 +14,7 @@ class Stream(IntEnum):
     ENVS = 3
     EVAL_ACTIONS = 4
     EVAL_ENVS = 5
+    EVAL_IN_TRAINING = 6
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -1,7 +1,9 @@
-"""Ctrl-C and SIGTERM as a request to stop at the next safe point."""
+"""Ctrl-C, SIGTERM and a closed terminal as a request to stop at the next safe point."""
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
@@ -17,14 +19,17 @@ class Interrupted(KeyboardInterrupt):
 class StopRequest:
     """The first signal only sets a flag. A second one stops at once, for a run that hangs."""
 
-    def __init__(self, at_once: bool = False) -> None:
-        self._at_once = at_once
+    def __init__(self) -> None:
+        self._at_once = False
         self._signal_number: int | None = None
         self._handlers_before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+            numbers.append(signal.SIGHUP)  # but not under nohup
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in numbers:
                 self._handlers_before[number] = signal.signal(number, self._handle)
         return self
 
@@ -39,7 +44,18 @@ class StopRequest:
         if self._signal_number is not None:
             raise Interrupted(self._signal_number)
 
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For long work during which there is nothing to save."""
+        self._at_once = True
+        try:
+            self.raise_if_set()
+            yield
+        finally:
+            self._at_once = False
+
     def _handle(self, number: int, _: FrameType | None) -> None:
-        if self._at_once or self:
+        # A terminal that closes sends its signal twice, which is no sign of impatience.
+        if self._at_once or (self and number in (signal.SIGINT, signal.SIGTERM)):
             raise Interrupted(number)
         self._signal_number = number

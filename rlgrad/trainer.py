@@ -19,6 +19,7 @@ from rlgrad.stopwatch import Stopwatch
 
 class Trainer:
     def __init__(self, config: Config, envs: VectorEnv) -> None:
+        self.envs = envs
         self.algorithm = _build_algorithm(config, envs)
         self.agent = build_agent(config, envs, self.algorithm.uses_values)
         self.config = config = resolve_hardware(config, self.agent)
@@ -51,9 +52,12 @@ class Trainer:
         return min(1.0, max(self.steps / budget.total_steps, by_episodes))
 
     @property
+    def stops_early(self) -> bool:
+        return self.config.train.stop_when_solved and self.scores.good_enough_to_stop
+
+    @property
     def done(self) -> bool:
-        stops_early = self.config.train.stop_when_solved and self.scores.good_enough_to_stop
-        return self.progress == 1 or stops_early
+        return self.progress == 1 or self.stops_early
 
     def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
@@ -97,16 +101,18 @@ class Trainer:
         return rollout, [self.scores.add(episode, self.stopwatch.seconds) for episode in episodes]
 
     def state_dict(self) -> dict[str, Any]:
-        states = {name: getattr(self, name).state_dict() for name in _STATEFUL_PARTS}
+        states = {name: getattr(self, name).state_dict() for name in (*_PARTS, "collector")}
         return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in _STATEFUL_PARTS:
+    def load_state_dict(self, state: dict[str, Any]) -> int:
+        """Returns the number of environments that had to restart their episode."""
+        for name in _PARTS:
             getattr(self, name).load_state_dict(state[name])
         self.stopwatch.seconds = state["seconds"]
+        return self.collector.load_state_dict(state["collector"])
 
 
-_STATEFUL_PARTS = ("agent", "algorithm", "learner", "collector", "scores")
+_PARTS = ("agent", "algorithm", "learner", "scores")
 
 
 def _build_algorithm(config: Config, envs: VectorEnv) -> Algorithm:

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -5,7 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
+from PIL import Image, ImageSequence
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlgrad import make_config
 from rlgrad.assembly import build_training_envs
@@ -82,6 +86,23 @@ def rows(folder, having="step"):
     return [row for row in map(json.loads, lines) if having in row]
 
 
+def rows_without_timings(folder):
+    return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in rows(folder)]
+
+
+def board(folder):
+    return EventAccumulator(str(folder)).Reload()
+
+
+def gif_frames(content):
+    images = ImageSequence.Iterator(Image.open(io.BytesIO(content)))
+    return np.stack([np.asarray(image.convert("RGB")) for image in images])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def summary(folder):
     return json.loads(Path(folder, "summary.json").read_text())
 
@@ -92,3 +113,34 @@ def checkpoint(folder, name="last"):
 
 def same_weights(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def assert_same_run(a, b):
+    for name in ("last", "best"):
+        first, second = checkpoint(a, name), checkpoint(b, name)
+        assert same_weights(first["agent"], second["agent"])
+        assert (first["steps"], first.get("score")) == (second["steps"], second.get("score"))
+    assert rows_without_timings(a) == rows_without_timings(b)
+    for key in ("status", "steps", "episodes", "eval"):
+        assert summary(a)[key] == summary(b)[key]
+
+
+@contextmanager
+def after_updates(count, action):
+    """Calls `action` once the trainer has advanced `count` times, before anything is recorded."""
+    advance, calls = Trainer.advance, iter(range(1, 10**9))
+
+    def advance_then_act(trainer):
+        result = advance(trainer)
+        if next(calls) == count:
+            action()
+        return result
+
+    with mock.patch.object(Trainer, "advance", advance_then_act):
+        yield
+
+
+def rewrite_checkpoint(folder, change):
+    state = checkpoint(folder)
+    change(state)
+    torch.save(state, Path(folder, "checkpoints", "last.pt"))

@@ -1,11 +1,10 @@
 import pytest
 import yaml
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlgrad import TrainingError, make_config, train
 from rlgrad.config import parse_config
 from rlgrad.runs.folder import RunFolder
-from tests.helpers import checkpoint, rows, same_weights, summary, toy_config
+from tests.helpers import board, checkpoint, rows, same_weights, summary, toy_config
 from tests.toy_envs import Counter
 
 CURVES = {
@@ -22,6 +21,18 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cartpole")
     train(make_config("env=cartpole", "train.total_steps=1e4", "env.num_envs=6"), folder)
     return folder
+
+
+@pytest.fixture
+def saved_steps(monkeypatch):
+    steps = []
+
+    def save(_, name, state):
+        if name == "last":
+            steps.append(state["steps"])
+
+    monkeypatch.setattr(RunFolder, "save_checkpoint", save)
+    return steps
 
 
 def test_a_budget_that_is_no_multiple_of_the_batch_barely_overshoots(run):
@@ -44,13 +55,13 @@ def test_rows_never_go_back(run):
 
 
 def test_tensorboard_holds_the_same_rows_and_the_config(run):
-    board = EventAccumulator(str(run)).Reload()
-    assert set(board.Tags()["scalars"]) == CURVES
+    view = board(run)
+    assert set(view.Tags()["scalars"]) == CURVES
     for tag in CURVES:
-        events, expected = board.Scalars(tag), rows(run, tag)
+        events, expected = view.Scalars(tag), rows(run, tag)
         assert [event.step for event in events] == [row["step"] for row in expected]
         assert [event.value for event in events] == pytest.approx([row[tag] for row in expected])
-    (text,) = board.Tensors("config/text_summary")
+    (text,) = view.Tensors("config/text_summary")
     assert b"id: CartPole-v1" in text.tensor_proto.string_val[0]
 
 
@@ -69,25 +80,24 @@ def test_every_episode_reports_its_own_score_and_length(tmp_path):
 
 
 @pytest.mark.parametrize("slots", [2, 4])
-def test_intervals_count_steps_whatever_the_number_of_environments(slots, tmp_path, monkeypatch):
-    saved = []
-    monkeypatch.setattr(
-        RunFolder, "save_checkpoint", lambda _, name, state: saved.append((name, state["steps"]))
-    )
+def test_intervals_count_steps_whatever_the_number_of_environments(slots, tmp_path, saved_steps):
     intervals = ("log.every_steps=200", "checkpoint.every_steps=400", "train.total_steps=1000")
     train(toy_config("Counter", f"env.num_envs={slots}", "algo.horizon=25", *intervals), tmp_path)
     assert [row["step"] for row in rows(tmp_path, "loss/total")] == [200, 400, 600, 800, 1000]
-    assert [steps for name, steps in saved if name == "last"] == [0, 400, 800, 1000]
+    assert saved_steps == [0, 400, 800, 1000]
 
 
-def test_checkpoints_by_episodes(tmp_path, monkeypatch):
-    saved = []
-    monkeypatch.setattr(
-        RunFolder, "save_checkpoint", lambda _, name, state: saved.append((name, state["steps"]))
-    )
+def test_checkpoints_by_episodes(tmp_path, saved_steps):
     overrides = ("algo=reinforce", "algo.episodes_per_update=2", "checkpoint.every_episodes=3")
     train(toy_config("Counter", *overrides, "train.total_episodes=10"), tmp_path)
-    assert [steps for name, steps in saved if name == "last"] == [0, 20, 30, 50]
+    assert saved_steps == [0, 20, 30, 50]
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(1e-9, [0, 10, 20, 30]), ("null", [0, 30])])
+def test_checkpoints_by_seconds(seconds, steps, tmp_path, saved_steps):
+    overrides = ("env.num_envs=1", "algo.horizon=10", "train.total_steps=30")
+    train(toy_config("Counter", *overrides, f"checkpoint.every_seconds={seconds}"), tmp_path)
+    assert saved_steps == steps
 
 
 def test_a_budget_in_episodes(tmp_path):

@@ -42,7 +42,12 @@ def test_a_seed_decides_the_weights_bit_for_bit(name, tmp_path):
 
 
 def test_recording_and_evaluation_do_not_change_training(tmp_path):
-    busy = ("log.every_steps=1", "checkpoint.every_steps=1", "eval.episodes=3")
+    busy = (
+        "log.every_steps=1",
+        "checkpoint.every_steps=1",
+        "eval.episodes=3",
+        "eval.every_steps=300",
+    )
     assert same_weights(
         weights_after(tmp_path / "a", *SHORT_RUNS["cartpole"]),
         weights_after(tmp_path / "b", *SHORT_RUNS["cartpole"], *busy),

@@ -40,6 +40,30 @@ class ShortOrLong(Counter):
         return result
 
 
+class RandomPay(Counter):
+    """Its score depends on its seed alone."""
+
+    def step(self, action):
+        self.reward = self.np_random.random()
+        return super().step(action)
+
+
+class Unrepeatable(Counter):
+    """Pays by a count that it keeps across episodes, so replaying one does not restore it."""
+
+    def step(self, action):
+        self.reward += 1
+        return super().step(action)
+
+
+class SelfSaving(Unrepeatable):
+    def state_dict(self):
+        return {"buffer": self.buffer.copy(), "reward": np.float64(self.reward)}
+
+    def load_state_dict(self, state):
+        self.buffer, self.reward = state["buffer"], state["reward"]
+
+
 class Constant(Counter):
     """Always looks the same, so its value is the worth of paying 1 a step."""
 

@@ -127,7 +127,7 @@ def _suggest_key(key: str, arguments: Sequence[str]) -> str:
     """The keys depend on the chosen groups, so compose those alone and look."""
     pairs = (argument.partition("=") for argument in arguments)
     chosen = [f"{k}={value}" for k, _, value in pairs if k in GROUPS and value in choices(k)]
-    keys = list(_keys(OmegaConf.to_container(_compose(chosen))))
+    keys = [*_keys(OmegaConf.to_container(_compose(chosen))), "resume"]
     same_name = [k for k in keys if k.rpartition(".")[2] == key.rpartition(".")[2]]
     if same_name:
         return f"Did you mean '{same_name[0]}'?"

@@ -6,6 +6,7 @@ _INTRODUCTION = """\
 Train a policy-gradient agent.
 
 Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--cfg job] [-m]
+       rlgrad-train resume=RUN [KEY=VALUE ...]
 
 Examples:
   rlgrad-train algo=ppo env=pong
@@ -15,6 +16,7 @@ Examples:
   rlgrad-train algo=reinforce env=cartpole diagnostics.gradient_noise=true
   rlgrad-train experiment=trajectory_reinforce
   rlgrad-train -m algo=ppo,reinforce env=cartpole seed=0,1,2
+  rlgrad-train resume=runs/acrobot train.total_steps=2e6
 """
 
 _OPTIONS = """\
@@ -23,7 +25,8 @@ Options:
   -m, --multirun   Run once for each combination of comma-separated values.
   --hydra-help     Show Hydra's own options.
 
-Runs go under runs/ (or hydra.run.dir=PATH). See them with: tensorboard --logdir runs"""
+Runs go under runs/ (or hydra.run.dir=PATH). See them with: tensorboard --logdir runs
+Ctrl-C saves a run. rlgrad-eval scores, films or shows its agent, and rlgrad-export writes ONNX."""
 
 
 def help_text() -> str:

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -14,9 +13,11 @@ from omegaconf import DictConfig, OmegaConf
 
 import rlgrad
 from rlgrad.cli.compose import plain_errors, prepare, to_config
+from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.groups import CONF
 from rlgrad.cli.help import help_text
-from rlgrad.errors import InputError, TrainingError, unwritable_folder
+from rlgrad.cli.resume import asks_to_resume, resume_from_arguments
+from rlgrad.errors import unwritable_folder
 
 
 def main() -> None:
@@ -24,13 +25,11 @@ def main() -> None:
     if {"-h", "--help"} & set(arguments):
         print(help_text())
         return
-    try:
-        _launch(arguments)
-    except (InputError, TrainingError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except KeyboardInterrupt as interrupt:
-        sys.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))
+    with exit_codes():
+        if any(map(asks_to_resume, arguments)):
+            resume_from_arguments(arguments)
+        else:
+            _launch(arguments)
 
 
 def _launch(arguments: list[str]) -> None:

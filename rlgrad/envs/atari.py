@@ -9,7 +9,7 @@ from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.envs.registration import EnvSpec
 
 from rlgrad.envs.screen import Camera, Channel, FrameStack, Observation
-from rlgrad.errors import InputError, suggest
+from rlgrad.errors import InputError, NotRestorableError, suggest
 from rlgrad.options import Count, CountOrZero, Fraction, Shade
 
 _FRAMES_PER_SECOND = 60
@@ -64,7 +64,8 @@ class Atari(gym.Env[Observation, int]):
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
         self.spec = EnvSpec(game, reward_threshold=_TARGET_SCORES.get(game))
         self.render_mode = render_mode
-        self.metadata = {"render_fps": _FRAMES_PER_SECOND / fmean(self._skips)}
+        fps = _FRAMES_PER_SECOND / fmean(self._skips)
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -109,7 +110,10 @@ class Atari(gym.Env[Observation, int]):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._ale.restoreState(ALEState(state["emulator"]))
+        try:
+            self._ale.restoreState(ALEState(state["emulator"]))
+        except (RuntimeError, SystemError):  # such as a state from another version of ale-py
+            raise NotRestorableError from None
         self._stack.frames.ravel()[:] = np.frombuffer(state["stack"], np.uint8)
         self._held_action = Action(state["held_action"])
         self.np_random.bit_generator.state = state["random"]

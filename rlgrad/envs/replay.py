@@ -1,10 +1,13 @@
 """Saving and restoring an environment that has no `state_dict` of its own."""
 
 import copy
+import zlib
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+
+from rlgrad.errors import NotRestorableError
 
 # Bounds the memory and the restore time of an episode that never ends.
 _MOST_ACTIONS_KEPT = 100_000
@@ -13,38 +16,53 @@ _MOST_ACTIONS_KEPT = 100_000
 class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
     """Keeps how the episode began and the actions since, and restores by playing them again.
 
-    That is exact when an episode depends on `np_random` and the actions alone.
+    That is exact when an episode depends on `np_random` and the actions alone. A replay that
+    ends in another observation, score or random state shows that it does not.
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self._start: dict[str, Any] = {}
         self._actions: list[Any] | None = []
+        self._obs: Any = None
+        self._score = 0.0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         random = self.np_random.bit_generator.state if seed is None else None
-        self._start, self._actions = {"seed": seed, "random": random}, []
-        return self.env.reset(seed=seed, options=options)
+        self._start, self._actions, self._score = {"seed": seed, "random": random}, [], 0.0
+        self._obs, info = self.env.reset(seed=seed, options=options)
+        return self._obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self._actions is not None and len(self._actions) < _MOST_ACTIONS_KEPT:
             self._actions.append(action.tolist() if isinstance(action, np.ndarray) else action)
         else:
             self._actions = None
-        return self.env.step(action)
+        result = self.env.step(action)
+        self._obs = result[0]
+        self._score += float(result[1])
+        return result
 
     def state_dict(self) -> dict[str, Any] | None:
         """None once the episode is too long to play again."""
         if self._actions is None:
             return None
-        return {**self._start, "actions": copy.copy(self._actions)}
+        return {**self._start, "actions": copy.copy(self._actions), "outcome": self._outcome()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["random"] is not None:
             self.np_random.bit_generator.state = state["random"]
         self.reset(seed=state["seed"])
+        is_array = isinstance(self.action_space, gym.spaces.Box)
         for action in state["actions"]:
-            is_array = isinstance(self.action_space, gym.spaces.Box)
-            self.step(np.array(action, self.action_space.dtype) if is_array else action)
+            result = self.step(np.array(action, self.action_space.dtype) if is_array else action)
+            if any(result[2:4]):
+                raise NotRestorableError
+        if state.get("outcome") not in (None, self._outcome()):  # the earliest runs have none
+            raise NotRestorableError
+
+    def _outcome(self) -> list[Any]:
+        checksum = zlib.crc32(np.asarray(self._obs).tobytes())
+        return [checksum, self._score, self.np_random.bit_generator.state]

@@ -1,17 +1,33 @@
 """The step contract, and one environment that fulfils it."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from rlgrad.envs.replay import ReplayState
-from rlgrad.errors import InputError
+from rlgrad.errors import InputError, NotRestorableError
 
 EnvFactory = Callable[..., gym.Env[Any, Any]]
 Steps = NDArray[np.void]  # one `step_dtype` record for each slot
+
+
+class Viewer(Protocol):
+    """Is shown an environment after each step, before any reset."""
+
+    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def to_env_action(action: Any, space: gym.Space[Any]) -> Any:
+    """A fresh object, so that an environment that changes it changes nothing of ours."""
+    if isinstance(space, gym.spaces.Box):
+        return np.clip(action, space.low, space.high).astype(space.dtype)
+    assert isinstance(space, gym.spaces.Discrete)
+    return int(action + space.start)
 
 
 def step_dtype(env: gym.Env[Any, Any]) -> np.dtype[np.void]:
@@ -52,6 +68,7 @@ class Slot:
         self._env: Any = env if hasattr(env, "state_dict") else ReplayState(env)
         self._action_space = env.action_space
         self._record = record
+        self.viewers: Sequence[Viewer] = ()
         self._max_episode_steps = max_episode_steps
         self._score, self._length = 0.0, 0
         self._reset(seed)
@@ -62,7 +79,8 @@ class Slot:
             record["reward"] = 0
             record["terminated"] = record["truncated"] = record["return_ends"] = False
             return
-        obs, reward, terminated, truncated, info = self._env.step(self._action())
+        action = to_env_action(record["action"], self._action_space)
+        obs, reward, terminated, truncated, info = self._env.step(action)
         self._score += float(reward)
         self._length += 1
         truncated = truncated or self._length == self._max_episode_steps
@@ -72,19 +90,13 @@ class Slot:
         record["return_ends"] = terminated or info.get("return_ends", False)
         record["score"] = self._score
         record["length"] = self._length
+        for viewer in self.viewers:
+            viewer.show(self._env, terminated or truncated)
         if terminated or truncated:
             record["final_obs"] = obs
             self._reset()
         else:
             record["obs"] = obs
-
-    def _action(self) -> Any:
-        """A fresh object, so that an environment that changes it changes nothing of ours."""
-        space, action = self._action_space, self._record["action"]
-        if isinstance(space, gym.spaces.Box):
-            return np.clip(action, space.low, space.high).astype(space.dtype)
-        assert isinstance(space, gym.spaces.Discrete)
-        return int(action + space.start)
 
     def _reset(self, seed: int | None = None) -> None:
         self._record["obs"], _ = self._env.reset(seed=seed)
@@ -98,14 +110,19 @@ class Slot:
             "length": self._length,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["env"] is None:
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """False if the episode had to restart instead."""
+        try:
+            if state["env"] is None:
+                raise NotRestorableError
+            self._env.load_state_dict(state["env"])
+        except NotRestorableError:
             self._reset()
-            return
-        self._env.load_state_dict(state["env"])
+            return False
         obs = self._record["obs"]
         self._record["obs"] = np.frombuffer(state["obs"], obs.dtype).reshape(obs.shape)
         self._score, self._length = state["score"], state["length"]
+        return True
 
     def close(self) -> None:
         self._env.close()
@@ -120,10 +137,12 @@ class SlotGroup:
         seeds: dict[int, int],
         steps: Steps,
         max_episode_steps: int | None,
+        viewers: Sequence[Viewer] = (),
     ) -> None:
         self._slots = [
             Slot(next(envs), seed, steps[slot], max_episode_steps) for slot, seed in seeds.items()
         ]
+        self._slots[0].viewers = viewers
 
     def step(self) -> None:
         for slot in self._slots:
@@ -132,9 +151,9 @@ class SlotGroup:
     def state_dict(self) -> list[dict[str, Any]]:
         return [slot.state_dict() for slot in self._slots]
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        for slot, state in zip(self._slots, states, strict=True):
-            slot.load_state_dict(state)
+    def load_state_dict(self, states: list[dict[str, Any]]) -> list[bool]:
+        pairs = zip(self._slots, states, strict=True)
+        return [slot.load_state_dict(state) for slot, state in pairs]
 
     def close(self) -> None:
         for slot in self._slots:

@@ -1,8 +1,9 @@
 """The whole agent: raw observations in, an action distribution and a value out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -65,7 +66,7 @@ class Agent(nn.Module):
         features = self._encode(self.encoder, obs)
         policy = self.policy_head(features)
         if self.value_head is None:
-            return policy, features.new_zeros(len(obs))
+            return policy, features.new_zeros(obs.shape[0])
         if self.value_encoder is not None:
             features = self._encode(self.value_encoder, obs)
         return policy, self.value_head(features).squeeze(-1)
@@ -78,6 +79,12 @@ class Agent(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.policy_head.parameters()).device
+
+    def fits(self, weights: Mapping[str, Any]) -> bool:
+        def shapes(state: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: getattr(value, "shape", None) for name, value in state.items()}
+
+        return shapes(weights) == shapes(self.state_dict())
 
     @property
     def calibration_steps(self) -> int:

@@ -20,5 +20,6 @@ class MLP(nn.Module):
         self.layers = nn.Sequential(*dense_layers([math.prod(space.shape), *hidden], activation))
 
     def forward(self, obs: Tensor) -> Tensor:
-        features: Tensor = self.layers(self.input(obs).reshape(len(obs), -1))
+        # Not len(obs), which would fix the batch size of an export.
+        features: Tensor = self.layers(self.input(obs).reshape(obs.shape[0], -1))
         return features

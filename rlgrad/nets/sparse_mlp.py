@@ -49,6 +49,10 @@ class LitPixels(CalibratedInput):
         starts = torch.arange(0, frames.numel(), pixels, device=frames.device)
         return lit % pixels, torch.searchsorted(lit, starts), inputs
 
+    def dense(self, frames: Tensor) -> Tensor:
+        """The same inputs with their zeros, [B, pixels]."""
+        return ((frames.float() - self.background) * self.gain).flatten(1)
+
 
 class SparseMLP(nn.Module):
     """An ordinary MLP on background-free frames, at a fraction of its cost.
@@ -76,5 +80,9 @@ class SparseMLP(nn.Module):
         )
 
     def forward(self, obs: Tensor) -> Tensor:
-        features: Tensor = self.layers(self.embedding(*self.input(obs)))
+        if torch.compiler.is_exporting():  # ONNX has no fast form of the sparse product
+            embedded = self.input.dense(obs) @ self.embedding.weight
+        else:
+            embedded = self.embedding(*self.input(obs))
+        features: Tensor = self.layers(embedded)
         return features

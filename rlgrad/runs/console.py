@@ -6,10 +6,11 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from rlgrad.config import Config
 from rlgrad.scores import ScoredEpisode
 
 _SECONDS_BETWEEN_LINES = 10
@@ -45,21 +46,61 @@ class Progress:
     def report(self, episodes: Iterable[ScoredEpisode], every: int | None) -> None:
         for episode in episodes:
             if every and episode.number % every == 0:
-                self._bar.clear()
-                say(
+                self.say(
                     f"Episode {episode.number:,}: score {episode.score:g}, "
                     f"running score {episode.running_score:.1f}"
                 )
+
+    def say(self, text: str) -> None:
+        self._bar.clear()
+        say(text)
 
     def close(self) -> None:
         self._bar.close()
 
 
 def say(text: str) -> None:
+    _print(text, sys.stdout)
+
+
+def warn(text: str) -> None:
+    _print(f"Warning: {text}", sys.stderr)
+
+
+def _print(text: str, stream: TextIO) -> None:
     try:
-        print(text, flush=True)
-    except BrokenPipeError:  # Ctrl-C ends a `| tee` too, and the run must still be saved
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(text, file=stream, flush=True)
+    except OSError:  # the terminal or a `| tee` is gone, and the run must still be saved
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def resume_command(folder: Path) -> str:
+    return f"rlgrad-train resume={shlex.quote(str(folder))}"
+
+
+def describe_start(config: Config, steps: int, folder: Path) -> str:
+    budget = f"{config.train.total_steps:,} steps"
+    if config.train.total_episodes:
+        budget = f"{config.train.total_episodes:,} episodes or {budget}"
+    opening = f"Resuming at step {steps:,} of a run of" if steps else "Training for"
+    return (
+        f"{opening} {budget} on {config.device.name} ({config.device.precision}), "
+        f"seed {config.seed}, into {folder}"
+    )
+
+
+def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> str:
+    episodes = f"{result['episodes']} fresh episode{'s' * (result['episodes'] > 1)}"
+    text = (
+        f"Evaluation:  mean {result['mean']:.1f}, standard deviation {result['std']:.1f}, "
+        f"over {episodes}"
+    )
+    if result["capped"]:
+        text += (
+            f"\n             {result['capped']} of them stopped at the cap, "
+            f"eval.max_episode_steps={max_episode_steps}"
+        )
+    return text
 
 
 def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps: int) -> str:
@@ -73,18 +114,12 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
             f"Solved:      at {solved['steps']:,} steps, after {_clock(solved['seconds'])}"
         )
     if result := summary["eval"]:
-        lines.append(
-            f"Evaluation:  mean {result['mean']:.1f}, standard deviation {result['std']:.1f}, "
-            f"over {result['episodes']} fresh episodes"
-        )
-        if result["capped"]:
-            lines.append(
-                f"             {result['capped']} of them stopped at the cap, "
-                f"eval.max_episode_steps={max_episode_steps}"
-            )
+        lines.append(describe_evaluation(result, max_episode_steps))
     lines.append(f"Run folder:  {folder}")
     logdir = "runs" if folder.parts[:1] == ("runs",) else str(folder)
     lines.append(f"Curves:      tensorboard --logdir {shlex.quote(logdir)}")
+    if summary["status"] == "interrupted":
+        lines.append(f"Resume:      {resume_command(folder)}")
     return "\n".join(lines)
 
 

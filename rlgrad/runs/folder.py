@@ -1,74 +1,107 @@
 """The run folder. `docs/runs.md` describes its format."""
 
-import io
 import json
-import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import torch
+import filelock
 import yaml
-from torch.utils.tensorboard import SummaryWriter
 
 from rlgrad.errors import InputError, TrainingError, unwritable_folder
+from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
+from rlgrad.runs.console import resume_command, warn
 from rlgrad.runs.files import write_atomically
+from rlgrad.runs.metrics import MetricsLog
 
-FORMAT = 1
 _RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 
 
-class RunFolder:
-    """Creating one claims the folder, which must not hold a run yet."""
+def holds_a_run(path: Path) -> bool:
+    return any((path / name).exists() for name in _RUN_FILES)
 
-    def __init__(self, path: Path, config: Mapping[str, Any]) -> None:
+
+class RunFolder:
+    """The right to write a run. The system takes its lock back if the process is killed."""
+
+    def __init__(self, path: Path) -> None:
         self.path = path
+        self._cleanup = ExitStack()
+        self._saves = 0
+        try:
+            self._cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is writing to {path}. Wait for it to end, or stop it first."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"The run folder {path} cannot be written: {error.strerror}. Use one that can."
+            ) from None
+
+    @classmethod
+    def create(cls, path: Path) -> Self:
+        """Claim a folder that holds no run yet."""
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if not holds_a_run(path):
+                folder = cls(path)
+                if not holds_a_run(path):  # again, now that no other process can start one
+                    return folder
+                folder.close()
+        except OSError as error:
+            raise unwritable_folder(path, error) from None
+        raise InputError(
+            f"{path} already holds a run, and rlgrad never overwrites one. Choose another folder "
+            f"with hydra.run.dir=PATH, or go on with that run: {resume_command(path)}"
+        )
+
+    def begin(self, config: Mapping[str, Any], step: int = 0) -> None:
+        """Start to write, from `step` on. Until this call the folder is as it was."""
         self._config = config
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=False)
-        self._claim(text)
-        self._metrics = (path / "metrics.jsonl").open("ab", buffering=0)
-        self._board = SummaryWriter(str(path), flush_secs=10)
-        self._board.add_text("config", f"```yaml\n{text}```", 0)
-
-    def _claim(self, config_text: str) -> None:
-        taken = InputError(
-            f"{self.path} already holds a run, and rlgrad never overwrites one. "
-            "Choose another folder with hydra.run.dir=PATH, or leave that out."
-        )
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            if any((self.path / name).exists() for name in _RUN_FILES):
-                raise taken
-            try:
-                (self.path / "checkpoints").mkdir()  # of two racing runs, only one succeeds
-            except FileExistsError:
-                raise taken from None
-            write_atomically(self.path / "config.yaml", config_text.encode())
-        except OSError as error:
-            raise unwritable_folder(self.path, error) from None
+        with self._writing():
+            write_atomically(self.path / "config.yaml", text.encode())  # enough to resume from
+            (self.path / "checkpoints").mkdir(exist_ok=True)
+            self._metrics = MetricsLog(self.path, step)
+            self._cleanup.callback(self._metrics.close)
+            self._metrics.board.add_text(step, "config", f"```yaml\n{text}```")
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Add a row. Values that are not finite are left out, since JSON has no word for them."""
-        row = {key: value for key, value in metrics.items() if math.isfinite(value)}
         with self._writing():
-            self._metrics.write(json.dumps({"step": step, **row}).encode() + b"\n")
-            for key, value in row.items():
-                self._board.add_scalar(key, value, step)
+            self._metrics.add(step, metrics)
+
+    def log_gif(self, step: int, tag: str, gif: bytes) -> None:
+        with self._writing():
+            self._metrics.board.add_gif(step, tag, gif)
 
     def save_checkpoint(self, name: str, state: Mapping[str, Any]) -> None:
-        buffer = io.BytesIO()
-        torch.save(_on_cpu({"format": FORMAT, "config": self._config, **state}), buffer)
+        content, previous = encode({"config": self._config, **state}), None
+        if name == "last":
+            self._saves += 1
+            if self._saves > 1:  # the first is step 0, or the step that the run resumed from
+                previous = checkpoint_path(self.path, "previous")
+            if self._saves <= 2 and (classes := foreign_classes(content)):
+                warn(
+                    f"A state_dict holds {', '.join(classes)}, so last.pt will not open. "
+                    "Return only tensors, arrays and plain data from it."
+                )
         with self._writing():
-            write_atomically(self.path / "checkpoints" / f"{name}.pt", buffer.getvalue())
+            self._metrics.sync()  # a checkpoint must never be ahead of its rows
+            write_atomically(checkpoint_path(self.path, name), content, keep_old_as=previous)
+
+    def set_last_aside(self) -> None:
+        """For a run that goes on from another checkpoint."""
+        with self._writing(), suppress(FileNotFoundError):
+            checkpoint_path(self.path, "last").replace(checkpoint_path(self.path, "set_aside"))
 
     def save_summary(self, summary: Mapping[str, Any]) -> None:
         with self._writing():
             write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode())
 
     def close(self) -> None:
-        self._metrics.close()
-        self._board.close()
+        self._cleanup.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -77,13 +110,5 @@ class RunFolder:
         except OSError as error:
             raise TrainingError(
                 f"Writing to {self.path} failed: {error.strerror}. Earlier checkpoints are intact."
+                f"\nOnce that is mended, go on with: {resume_command(self.path)}"
             ) from None
-
-
-def _on_cpu(state: Any) -> Any:
-    """So that a checkpoint from a GPU opens on a machine without one."""
-    if isinstance(state, torch.Tensor):
-        return state.cpu()
-    if isinstance(state, Mapping):
-        return {key: _on_cpu(value) for key, value in state.items()}
-    return state

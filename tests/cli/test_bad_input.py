@@ -88,6 +88,12 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("pong", "Write KEY=VALUE"),
         ("seed=0,1", "Add -m"),
         ("hydra.run.dir=", "is empty"),
+        ("resume=", "takes one run folder"),
+        ("resume=nowhere", "no such folder or file"),
+        ("resume=.", ". is no run folder"),
+        ("resum=runs/a", "Did you mean 'resume'?"),
+        ("-m resume=a,b", "-m does not go with resume="),
+        ("eval.every_steps=0", "eval.every_steps=0: should be greater than or equal to 1"),
     ],
 )
 def test_a_mistake_gets_a_short_message(arguments, expected, refusal):

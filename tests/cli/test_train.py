@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.helpers import COMMAND, SHORT_PONG, checkpoint, run_command, summary
+from rlgrad import InputError, resume
+from tests.helpers import COMMAND, SHORT_PONG, checkpoint, contents, run_command, summary
 
 SHORT = ("train.total_steps=300", "eval.episodes=2")
 
@@ -20,21 +22,20 @@ def test_a_run_from_any_folder_ends_with_its_folder_and_the_tensorboard_command(
     assert f"runs/{folder.name}\nCurves:      tensorboard --logdir runs\n" in result.stdout
     assert "\r" not in result.stdout
     names = {path.name.split(".out.")[0] for path in folder.rglob("*") if path.is_file()}
-    assert names == {"config.yaml", "metrics.jsonl", "summary.json", "events", "last.pt", "best.pt"}
+    assert names - {".lock"} == {
+        *("config.yaml", "metrics.jsonl", "summary.json", "events"),
+        *("last.pt", "previous.pt", "best.pt"),
+    }
 
 
 def test_an_existing_run_is_never_overwritten(tmp_path):
     folder = tmp_path / "Zoë's run (lr=1)"
-
-    def contents():
-        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
     assert run_command(*SHORT, f"hydra.run.dir={folder}", cwd=tmp_path).returncode == 0
-    before = contents()
+    before = contents(folder)
     result = run_command(*SHORT, "seed=1", f"hydra.run.dir={folder}", cwd=tmp_path)
     assert result.returncode == 2
     assert "already holds a run" in result.stderr
-    assert contents() == before != {}
+    assert contents(folder) == before != {}
 
 
 def test_a_sweep_gives_each_job_a_folder(tmp_path):
@@ -79,7 +80,7 @@ def test_a_stopped_run_leaves_a_checkpoint_and_no_worker(number, tmp_path):
                 if state_and_parent(stat)[1] == process.pid
             )
             process.send_signal(number)
-            code = process.wait(60)
+            code, output = process.wait(60), process.stdout.read()
         finally:
             process.kill()
 
@@ -92,6 +93,7 @@ def test_a_stopped_run_leaves_a_checkpoint_and_no_worker(number, tmp_path):
     else:
         assert (code, summary(tmp_path)["status"]) == (128 + number, "interrupted")
         assert checkpoint(tmp_path)["steps"] == summary(tmp_path)["steps"] > 0
+        assert f"rlgrad-train resume={tmp_path}\n" in output
 
 
 @pytest.mark.parametrize(
@@ -109,6 +111,25 @@ def test_a_signal_saves_even_when_the_reader_of_the_output_is_gone(cue, argument
             process.kill()
     assert summary(tmp_path)["status"] == "interrupted"
     assert checkpoint(tmp_path)["steps"] > 0
+
+
+def test_the_printed_command_resumes_and_no_second_process_can_write_the_run(tmp_path):
+    folder = tmp_path / "Zoë's run (lr=1)"
+    command = [*COMMAND, "train.total_steps=1e9", "eval.episodes=0", f"hydra.run.dir={folder}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stdout if "steps/s" in line)
+            with pytest.raises(InputError, match="Another process is writing"):
+                resume(folder)
+            process.send_signal(signal.SIGHUP)
+            *_, last_line = process.stdout
+        finally:
+            process.kill()
+    _, program, *arguments = shlex.split(last_line)
+    steps = summary(folder)["steps"] + 32
+    result = run_command(*arguments, f"train.total_steps={steps}", cwd=tmp_path)
+    assert (program, result.returncode, result.stderr) == ("rlgrad-train", 0, "")
+    assert (summary(folder)["status"], summary(folder)["steps"]) == ("finished", steps)
 
 
 def state_and_parent(stat):

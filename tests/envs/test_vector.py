@@ -76,7 +76,7 @@ def test_restored_environments_go_on_exactly_across_episode_ends(make_env):
         state = envs.state_dict()
         expected = trace(envs, 250)
     with closing(VectorEnv(make_env, [7, 8, 9], processes=2)) as envs:
-        envs.load_state_dict(state)
+        assert envs.load_state_dict(state) == []
         assert trace(envs, 250) == expected
 
 
@@ -84,8 +84,17 @@ def test_an_episode_too_long_to_replay_restarts(monkeypatch):
     monkeypatch.setattr(replay, "_MOST_ACTIONS_KEPT", 3)
     envs = VectorEnv(partial(Counter, length=100), [0])
     trace(envs, 4)
-    envs.load_state_dict(envs.state_dict())
+    assert envs.load_state_dict(envs.state_dict()) == [0]
     assert envs.step([0])["length"].item() == 1
+
+
+def test_only_the_emulator_whose_state_is_refused_restarts():
+    with closing(VectorEnv(partial(Atari, "pong"), [0, 1], processes=2)) as envs:
+        trace(envs, 3)
+        state = envs.state_dict()
+        state[1]["env"]["emulator"] = b"from another version"
+        assert envs.load_state_dict(state) == [1]
+        assert envs.step([0, 0])["length"].tolist() == [4, 1]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,10 @@ import pytest
 from rlgrad import InputError, make_config, train
 from rlgrad.envs import Atari, make_gym
 from rlgrad.envs.vector import VectorEnv
+from rlgrad.envs.window import Window
 from tests.helpers import checkpoint, same_weights, toy_config
+
+SHORT = "train.total_steps=16"
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +23,7 @@ def offscreen(monkeypatch):
 
 @pytest.mark.parametrize("make", [partial(Atari, "pong"), partial(make_gym, "CartPole-v1")])
 def test_the_window_shows_the_game_until_it_is_closed(make):
-    with closing(VectorEnv(make, [0, 1], render=True)) as envs:
+    with closing(VectorEnv(make, [0, 1], viewers=[Window("test")])) as envs:
         pictures = []
         for step in range(20):
             envs.step(np.full(2, step % 2))
@@ -48,12 +51,14 @@ def test_no_display(monkeypatch, tmp_path):
         train(make_config("env.render=true"), tmp_path)
 
 
-def test_no_pygame(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "pygame", None)
-    with pytest.raises(InputError, match="pip install pygame-ce"):
-        train(make_config("env.render=true"), tmp_path)
+@pytest.mark.parametrize("key", ["env.render", "eval.video"])
+def test_an_environment_that_cannot_render_is_refused_before_training(key, tmp_path):
+    with pytest.raises(InputError, match=f"{key}=true.*render_mode"):
+        train(toy_config("Counter", f"{key}=true"), tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
-def test_an_environment_that_cannot_render(tmp_path):
-    with pytest.raises(InputError, match="render_mode"):
-        train(toy_config("Counter", "env.render=true"), tmp_path)
+def test_the_window_survives_the_filming_of_an_evaluation(tmp_path):
+    filming = ("eval.every_steps=8", "eval.video=true", "eval.video_steps=2", "eval.episodes=0")
+    config = make_config("env.render=true", "env.num_envs=1", "algo.horizon=8", *filming, SHORT)
+    assert train(config, tmp_path)["steps"] == 16

@@ -1,11 +1,13 @@
 """Every released format must keep opening. Never regenerate or edit a sample: add a new one."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 
+from rlgrad import load_agent, resume
 from rlgrad.config import parse_config
 from tests.helpers import checkpoint, open_trainer, rows, summary
 
@@ -16,6 +18,8 @@ EXPECTED_VALUES = {
     "pong": [0.34041, 0.33969, 0.33974, 0.33999],
     "carry_over": [0.00044, 0.03696, 0.06884, 0.08944, 0.10295, 0.1118],
 }
+# Stopped by a signal, with evaluation during training, previous.pt and an event file.
+INTERRUPTED = "interrupted"
 
 
 @pytest.mark.parametrize("name", EXPECTED_VALUES)
@@ -34,3 +38,16 @@ def test_a_format_1_run_opens_whole(name):
         rollout, _ = trainer.collector.collect(trainer.algorithm.wish, 4, trainer.stopwatch)
     expected = torch.tensor(EXPECTED_VALUES[name])
     torch.testing.assert_close(rollout.values.flatten(), expected, atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", [*EXPECTED_VALUES, INTERRUPTED])
+def test_a_format_1_run_goes_on_and_its_agent_acts(name, tmp_path, capsys):
+    sample = SAMPLES / "format_1" / name
+    folder = shutil.copytree(sample, tmp_path / name)
+    assert resume(folder, "train.total_steps=128")["steps"] == 128
+    assert capsys.readouterr().err == ""
+    assert rows(folder)[: len(rows(sample))] == rows(sample)
+    for which in ("last", "best"):
+        agent = load_agent(sample, checkpoint=which)
+        env = agent.make_env()
+        assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))

@@ -1,0 +1,86 @@
+"""`rlgrad-eval`"""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from rlgrad.cli.exits import exit_codes
+from rlgrad.cli.overrides import parse_overrides
+from rlgrad.cli.trained import agent_parser, check_output, path, write_output
+
+_EXAMPLES = """\
+  rlgrad-eval runs/pong --episodes 100 --json
+  rlgrad-eval runs/pong --checkpoint best --greedy env.sticky_actions=0.25
+  rlgrad-eval runs/pong --episodes 1 --video pong.gif
+"""
+
+
+def main() -> None:
+    args = _parser().parse_intermixed_args()
+    with exit_codes():
+        overrides = parse_overrides(args.overrides) | _flags_as_overrides(args)
+        if args.video:
+            check_output("--video", args.video, (".gif", ".mp4"))
+        with redirect_stdout(sys.stderr):  # what an environment prints is no part of the result
+            result, text = _evaluate(args, overrides)
+        print(json.dumps(result) if args.json else text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = agent_parser("rlgrad-eval", "Score a trained agent on fresh episodes.", _EXAMPLES)
+    add = parser.add_argument
+    add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="change an env or eval key")
+    add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes, or 20")
+    add("--seed", type=int, metavar="S", help="default: the run's seed plus one")
+    actions = parser.add_mutually_exclusive_group().add_argument
+    actions("--greedy", action="store_true", help="take the most likely action")
+    actions("--sample", action="store_true", help="draw actions, even if the run's eval.greedy")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--video", type=path, metavar="FILE", help="write one of the episodes as .gif or .mp4")
+    add("--watch", action="store_true", help="play the episodes one by one in a window")
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' should be a whole number, 1 or more")
+    return int(text)
+
+
+def _flags_as_overrides(args: argparse.Namespace) -> dict[str, Any]:
+    values = {
+        "eval.episodes": args.episodes,
+        "seed": args.seed,
+        "eval.greedy": args.greedy if args.greedy or args.sample else None,
+        "env.num_envs": 1 if args.watch else None,
+    }
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    # Imported here, so that --help does not wait for torch.
+    from rlgrad.assembly import env_factory
+    from rlgrad.envs.film import Film
+    from rlgrad.envs.rendering import check_renders
+    from rlgrad.envs.slot import Viewer
+    from rlgrad.envs.window import Window
+    from rlgrad.trained.loading import load_trained
+    from rlgrad.trained.scoring import describe_score, score
+
+    trained = load_trained(args.run, args.checkpoint, args.trust, overrides)
+    film = Film(trained.config.eval.video_steps)
+    viewers: list[Viewer] = [film] if args.video else []
+    if args.video or args.watch:
+        check_renders(env_factory(trained.config), "--video" if args.video else "--watch")
+    if args.watch:
+        viewers.append(Window("--watch"))
+
+    result = score(trained, viewers)
+    text = describe_score(result, trained.config.eval.max_episode_steps)
+    if args.video:
+        write_output(args.video, film.gif() if args.video.suffix.lower() == ".gif" else film.mp4())
+        part = "one episode of" if film.is_whole else "cut by eval.video_steps after"
+        text += f"\nVideo:       {args.video}, {part} {len(film):,} steps"
+    return result, text

@@ -1,0 +1,20 @@
+"""How every command ends."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rlgrad.errors import InputError, TrainingError
+
+
+@contextmanager
+def exit_codes() -> Iterator[None]:
+    """A short message for rlgrad's own errors. Any other keeps its traceback."""
+    try:
+        yield
+    except (InputError, TrainingError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt as interrupt:
+        sys.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))

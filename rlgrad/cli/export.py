@@ -1,0 +1,23 @@
+"""`rlgrad-export`"""
+
+from rlgrad.cli.exits import exit_codes
+from rlgrad.cli.trained import agent_parser, check_output, path, write_output
+
+_EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
+
+
+def main() -> None:
+    parser = agent_parser("rlgrad-export", "Write a trained policy as an ONNX model.", _EXAMPLES)
+    parser.add_argument("--onnx", type=path, metavar="FILE", required=True, help="the .onnx file")
+    args = parser.parse_args()
+    with exit_codes():
+        check_output("--onnx", args.onnx, (".onnx",))
+        # Imported here, so that --help does not wait for torch.
+        from rlgrad.trained.export import describe_model, to_onnx
+        from rlgrad.trained.loading import load_trained
+
+        trained = load_trained(args.run, args.checkpoint, args.trust)
+        model = to_onnx(trained)
+        write_output(args.onnx, model.SerializeToString())
+        print(f"Wrote {args.onnx} from {trained.file}, step {trained.steps:,}.")
+        print(describe_model(model))

@@ -1,0 +1,45 @@
+"""Whether an environment can draw itself."""
+
+import inspect
+import os
+import sys
+from contextlib import closing
+
+import gymnasium as gym
+import numpy as np
+
+from rlgrad.envs.slot import EnvFactory
+from rlgrad.errors import InputError
+
+
+def check_renders(make_env: EnvFactory, asked_by: str) -> None:
+    """Draw one frame now, so that a run does not find out hours later."""
+    needs = f"{asked_by} needs pictures, but the environment"
+    parameters = inspect.signature(make_env).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    if "render_mode" not in parameters and not takes_any:
+        raise InputError(f"{needs} takes no render_mode argument. Leave it out.")
+    quieten_pygame()
+    try:
+        with closing(make_env(render_mode="rgb_array")) as env:
+            env.reset(seed=0)
+            frame = np.asarray(env.render())
+    except (gym.error.Error, NotImplementedError) as error:
+        raise InputError(f"{needs} cannot render. {error}".strip()) from None
+    if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+        raise InputError(f"{needs}'s render() gives no uint8 array of (height, width, 3).")
+
+
+def quieten_pygame() -> None:
+    """Gymnasium's own environments draw with it too."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Ctrl-C and SIGTERM are the run's
+    if not has_display():
+        os.environ["SDL_VIDEODRIVER"] = "offscreen"
+
+
+def has_display() -> bool:
+    if driver := os.environ.get("SDL_VIDEODRIVER"):
+        return driver != "offscreen"
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))

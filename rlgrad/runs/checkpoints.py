@@ -1,0 +1,117 @@
+"""Checkpoint files: tensors and plain data, which open without running any code."""
+
+import io
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlgrad.errors import InputError
+from rlgrad.runs.console import warn
+
+FORMAT = 1
+_REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
+_ARRAY = "numpy.dtype"  # the key that marks a numpy value
+
+
+class UnreadableCheckpointError(InputError):
+    """A file that is missing, damaged or no checkpoint. An earlier one may stand in for it."""
+
+
+def checkpoint_path(folder: Path, name: str) -> Path:
+    return folder / "checkpoints" / f"{name}.pt"
+
+
+def encode(state: Mapping[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(_to_plain({"format": FORMAT, **state}), buffer)
+    return buffer.getvalue()
+
+
+def foreign_classes(content: bytes) -> list[str]:
+    """What a user's `state_dict` has put in that keeps the file from opening safely."""
+    return torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
+
+
+def find_checkpoint(run: Path, name: str = "last") -> tuple[Path, dict[str, Any]]:
+    """The file `run`, or the checkpoint of that name in the folder `run`, and its content."""
+    if not run.is_dir():
+        return run, read_checkpoint(run)
+    if not (run / "checkpoints").is_dir():
+        raise InputError(describe_non_run(run))
+    path, previous = checkpoint_path(run, name), checkpoint_path(run, "previous")
+    try:
+        return path, read_checkpoint(path)
+    except UnreadableCheckpointError as error:
+        if name != "last" or not previous.exists():
+            raise
+        try:
+            state = read_checkpoint(previous)
+        except UnreadableCheckpointError:
+            raise InputError(f"{error}\n{previous.name} beside it is damaged too.") from None
+        warn(f"{path} is damaged or missing. Using {previous.name}, from step {state['steps']:,}.")
+        return previous, state
+
+
+def describe_non_run(folder: Path) -> str:
+    inside = sorted(folder.glob("*/checkpoints"), key=lambda path: path.stat().st_mtime)
+    fix = f"Give one of the runs in it, such as {inside[-1].parent}." if inside else _WHAT_TO_GIVE
+    return f"{folder} is no run folder. {fix}"
+
+
+_WHAT_TO_GIVE = "Give a folder that rlgrad-train wrote, or a .pt file from its checkpoints."
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise UnreadableCheckpointError(f"{path} does not exist. {_WHAT_TO_GIVE}") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    state = _decode(content, path)
+    version = state.get("format") if isinstance(state, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this rlgrad reads up to format {FORMAT}. "
+            "Install a newer rlgrad."
+        )
+    if version is None or not all(isinstance(state.get(k), t) for k, t in _REQUIRED.items()):
+        raise UnreadableCheckpointError(f"{path} is no rlgrad checkpoint. {_WHAT_TO_GIVE}")
+    return dict(state)
+
+
+def _decode(content: bytes, path: Path) -> Any:
+    try:
+        if damaged := zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch skips the checksums
+            raise zipfile.BadZipFile(damaged)
+        return _from_plain(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
+    except pickle.UnpicklingError:
+        fault = "holds more than tensors and plain data, so opening it could run code"
+    except Exception:  # broken bytes raise almost any kind
+        fault = "is damaged, or is no checkpoint"
+    raise UnreadableCheckpointError(f"{path} {fault}. {_WHAT_TO_GIVE}")
+
+
+def _to_plain(state: Any) -> Any:
+    if isinstance(state, torch.Tensor):
+        return state.cpu()  # so that a checkpoint from a GPU opens on a machine without one
+    if isinstance(state, np.ndarray | np.generic):
+        shape = list(state.shape) if isinstance(state, np.ndarray) else None
+        return {_ARRAY: state.dtype.str, "shape": shape, "values": state.ravel().tolist()}
+    if isinstance(state, Mapping):
+        return {key: _to_plain(value) for key, value in state.items()}
+    return type(state)(map(_to_plain, state)) if type(state) in (list, tuple) else state
+
+
+def _from_plain(state: Any) -> Any:
+    if isinstance(state, dict) and _ARRAY in state:
+        values = np.array(state["values"], state[_ARRAY])
+        return values[0] if state["shape"] is None else values.reshape(state["shape"])
+    if isinstance(state, dict):
+        return {key: _from_plain(value) for key, value in state.items()}
+    return type(state)(map(_from_plain, state)) if type(state) in (list, tuple) else state

@@ -1,0 +1,57 @@
+"""`metrics.jsonl`, which is the record of a run, and TensorBoard's copy of it."""
+
+import json
+import math
+import mmap
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from rlgrad.runs.board import Board
+
+
+class MetricsLog:
+    """Goes on after `step`. Later rows are dropped, since the run will write them again."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self._file = (folder / "metrics.jsonl").open("a+b")
+        self._last_row, self._last_row_start, end = _last_row_up_to(self._file, step)
+        self._file.truncate(end)
+        self.board = Board(folder, first_step=step + 1)
+
+    def add(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Values that are not finite are left out, since JSON has no word for them."""
+        finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
+        row, before, self._last_row = {"step": step, **finite}, self._last_row, {}
+        # An evaluation follows the checkpoint of its step, so a resumed run may repeat it.
+        if row == before:
+            return
+        if row.keys() == before.keys() and step == before["step"]:
+            self._file.truncate(self._last_row_start)
+        self.board.add_scalars(step, finite)
+        self._file.write(json.dumps(row).encode() + b"\n")
+        self._file.flush()
+
+    def sync(self) -> None:
+        for file in (self._file, self.board.file):
+            os.fsync(file.fileno())
+
+    def close(self) -> None:
+        for file in (self._file, self.board.file):
+            with suppress(OSError):  # only a write that has failed already can be left
+                file.close()
+
+
+def _last_row_up_to(file: BinaryIO, step: int) -> tuple[dict[str, Any], int, int]:
+    """That row, and where it starts and ends. Sought from the end, so long runs cost no more."""
+    if end := os.fstat(file.fileno()).st_size:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            while end := text.rfind(b"\n", 0, end) + 1:
+                start = text.rfind(b"\n", 0, end - 1) + 1
+                with suppress(ValueError):  # a line that a crash has torn
+                    if (row := json.loads(text[start:end]))["step"] <= step:
+                        return row, start, end
+                end = start
+    return {}, 0, 0

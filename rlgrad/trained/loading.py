@@ -1,0 +1,84 @@
+"""From a checkpoint to its agent, on the CPU and in fp32."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from torch import Tensor, tensor
+
+from rlgrad.assembly import build_agent, env_factory
+from rlgrad.config import Config, flatten, parse_config, unflatten
+from rlgrad.envs.vector import VectorEnv
+from rlgrad.errors import InputError
+from rlgrad.hardware import usable_cores
+from rlgrad.nets.agent import Agent
+from rlgrad.runs.checkpoints import find_checkpoint
+from rlgrad.trained.trust import check_harmless
+
+_DEFAULT_EPISODES = 20
+_EVAL_KEYS = ("episodes", "greedy", "max_episode_steps", "video_steps")
+_TRAINING_ONLY_ENV_KEYS = (
+    "clip_rewards",
+    "reward_scale",
+    "return_ends_at",
+    "target_score",
+    "render",
+)
+
+
+@dataclass(frozen=True)
+class Trained:
+    agent: Agent
+    config: Config
+    file: Path
+    steps: int
+    action_space: gym.Space[Any]
+    example_obs: Tensor  # [1, *observation]
+
+
+def load_trained(
+    run: Path, checkpoint: str | None, trust: bool, overrides: Mapping[str, Any] | None = None
+) -> Trained:
+    if checkpoint and run.is_file():
+        raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
+    file, state = find_checkpoint(run, checkpoint or "last")
+    values = _with_overrides(parse_config(state["config"], components=()), overrides or {})
+    if not trust:
+        check_harmless(parse_config(values, components=()), file)
+    config = parse_config(values, components=("env", "network"))
+
+    with closing(VectorEnv(env_factory(config), seeds=[0])) as envs:
+        has_values = "value_head.weight" in state["agent"]
+        agent = build_agent(config, envs, has_values)
+        example_obs = tensor(envs.steps["obs"])
+    if not agent.fits(state["agent"]):
+        raise InputError(
+            f"The weights in {file} do not fit observations of shape "
+            f"{envs.observation_space.shape} with the actions {envs.action_space}. "
+            "Keep the observations, the actions and the network that the agent was trained with."
+        )
+    agent.load_state_dict(state["agent"])
+    return Trained(agent.eval(), config, file, state["steps"], envs.action_space, example_obs)
+
+
+def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for key in overrides:
+        section, _, name = key.partition(".")
+        of_env = section == "env" and name and name not in _TRAINING_ONLY_ENV_KEYS
+        if not (of_env or key == "seed" or (section == "eval" and name in _EVAL_KEYS)):
+            raise InputError(
+                f"{key} cannot change an evaluation. Leave it out. These can: the environment's "
+                f"own keys, such as env.sticky_actions, and eval.{', eval.'.join(_EVAL_KEYS)}."
+            )
+    if overrides.get("eval.episodes") == 0:
+        raise InputError("eval.episodes=0: should be 1 or more.")
+    processes = usable_cores() if saved.env.processes == "auto" else saved.env.processes
+    defaults = {
+        "seed": saved.seed + 1,  # the run's own would repeat its final evaluation
+        "eval.episodes": saved.eval.episodes or _DEFAULT_EPISODES,
+        "env.processes": min(processes, usable_cores()),  # it may come from a larger machine
+    }
+    return unflatten(flatten(saved.model_dump()) | defaults | dict(overrides))

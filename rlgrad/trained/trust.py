@@ -1,0 +1,35 @@
+"""What the config of a run from someone else may make rlgrad import and call."""
+
+from pathlib import Path
+
+from torch import nn
+
+from rlgrad import envs, nets
+from rlgrad.config import Config
+from rlgrad.errors import InputError
+
+# Whole names, since a prefix would let `rlgrad.envs.worker.subprocess.run` through.
+_OWN_ENVS = {f"rlgrad.envs.{name}" for name in envs.__all__}
+_OWN_NETWORKS = {f"rlgrad.nets.{name}" for name in nets.__all__}
+_TORCH_LAYERS = {
+    f"torch.nn.{name}"
+    for name, value in vars(nn).items()
+    if isinstance(value, type) and issubclass(value, nn.Module)
+}
+
+
+def check_harmless(config: Config, file: Path) -> None:
+    """The algorithm and the optimizer need no check: a trained agent never imports them."""
+    env_id = config.env.options.get("id")
+    foreign = {
+        f"env._target_={config.env.target}": config.env.target not in _OWN_ENVS,
+        f"env.id={env_id}": ":" in str(env_id),  # Gymnasium imports what precedes the colon
+        f"network._target_={config.network.target}": (
+            config.network.target not in _OWN_NETWORKS | _TORCH_LAYERS
+        ),
+    }
+    if names := [name for name, is_foreign in foreign.items() if is_foreign]:
+        raise InputError(
+            f"{file} would run code from outside rlgrad: {', '.join(map(repr, names))}. "
+            "If you trust the run, add --trust (in Python, trust=True)."
+        )
