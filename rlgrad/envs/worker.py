@@ -6,6 +6,7 @@ A plain subprocess, unlike `multiprocessing`, never imports the user's main scri
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import traceback
@@ -78,6 +79,10 @@ def serve() -> None:
     """The worker's end. It stops when its input closes, so it never outlives the trainer."""
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not land among the replies
+    # A scheduler signals every process of a job, and the trainer needs this one in order to save.
+    for name in ("SIGTERM", "SIGUSR2"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: None)
     try:
         make_env, seeds, path, dtype, max_episode_steps = pickle.load(requests)
         steps = np.asarray(np.memmap(path, dtype, mode="r+"))

@@ -79,6 +79,8 @@ def test_a_stopped_run_leaves_a_checkpoint_and_no_worker(number, tmp_path):
                 for stat in Path("/proc").glob("[0-9]*/stat")
                 if state_and_parent(stat)[1] == process.pid
             )
+            if number == signal.SIGTERM:  # a scheduler sends it to every process
+                os.kill(int(worker.parent.name), number)
             process.send_signal(number)
             code, output = process.wait(60), process.stdout.read()
         finally:
