@@ -2,10 +2,14 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
+
+# Slurm, `timeout` and a closing terminal send their signal twice, which is no sign of impatience.
+_SECONDS_OF_ECHO = 1.0
 
 
 class Interrupted(KeyboardInterrupt):
@@ -17,11 +21,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 class StopRequest:
-    """The first signal only sets a flag. A second one stops at once, for a run that hangs."""
+    """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
 
     def __init__(self) -> None:
         self._at_once = False
         self._signal_number: int | None = None
+        self._first_at = 0.0
         self._handlers_before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -55,7 +60,8 @@ class StopRequest:
             self._at_once = False
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        # A terminal that closes sends its signal twice, which is no sign of impatience.
-        if self._at_once or (self and number in (signal.SIGINT, signal.SIGTERM)):
+        if not self:
+            self._first_at = time.monotonic()
+        if self._at_once or time.monotonic() - self._first_at > _SECONDS_OF_ECHO:
             raise Interrupted(number)
         self._signal_number = number
