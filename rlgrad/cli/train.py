@@ -57,8 +57,9 @@ def _job(composed: DictConfig) -> None:
     with suppress(ValueError):
         folder = folder.relative_to(Path.cwd())
     try:
-        config = to_config(composed, job.overrides.task)
-        rlgrad.train(config, folder)
+        # Here too, or Hydra would print a line of its own above the message.
+        with exit_codes(), plain_errors(job.overrides.task):
+            rlgrad.train(to_config(composed, job.overrides.task), folder)
     finally:
         if not any(override.startswith("hydra.run.dir=") for override in job.overrides.hydra):
             with suppress(OSError):

@@ -21,6 +21,7 @@ def refusal(monkeypatch, capsys, tmp_path):
         message = capsys.readouterr().err
         assert stop.value.code == 2
         assert len(message.splitlines()) <= 3
+        assert message.startswith("Error: ")
         assert set(tmp_path.rglob("*")) - {tmp_path / "runs"} == before
         return message
 
