@@ -8,6 +8,7 @@ defaults:
   - device: auto
   - optional preset: ${algo}_${env}
   - experiment: null
+  - search: null  # a search space for hydra/sweeper=optuna
   - override hydra/job_logging: none
 
 seed: 0
@@ -50,4 +51,4 @@ hydra:
     dir: runs/${hydra.runtime.choices.algo}_${hydra.runtime.choices.env}_${now:%Y-%m-%d_%H-%M-%S}_${unique:}
   sweep:
     dir: runs/sweep_${now:%Y-%m-%d_%H-%M-%S}_${unique:}
-    subdir: ${hydra.job.num}
+    subdir: ${hydra.job.num}  # unless the command line sets this, rlgrad names each job's folder

@@ -7,11 +7,12 @@ import gymnasium as gym
 import torch
 
 from rlgrad.config import Config
+from rlgrad.cores import usable_cores
 from rlgrad.envs.rendering import check_renders
 from rlgrad.envs.slot import EnvFactory, Viewer
 from rlgrad.envs.vector import VectorEnv
 from rlgrad.envs.window import Window
-from rlgrad.hardware import torch_threads, usable_cores
+from rlgrad.hardware import torch_threads
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.layers import initialize_as_torch_does
 from rlgrad.seeding import Stream, derive_seed

@@ -1,6 +1,5 @@
 """Turning `auto` into a device, a precision and thread counts."""
 
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,17 +9,12 @@ import torch
 from torch import nn
 
 from rlgrad.config import Config
+from rlgrad.cores import usable_cores
 from rlgrad.errors import InputError
 
 # Below this size a second thread costs more in hand-overs than it saves.
 _PARAMETERS_WORTH_THREADS = 100_000
 _MOST_AUTO_THREADS = 8
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def cpu_name() -> str:

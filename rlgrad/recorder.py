@@ -9,13 +9,13 @@ from typing import Any
 from rlgrad.evaluation import Evaluation
 from rlgrad.hardware import cpu_name
 from rlgrad.runs.checkpoints import (
-    FORMAT,
     UnreadableCheckpointError,
     checkpoint_path,
     read_checkpoint,
 )
 from rlgrad.runs.console import warn
 from rlgrad.runs.folder import RunFolder
+from rlgrad.runs.reading import FORMAT
 from rlgrad.scores import ScoredEpisode
 from rlgrad.trainer import Trainer
 

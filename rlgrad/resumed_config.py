@@ -5,12 +5,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rlgrad.config import Config, flatten, parse_config, unflatten
 from rlgrad.errors import InputError, suggest
 from rlgrad.hardware import available_devices, cpu_has_bf16
 from rlgrad.runs.console import warn
+from rlgrad.runs.reading import read_config
 
 # The other keys shape what a checkpoint holds, or what its contents mean.
 _CHANGEABLE = (
@@ -35,7 +34,10 @@ def resumed_config(
 ) -> tuple[Config, Config]:
     """The saved config and the new one. An edit of `config.yaml` counts as an override."""
     file = folder / "config.yaml"
-    in_file = _read(file)
+    try:
+        in_file = read_config(folder) if file.exists() else {}
+    except InputError as error:
+        raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
     saved = parse_config(in_checkpoint or in_file)
     values = flatten(saved.model_dump(mode="json"))
     edits = flatten(in_file)
@@ -57,20 +59,6 @@ def resumed_config(
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
     return {key: (before[key], after[key]) for key in before if before[key] != after[key]}
-
-
-def _read(file: Path) -> dict[str, Any]:
-    if not file.exists():
-        return {}
-    try:
-        values = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError):
-        values = None
-    if not isinstance(values, dict):
-        raise InputError(
-            f"{file} is no readable config. Mend it, or delete it to use the checkpoint's copy."
-        )
-    return values
 
 
 def _check(changes: Mapping[str, Any], saved: Mapping[str, Any], fix: str) -> None:

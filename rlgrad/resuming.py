@@ -15,7 +15,8 @@ from rlgrad.recorder import Recorder
 from rlgrad.resumed_config import differences, resumed_config
 from rlgrad.runs.checkpoints import checkpoint_path, describe_non_run, find_checkpoint
 from rlgrad.runs.console import describe_result, resume_command, say, warn
-from rlgrad.runs.folder import RunFolder, holds_a_run
+from rlgrad.runs.folder import RunFolder
+from rlgrad.runs.reading import holds_a_run, read_summary
 from rlgrad.trainer import Trainer
 
 _BUDGETS = ("train.total_steps", "train.total_episodes")
@@ -35,7 +36,8 @@ def resume_run(run: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
             if state:
                 _restore(trainer, recorder, state, file)
             _check_budget(trainer, changes)
-            if trainer.done and not changes and (summary := _finished_summary(folder.path)):
+            summary = read_summary(folder.path)
+            if trainer.done and not changes and summary.get("status") == "finished":
                 say(describe_result(summary, folder.path, config.eval.max_episode_steps))
                 say(f"To extend it: {resume_command(folder.path)} {_way_to_extend(trainer)}")
                 return summary
@@ -112,14 +114,6 @@ def _way_to_extend(trainer: Trainer) -> str:
         "train.stop_when_solved=false": trainer.stops_early,
     }
     return " ".join(override for override, applies in reached.items() if applies)
-
-
-def _finished_summary(folder: Path) -> dict[str, Any] | None:
-    try:
-        summary: dict[str, Any] = json.loads((folder / "summary.json").read_bytes())
-    except (OSError, ValueError):
-        return None
-    return summary if summary.get("status") == "finished" else None
 
 
 def _announce(changes: Mapping[str, tuple[Any, Any]], config: Config) -> None:

@@ -1,5 +1,6 @@
 """Ctrl-C, SIGTERM and a closed terminal as a request to stop at the next safe point."""
 
+import os
 import signal
 import threading
 import time
@@ -20,6 +21,10 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def under_submitit() -> bool:
+    return "SUBMITIT_EXECUTOR" in os.environ
+
+
 class StopRequest:
     """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
 
@@ -33,6 +38,8 @@ class StopRequest:
         numbers = [signal.SIGINT, signal.SIGTERM]
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
             numbers.append(signal.SIGHUP)  # but not under nohup
+        if under_submitit():
+            numbers.append(signal.SIGUSR2)  # Slurm's notice that the job's time is nearly up
         if threading.current_thread() is threading.main_thread():
             for number in numbers:
                 self._handlers_before[number] = signal.signal(number, self._handle)

@@ -15,7 +15,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import rlgrad
-from rlgrad.hardware import cpu_has_bf16, cpu_name, usable_cores
+from rlgrad.cores import usable_cores
+from rlgrad.hardware import cpu_has_bf16, cpu_name
 
 SB3_ROLLOUT = 8 * 128
 

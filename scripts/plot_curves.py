@@ -1,8 +1,6 @@
 """Draw the training score of some runs against steps and against minutes.
 
 Example: python scripts/plot_curves.py docs/pong.png runs/pong/seed_* --target 18
-
-Needs the `benchmark` extra.
 """
 
 import argparse

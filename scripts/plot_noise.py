@@ -2,7 +2,7 @@
 
 Example: python scripts/plot_noise.py docs/noise.png runs/noise
 
-It trains the runs that the folder lacks, then draws. Needs the `benchmark` extra.
+It trains the runs that the folder lacks, then draws.
 """
 
 import argparse

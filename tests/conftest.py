@@ -1,6 +1,26 @@
+import sys
+
+import pytest
 import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Runs a command's `main` in this process. Returns the exit code, the output and the errors."""
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")  # rlgrad-train sets it
+
+    def run(*arguments, main):
+        monkeypatch.setattr(sys, "argv", ["-", *map(str, arguments)])
+        capsys.readouterr()
+        try:
+            main()
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return run

@@ -1,6 +1,9 @@
 """Tiny environments whose right answer is known."""
 
 import os
+import signal
+from contextlib import suppress
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -62,6 +65,22 @@ class SelfSaving(Unrepeatable):
 
     def load_state_dict(self, state):
         self.buffer, self.reward = state["buffer"], state["reward"]
+
+
+class SignalsItself(RandomPay):
+    """Under submitit, sends a signal in the 30th step of the job's first attempt."""
+
+    def __init__(self, signal_name):
+        super().__init__()
+        self.number, self.steps = signal.Signals[signal_name], 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 30 and "SUBMITIT_FOLDER" in os.environ:
+            with suppress(FileExistsError):
+                Path(os.environ["SUBMITIT_FOLDER"], self.number.name).touch(exist_ok=False)
+                os.kill(os.getpid(), self.number)
+        return super().step(action)
 
 
 class Constant(Counter):
@@ -184,6 +203,8 @@ class Faulty(Counter):
                 raise ZeroDivisionError("the user's own bug")
             if self.fault == "exit":
                 os._exit(7)
+            if self.fault == "quit":
+                raise SystemExit(3)
             if self.fault == "print":
                 print("chatter", flush=True)
             if self.fault == "reward":

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -24,6 +26,14 @@ def make_config(*overrides: str) -> Config:
     """
     with plain_errors(overrides):
         return to_config(_compose(prepare(overrides)), overrides)
+
+
+def job_folder() -> Path:
+    """Of the job that Hydra is running, as short as it can be written."""
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    with suppress(ValueError):
+        folder = folder.relative_to(Path.cwd())
+    return folder
 
 
 def prepare(arguments: Sequence[str]) -> list[str]:

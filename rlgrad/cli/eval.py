@@ -7,8 +7,9 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from rlgrad.cli.exits import exit_codes
+from rlgrad.cli.files import check_output, path, write_output
 from rlgrad.cli.overrides import parse_overrides
-from rlgrad.cli.trained import agent_parser, check_output, path, write_output
+from rlgrad.cli.trained import agent_parser
 
 _EXAMPLES = """\
   rlgrad-eval runs/pong --episodes 100 --json

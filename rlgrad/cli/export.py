@@ -1,7 +1,8 @@
 """`rlgrad-export`"""
 
 from rlgrad.cli.exits import exit_codes
-from rlgrad.cli.trained import agent_parser, check_output, path, write_output
+from rlgrad.cli.files import check_output, path, write_output
+from rlgrad.cli.trained import agent_parser
 
 _EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
 

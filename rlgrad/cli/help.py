@@ -15,7 +15,8 @@ Examples:
   rlgrad-train env=gym env.id=Acrobot-v1 hydra.run.dir=runs/acrobot
   rlgrad-train algo=reinforce env=cartpole diagnostics.gradient_noise=true
   rlgrad-train experiment=trajectory_reinforce
-  rlgrad-train -m algo=ppo,reinforce env=cartpole seed=0,1,2
+  rlgrad-train -m algo=ppo,reinforce env=cartpole seed=0,1,2 hydra/launcher=joblib
+  rlgrad-train -m algo=ppo env=cartpole seed=0,1 hydra/sweeper=optuna
   rlgrad-train resume=runs/acrobot train.total_steps=2e6
 """
 
@@ -26,7 +27,8 @@ Options:
   --hydra-help     Show Hydra's own options.
 
 Runs go under runs/ (or hydra.run.dir=PATH). See them with: tensorboard --logdir runs
-Ctrl-C saves a run. rlgrad-eval scores, films or shows its agent, and rlgrad-export writes ONNX."""
+Ctrl-C saves a run. rlgrad-eval scores, films or shows its agent, and rlgrad-export writes ONNX.
+rlgrad-report compares runs. A sweep goes on where it stopped if given its hydra.sweep.dir=PATH."""
 
 
 def help_text() -> str:

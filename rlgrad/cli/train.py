@@ -5,18 +5,19 @@ import secrets
 import sys
 import traceback
 from contextlib import suppress
-from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 import rlgrad
-from rlgrad.cli.compose import plain_errors, prepare, to_config
+from rlgrad.cli.compose import job_folder, plain_errors, prepare, to_config
 from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.groups import CONF
 from rlgrad.cli.help import help_text
 from rlgrad.cli.resume import asks_to_resume, resume_from_arguments
+from rlgrad.cli.sweep.arguments import read_request
+from rlgrad.cli.sweep.launcher import supervised
 from rlgrad.errors import unwritable_folder
 
 
@@ -38,10 +39,12 @@ def _launch(arguments: list[str]) -> None:
     OmegaConf.register_new_resolver(
         "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
     )
-    sys.argv[1:] = prepare(arguments)
     try:
         with plain_errors(arguments):
-            _job()
+            request = read_request(prepare(arguments))
+            sys.argv[1:] = request.arguments
+            with supervised(request):
+                _job()
     except OSError as error:
         # Hydra makes the folder before the job starts. Any other failure keeps its traceback.
         frames = traceback.extract_tb(error.__traceback__)
@@ -53,9 +56,7 @@ def _launch(arguments: list[str]) -> None:
 @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
 def _job(composed: DictConfig) -> None:
     job = HydraConfig.get()
-    folder = Path(job.runtime.output_dir)
-    with suppress(ValueError):
-        folder = folder.relative_to(Path.cwd())
+    folder = job_folder()
     try:
         # Here too, or Hydra would print a line of its own above the message.
         with exit_codes(), plain_errors(job.overrides.task):

@@ -5,6 +5,7 @@ traceback when the disk is full. Here each event is in the file when the call re
 """
 
 import io
+import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +14,12 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar import metadata as custom_scalars
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
 
 _PREFIX = "events.out.tfevents."
 
@@ -37,6 +42,29 @@ class Board:
 
     def add_text(self, step: int, tag: str, markdown: str) -> None:
         self._write(step=step, summary=text_pb(f"{tag}/text_summary", markdown))
+
+    def add_settings(self, step: int, run: str, settings: Mapping[str, Any]) -> None:
+        """For the HParams tab. With no list of columns given, it shows those of every run."""
+        values = {
+            key: value if isinstance(value, int | float | str) else json.dumps(value)
+            for key, value in settings.items()
+        }
+        for key in [key for key in values if key.endswith("._target_")]:
+            # The narrow column would cut "rlgrad.algos.PPO" off before the part that matters.
+            values[key.removesuffix("._target_")] = str(values.pop(key)).rpartition(".")[2]
+        self._write(step=step, summary=hparams_pb(values, trial_id=run))
+
+    def add_band_chart(self, title: str, mean: str, low: str, high: str) -> None:
+        """Has the Custom Scalars tab draw these three tags as a line within a band."""
+        line = layout_pb2.MarginChartContent.Series(value=mean, lower=low, upper=high)
+        chart = layout_pb2.Chart(title=title, margin=layout_pb2.MarginChartContent(series=[line]))
+        layout = layout_pb2.Layout(category=[layout_pb2.Category(title="report", chart=[chart])])
+        value = Summary.Value(
+            tag=custom_scalars.CONFIG_SUMMARY_TAG,
+            metadata=custom_scalars.create_summary_metadata(),
+            tensor=make_tensor_proto(layout.SerializeToString()),
+        )
+        self._write(summary=Summary(value=[value]))
 
     def add_gif(self, step: int, tag: str, gif: bytes) -> None:
         width, height = Image.open(io.BytesIO(gif)).size

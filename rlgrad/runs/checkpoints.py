@@ -12,8 +12,8 @@ import torch
 
 from rlgrad.errors import InputError
 from rlgrad.runs.console import warn
+from rlgrad.runs.reading import FORMAT
 
-FORMAT = 1
 _REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
 _ARRAY = "numpy.dtype"  # the key that marks a numpy value
 

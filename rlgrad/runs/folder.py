@@ -9,17 +9,13 @@ from typing import Any, Self
 import filelock
 import yaml
 
+from rlgrad.config import flatten
 from rlgrad.errors import InputError, TrainingError, unwritable_folder
 from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
 from rlgrad.runs.console import resume_command, warn
 from rlgrad.runs.files import write_atomically
 from rlgrad.runs.metrics import MetricsLog
-
-_RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
-
-
-def holds_a_run(path: Path) -> bool:
-    return any((path / name).exists() for name in _RUN_FILES)
+from rlgrad.runs.reading import holds_a_run
 
 
 class RunFolder:
@@ -67,6 +63,9 @@ class RunFolder:
             self._metrics = MetricsLog(self.path, step)
             self._cleanup.callback(self._metrics.close)
             self._metrics.board.add_text(step, "config", f"```yaml\n{text}```")
+            path = self.path.resolve()
+            name = f"{path.name} in {path.parent.name}"  # jobs of two sweeps may share a name
+            self._metrics.board.add_settings(step, name, flatten(config))
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         with self._writing():

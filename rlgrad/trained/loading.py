@@ -11,9 +11,9 @@ from torch import Tensor, tensor
 
 from rlgrad.assembly import build_agent, env_factory
 from rlgrad.config import Config, flatten, parse_config, unflatten
+from rlgrad.cores import usable_cores
 from rlgrad.envs.vector import VectorEnv
 from rlgrad.errors import InputError
-from rlgrad.hardware import usable_cores
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.checkpoints import find_checkpoint
 from rlgrad.trained.trust import check_harmless

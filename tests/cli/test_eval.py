@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import cv2
 import numpy as np
@@ -34,20 +35,9 @@ def runs(tmp_path_factory):
 
 
 @pytest.fixture
-def command(runs, monkeypatch, capsys):
-    """Runs in the folder of runs. Returns the exit code, the output and the errors."""
+def command(runs, monkeypatch, call):
     monkeypatch.chdir(runs)
-
-    def run(*arguments, main=eval_command.main):
-        monkeypatch.setattr(sys, "argv", ["-", *map(str, arguments)])
-        capsys.readouterr()
-        try:
-            main()
-        except SystemExit as stop:
-            return stop.code, *capsys.readouterr()
-        return 0, *capsys.readouterr()
-
-    return run
+    return partial(call, main=eval_command.main)
 
 
 @pytest.fixture

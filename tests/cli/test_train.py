@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import pytest
-import yaml
 
 from rlgrad import InputError, resume
 from tests.helpers import COMMAND, SHORT_PONG, checkpoint, contents, run_command, summary
@@ -36,12 +35,6 @@ def test_an_existing_run_is_never_overwritten(tmp_path):
     assert result.returncode == 2
     assert "already holds a run" in result.stderr
     assert contents(folder) == before != {}
-
-
-def test_a_sweep_gives_each_job_a_folder(tmp_path):
-    assert run_command("-m", "seed=3,4", *SHORT, cwd=tmp_path).returncode == 0
-    configs = sorted(tmp_path.glob("runs/*/*/config.yaml"))
-    assert [yaml.safe_load(path.read_text())["seed"] for path in configs] == [3, 4]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,5 @@
+# @package hydra.sweeper.params
+optimizer.lr: tag(log, interval(1e-4, 3e-2))
+algo.gamma: choice(0.95, 0.98, 0.99, 0.995)
+algo.baseline: choice(none, value)
+algo.entropy_weight: tag(log, interval(1e-4, 5e-2))

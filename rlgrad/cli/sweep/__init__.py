@@ -1,0 +1,1 @@
+"""`rlgrad-train -m`: what rlgrad adds around Hydra's sweepers and launchers."""

@@ -1,0 +1,114 @@
+"""One job of a sweep, in whichever process the launcher gives it."""
+
+import signal
+import traceback
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+import rlgrad
+from rlgrad.cli.compose import job_folder, plain_errors, to_config
+from rlgrad.cli.sweep.sharing import Share
+from rlgrad.config import Config, flatten, parse_config
+from rlgrad.errors import InputError, TrainingError
+from rlgrad.runs.console import say
+from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
+from rlgrad.signals import Interrupted, under_submitit
+
+# A job may go on on another machine. Where these are `auto`, it keeps what it has resolved.
+_MACHINE_KEYS = ("device.name", "device.precision", "train.torch_threads", "env.processes")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    summary: dict[str, Any]
+    error: str | None = None
+
+    @property
+    def score(self) -> float | None:
+        result = None if self.error else self.summary.get("eval")
+        return float(result["mean"]) if result else None
+
+
+@dataclass
+class JobRunner:
+    """Hydra's task function. It returns a failure instead of raising it, so the sweep goes on."""
+
+    share: Share | None = None
+
+    def __call__(self, composed: DictConfig) -> Outcome:
+        folder, overrides = job_folder(), HydraConfig.get().overrides.task
+        try:
+            with plain_errors(overrides):
+                config = to_config(composed, overrides)
+            if holds_a_run(folder):
+                if conflict := find_conflict(config, folder):
+                    return Outcome(folder, {}, conflict)  # not a byte is written into that run
+                if (summary := read_summary(folder)).get("status") == "finished":
+                    say(f"{folder.name}: finished already")
+                    return Outcome(folder, summary)
+            (folder / ERROR_FILE).unlink(missing_ok=True)
+            say(f"{folder.name}: {'resuming' if holds_a_run(folder) else 'starting'}")
+            with self.share.taken() if self.share else nullcontext():
+                summary = _train(config, folder)
+        except (Exception, SystemExit) as error:
+            if _is_requeued(error):
+                raise
+            return _failure(folder, error)
+        say(f"{folder.name}: finished")
+        return Outcome(folder, summary)
+
+
+def find_conflict(config: Config, folder: Path) -> str | None:
+    """Why the run in `folder` is not this job, if it is not."""
+    saved, wanted = _settings(parse_config(read_config(folder), ())), _settings(config)
+    for key in sorted((saved.keys() | wanted.keys()) - set(_MACHINE_KEYS)):
+        if saved.get(key) != wanted.get(key):
+            return (
+                f"{folder} holds a run with {key}={saved.get(key)}, but this sweep has "
+                f"{key}={wanted.get(key)}. Repeat the first command, or use a new hydra.sweep.dir."
+            )
+    return None
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    return flatten(config.model_dump(mode="json"))
+
+
+def _train(config: Config, folder: Path) -> dict[str, Any]:
+    settings = _settings(config)
+    machine = [f"{key}={settings[key]}" for key in _MACHINE_KEYS if settings[key] != "auto"]
+    while True:
+        try:
+            if holds_a_run(folder):
+                return rlgrad.resume(folder, *machine)
+            return rlgrad.train(config, folder)
+        except Interrupted as stop:
+            if not under_submitit():
+                raise
+            # The run is saved, so now submitit may have its signal. On SIGUSR2 it requeues the job
+            # and exits. It lets SIGTERM pass, since Slurm follows that with one of the others.
+            signal.raise_signal(stop.signal_number)
+
+
+def _is_requeued(error: BaseException) -> bool:
+    """submitit exits from its signal handler, which can run in the middle of any code."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, SystemExit) and frame.f_globals["__name__"].startswith("submitit.")
+
+
+def _failure(folder: Path, error: BaseException) -> Outcome:
+    if isinstance(error, InputError | TrainingError):
+        message, details = " ".join(str(error).splitlines()), ""
+    else:
+        cause = f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
+        message, details = f"{cause} (traceback in {folder / ERROR_FILE})", traceback.format_exc()
+    with suppress(OSError):
+        (folder / ERROR_FILE).write_text(f"{message}\n{details}", encoding="utf-8")
+    say(f"{folder.name}: failed")
+    return Outcome(folder, read_summary(folder), message)

@@ -1,0 +1,89 @@
+"""From the overrides that a sweeper proposes to the jobs that run, each with a name."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from omegaconf import DictConfig, OmegaConf
+
+from rlgrad.cli.groups import GROUPS
+from rlgrad.cli.sweep.arguments import SweepRequest, is_swept, key_of
+from rlgrad.config import flatten
+from rlgrad.errors import InputError, suggest
+from rlgrad.runs.console import say
+from rlgrad.runs.names import folder_name
+
+
+class Job(NamedTuple):
+    name: str
+    overrides: tuple[str, ...]
+
+
+class Planner:
+    def __init__(
+        self,
+        request: SweepRequest,
+        sweep: DictConfig,
+        compose: Callable[[Sequence[str]], DictConfig],
+    ) -> None:
+        self._request, self._compose = request, compose
+        hydra: Any = OmegaConf.to_container(sweep.hydra)  # with each ${...} as it was written
+        in_file = [
+            f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()
+        ]
+        given = {key_of(override): override for override in [*in_file, *hydra["overrides"]["task"]]}
+        self._fixed = {key: override for key, override in given.items() if not is_swept(override)}
+        self._keys_of = cache(self._find_keys)
+        self._announced: set[str] = set()
+
+    def jobs(self, proposed: Sequence[str], trial: int | None) -> list[Job]:
+        """One job, or for a trial of a search one for each of its seeds."""
+        # Optuna passes fixed values on as Python prints them, which turns null into "None".
+        overrides = [self._fixed.get(key_of(override), override) for override in proposed]
+        overrides = [o.removeprefix("++") if self._is_optional(o) else o for o in overrides]
+        overrides = [o for o in overrides if key_of(o) != "search" and self._applies(o, overrides)]
+        varied = [o.lstrip("+") for o in overrides if key_of(o) not in self._fixed]
+        if trial is not None:
+            varied = [f"trial={trial:03}", *map(_rounded, varied)]
+        extras = [[f"seed={seed}"] for seed in self._request.trial_seeds] or [[]]
+        return [
+            Job(folder_name(",".join([*varied, *extra]) or "job"), (*overrides, *extra))
+            for extra in extras
+        ]
+
+    def check_keys(self, proposals: Sequence[Sequence[str]]) -> None:
+        """A key that none of a grid's choices has is a typing error."""
+        known = {key for proposed in proposals for key in self._keys_of(_choices(proposed))}
+        for key in sorted(self._request.optional_keys - known):
+            raise InputError(f"Unknown key '{key}'. {suggest(key, known)}")
+
+    def _is_optional(self, override: str) -> bool:
+        return key_of(override) in self._request.optional_keys
+
+    def _applies(self, override: str, overrides: Sequence[str]) -> bool:
+        choices, key = _choices(overrides), key_of(override)
+        if not self._is_optional(override) or key in self._keys_of(choices):
+            return True
+        if (
+            line := f"{' '.join(choices)} has no {key}, and runs without it."
+        ) not in self._announced:
+            self._announced.add(line)
+            say(line)
+        return False
+
+    def _find_keys(self, choices: tuple[str, ...]) -> set[str]:
+        values: Any = OmegaConf.to_container(self._compose(choices))
+        return set(flatten(values))
+
+
+def _choices(overrides: Sequence[str]) -> tuple[str, ...]:
+    return tuple(override for override in overrides if key_of(override) in (*GROUPS, "preset"))
+
+
+def _rounded(override: str) -> str:
+    key, _, value = override.partition("=")
+    with suppress(ValueError):
+        if not value.isdecimal():
+            return f"{key}={float(value):.3g}"
+    return override

@@ -1,0 +1,72 @@
+"""Sharing one machine among jobs that run side by side."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import filelock
+from omegaconf import DictConfig
+
+from rlgrad.cores import cores_limited, usable_cores
+from rlgrad.runs.console import warn
+
+
+@dataclass(frozen=True)
+class Share:
+    jobs: int  # at once
+    cores: int  # for each
+    locks: Path  # a folder in which each running job holds one of `jobs` locks
+    parent: int  # the process that started the sweep
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(cores_limited(self.cores))
+            if os.getpid() != self.parent:
+                _end_with(self.parent)
+                # Several jobs' progress bars would overwrite each other.
+                stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+            self._take_a_gpu(stack)
+            yield
+
+    def _take_a_gpu(self, stack: ExitStack) -> None:
+        import torch
+
+        if (gpus := torch.cuda.device_count()) < 2:
+            return
+        for place in range(self.jobs):
+            with suppress(filelock.Timeout):
+                stack.enter_context(filelock.FileLock(self.locks / str(place), timeout=0))
+                torch.cuda.set_device(place % gpus)
+                return
+
+
+def share_out(asked: int | None, configs: Sequence[DictConfig], locks: Path) -> Share:
+    """So that the jobs' threads together never exceed the cores. `asked` is joblib's `n_jobs`."""
+    cores, asked = usable_cores(), asked or 1
+    settings = [v for config in configs for v in (config.train.torch_threads, config.env.processes)]
+    need = max([1, *(value for value in settings if isinstance(value, int))])
+    wanted = min(len(configs), asked if asked > 0 else cores + 1 + asked)
+    jobs = max(1, min(wanted, cores // need))
+    if asked > 0 and jobs < wanted:
+        warn(f"hydra.launcher.n_jobs={asked} is more than {cores} cores can serve. Using {jobs}.")
+    return Share(jobs, cores // jobs, locks, os.getpid())
+
+
+@cache
+def _end_with(parent: int) -> None:
+    """joblib's workers would go on after a killed sweep, and keep its next start out."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if sys.platform != "win32":  # there a launcher stands between the two
+        threading.Thread(target=watch, daemon=True).start()

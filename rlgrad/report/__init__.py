@@ -1,0 +1,1 @@
+"""Comparing runs: groups of seeds, their statistics and their curves."""

@@ -1,0 +1,35 @@
+"""Each group's mean and band as a run of its own, which TensorBoard shows beside the seeds."""
+
+import math
+from contextlib import closing, suppress
+from pathlib import Path
+
+from rlgrad.report.comparison import band
+from rlgrad.report.tables import Report
+from rlgrad.runs.board import Board
+from rlgrad.runs.names import folder_name
+from rlgrad.runs.reading import holds_a_run
+
+_FOLDER = "_report"
+
+
+def write_bands(report: Report, reported: Path) -> None:
+    """Replaces what an earlier report on that folder wrote."""
+    root = (reported.absolute().parent if holds_a_run(reported) else reported) / _FOLDER
+    stale = list(root.glob("*/events.out.tfevents.*.rlgrad"))
+    mean, low, high = (f"report/{report.curve_metric}/{part}" for part in ("mean", "low", "high"))
+    for group in report.groups:
+        if (points := band(group, "steps")) is None:
+            continue
+        folder = root / folder_name(group.name.replace(": ", ",").replace(" ", ","))
+        folder.mkdir(parents=True, exist_ok=True)
+        board = Board(folder, first_step=0)
+        with closing(board.file):
+            board.add_band_chart(report.curve_metric, mean, low, high)
+            for step, *values in zip(*points, strict=True):
+                row = zip((mean, low, high), values, strict=True)
+                board.add_scalars(round(step), {tag: v for tag, v in row if not math.isnan(v)})
+    for file in stale:
+        file.unlink(missing_ok=True)
+        with suppress(OSError):
+            file.parent.rmdir()  # empty only if its group is gone

@@ -1,0 +1,164 @@
+"""Sorting runs into environments, and there into groups that differ only by seed."""
+
+import json
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rlgrad.report.runs import Run
+
+_Item = TypeVar("_Item")
+
+# These say where a run worked and what it recorded, not what it learned.
+_INCIDENTAL = (
+    *("device.", "train.torch_threads", "env.processes", "env.render"),
+    *("log.", "checkpoint.", "diagnostics.", "eval.every_", "eval.episodes_in_", "eval.video"),
+)
+# These belong to the learner. Any other key of the environment changes what a score means.
+_LEARNERS_SIDE = {
+    f"env.{name}"
+    for name in (
+        *("num_envs", "processes", "render", "clip_rewards", "reward_scale", "target_score"),
+        *("return_ends_at", "actions", "frame_stack", "frame_size", "crop_rows", "resize"),
+        *("max_pool", "channel", "erase_shades", "binarize", "frame_difference"),
+    )
+}
+_CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
+_MOST_KEYS_IN_A_NAME = 4
+_SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
+
+
+@dataclass
+class Group:
+    name: str
+    environment: str
+    runs: list[Run]
+
+    @property
+    def scored(self) -> list[Run]:
+        return [run for run in self.runs if run.left_out is None]
+
+    @property
+    def scores(self) -> list[float]:
+        return [run.score for run in self.scored if run.score is not None]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.runs[0].settings
+
+
+def group_runs(runs: Iterable[Run]) -> list[Group]:
+    readable = [run for run in runs if run.settings]
+    environments = _split(readable, lambda run: _fingerprint(_rules(run.settings)))
+    titles = _titles([members[0].settings for members in environments])
+    groups = []
+    for title, members in zip(titles, environments, strict=True):
+        sets = _sets_of_seeds(members)
+        prefix = f"{title}: " if len(environments) > 1 else ""
+        groups += [Group(prefix + n, title, s) for n, s in zip(_names(sets), sets, strict=True)]
+    return groups
+
+
+def differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for config in configs for key in config if key != "seed")
+    return [key for key in keys if len({show(config.get(key)) for config in configs}) > 1]
+
+
+def show(value: Any) -> str:
+    """As it is written on the command line."""
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+    )
+
+
+def _split(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    parts: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return list(parts.values())
+
+
+def _fingerprint(settings: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> str:
+    kept = {k: v for k, v in settings.items() if k != "seed" and not k.startswith(ignored)}
+    return json.dumps(kept, sort_keys=True, default=str)
+
+
+def _rules(settings: Mapping[str, Any]) -> dict[str, Any]:
+    keys = (key for key in settings if key.startswith(("env.", "eval.max_episode_steps")))
+    return {key: settings[key] for key in keys if key not in _LEARNERS_SIDE}
+
+
+def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
+    sets = []
+    for alike in _split(runs, lambda run: _fingerprint(run.settings, _INCIDENTAL)):
+        seeds = [run.settings.get("seed") for run in alike if run.left_out is None]
+        was_swept = len(set(seeds)) < len(seeds)  # an incidental key, over the same seeds
+        sets += _split(alike, lambda run: _fingerprint(run.settings)) if was_swept else [alike]
+    for members in sets:
+        scored = (run for run in members if run.left_out is None)
+        for first, *repeats in _split(scored, lambda run: run.settings.get("seed")):
+            for run in repeats:  # counting a seed twice would narrow the interval for nothing
+                run.left_out = f"repeats the config and the seed of {first.path}"
+    return sets
+
+
+def _titles(configs: list[dict[str, Any]]) -> list[str]:
+    def plain(config: Mapping[str, Any]) -> str:
+        name = config.get("env.id") or config.get("env.game") or config.get("env._target_")
+        return show(name or "environment")
+
+    titles = []
+    for config in configs:
+        namesakes = [_rules(other) for other in configs if plain(other) == plain(config)]
+        titles.append(" ".join([plain(config), *_labels(config, differing_keys(namesakes))]))
+    return titles
+
+
+def _names(sets: list[list[Run]]) -> list[str]:
+    """The choices that differ, then what differs among groups with the same choices.
+
+    So a preset, which follows from the choice of an algorithm, stays out of the name.
+    """
+    configs = [runs[0].settings for runs in sets]
+    choices = [key for key in differing_keys(configs) if key in _CHOICES]
+    names = [""] * len(sets)
+    for indices in _split(range(len(sets)), lambda i: tuple(_labels(configs[i], choices))):
+        keys = differing_keys([configs[i] for i in indices])
+        telling = [key for key in keys if not key.startswith(_INCIDENTAL)]
+        # The shortest form that tells them apart:
+        for shown, rounded in ((telling, True), (telling, False), (keys, False)):
+            for i in indices:
+                names[i] = " ".join(
+                    _labels(configs[i], [*choices, *shown] or _CHOICES[:1], rounded)
+                )
+            if len({names[i] for i in indices}) == len(indices):
+                break
+    is_long = any(name.count("=") > _MOST_KEYS_IN_A_NAME for name in names)
+    return (is_long and _names_from_a_sweep(sets)) or names
+
+
+def _labels(config: Mapping[str, Any], keys: Iterable[str], rounded: bool = False) -> list[str]:
+    def label(key: str) -> str:
+        value = show(config.get(key))
+        if rounded and isinstance(config.get(key), float):
+            value = show(float(f"{config[key]:.4g}"))
+        if key in _CHOICES and value.startswith(("rlgrad.", "torch.")):
+            name = value.rpartition(".")[2]
+            value = _SHORT_NAMES.get(name, name.lower())
+        return f"{key.removesuffix('._target_')}={value}"
+
+    return [label(key) for key in keys]
+
+
+def _names_from_a_sweep(sets: list[list[Run]]) -> list[str] | None:
+    """What the user varied, as the folders of one sweep record it."""
+
+    def varied(run: Run) -> str:
+        parts = run.path.name.split(",")
+        return " ".join(part for part in parts if not part.startswith("seed="))
+
+    if len({run.path.parent for runs in sets for run in runs}) > 1:
+        return None
+    found = [set(map(varied, runs)) for runs in sets]
+    names = [name for options in found for name in options if "=" in name]
+    return names if len(sets) == len(names) == len(set(names)) == sum(map(len, found)) else None

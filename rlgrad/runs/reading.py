@@ -1,0 +1,69 @@
+"""Reading a run folder that another process may be writing. Nothing here imports torch."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+from pydantic_core import from_json
+
+from rlgrad.errors import InputError
+
+FORMAT = 1
+ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
+_RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
+
+
+def holds_a_run(path: Path) -> bool:
+    return any((path / name).exists() for name in _RUN_FILES)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    file = folder / "config.yaml"
+    with suppress(OSError, yaml.YAMLError):
+        if isinstance(values := yaml.load(file.read_bytes(), _LOADER), dict):
+            return values
+    raise InputError(f"{file} is no readable config.")
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Empty if there is none yet, or if it is damaged."""
+    with suppress(OSError, ValueError):
+        if isinstance(summary := json.loads((folder / "summary.json").read_bytes()), dict):
+            return summary
+    return {}
+
+
+def read_error(folder: Path) -> str | None:
+    with suppress(OSError):
+        return (folder / ERROR_FILE).read_text("utf-8", errors="replace").partition("\n")[0]
+    return None
+
+
+def read_lines(folder: Path) -> list[bytes]:
+    """The lines of `metrics.jsonl`, unparsed: most readers want few of them."""
+    with suppress(OSError):
+        return (folder / "metrics.jsonl").read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
+    return []
+
+
+def parse_rows(lines: list[bytes]) -> list[dict[str, Any]]:
+    """Without the lines that are half written or damaged."""
+    try:
+        rows = from_json(b"[" + b",".join(lines) + b"]")
+    except ValueError:
+        middle = len(lines) // 2
+        return parse_rows(lines[:middle]) + parse_rows(lines[middle:]) if middle else []
+    return [row for row in rows if isinstance(row, dict) and "step" in row]
+
+
+def series(lines: list[bytes], key: str) -> NDArray[np.float64]:
+    """The steps and the values of the rows that hold `key`, [2, rows]."""
+    quoted = json.dumps(key).encode()
+    rows = [row for row in parse_rows([line for line in lines if quoted in line]) if key in row]
+    pairs = np.array([[row["step"] for row in rows], [row[key] for row in rows]], float)
+    return pairs[:, np.isfinite(pairs[1])]

@@ -1,0 +1,228 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+import yaml
+
+from rlgrad import make_config, train
+from rlgrad.cli.groups import CONF, choices
+from rlgrad.cli.sweep import arguments, sharing
+from rlgrad.cli.train import main
+from rlgrad.cores import usable_cores
+from tests.helpers import COMMAND, after_updates, assert_same_run, contents, summary
+
+ROOT = Path(__file__).parents[2]
+SHORT = ("train.total_steps=128", "env.num_envs=2", "algo.horizon=32", "eval.episodes=2")
+
+
+def toy(name):
+    return (f"env._target_=tests.toy_envs.{name}", "~env.id")
+
+
+@pytest.fixture
+def sweep(call, tmp_path, monkeypatch):
+    """A sweep in this process, into `tmp_path`."""
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    return partial(call, "-m", f"hydra.sweep.dir={tmp_path}", main=main)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir() if path.is_dir() and path.name[0] != ".")
+
+
+def saved_config(run):
+    return yaml.safe_load((run / "config.yaml").read_text())
+
+
+def test_sweeps_that_start_together_get_folders_of_their_own(call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with mock.patch("hydra.core.utils.datetime") as clock:
+        clock.now().strftime.return_value = "same_second"
+        for _ in range(2):
+            assert call("-m", "seed=3,4", *SHORT, main=main)[0] == 0
+    runs = sorted(tmp_path.glob("runs/sweep_same_second_*/*/"))
+    assert [(run.name, saved_config(run)["seed"]) for run in runs] == [
+        ("seed=3", 3),
+        ("seed=4", 4),
+    ] * 2
+
+
+def test_a_value_with_a_slash_or_a_long_one_gets_a_folder_of_its_own(sweep, tmp_path):
+    values = ("'a/b'", "a_b", "x" * 300, "x" * 301)
+    assert sweep(*toy("Counter"), f"+env.point_at={','.join(values)}", *SHORT)[0] == 0
+    found = {saved_config(tmp_path / name)["env"]["point_at"] for name in names(tmp_path)}
+    assert found == {value.strip("'") for value in values}
+
+
+def test_the_users_own_folder_names_are_kept(sweep, tmp_path):
+    assert sweep("seed=3,4", "hydra.sweep.subdir=${hydra.job.num}", *SHORT)[0] == 0
+    assert names(tmp_path) == ["0", "1"]
+
+
+def test_failed_jobs_are_named_and_do_not_stop_the_others(sweep, tmp_path):
+    code, output, errors = sweep(*toy("Faulty"), "+env.fault=raise,a,b,quit,c,d", *SHORT)
+    assert (code, errors) == (1, "Error: 2 of 6 jobs failed, as listed above.\n")
+    assert [summary(tmp_path / f"env.fault={n}")["status"] for n in "abcd"] == ["finished"] * 4
+    assert "env.fault=raise: ZeroDivisionError: the user's own bug" in output
+    assert "env.fault=quit: SystemExit: 3" in output
+    assert "toy_envs.py" in (tmp_path / "env.fault=raise" / "error.txt").read_text()
+
+
+def test_a_key_applies_to_the_swept_choices_that_have_it(sweep, tmp_path):
+    code, output, _ = sweep(
+        "algo=ppo,reinforce", "algo.clip=0.1,0.3", "algo.baseline=value", *SHORT
+    )
+    assert names(tmp_path) == ["algo=ppo,algo.clip=0.1", "algo=ppo,algo.clip=0.3", "algo=reinforce"]
+    assert saved_config(tmp_path / "algo=reinforce")["algo"]["baseline"] == "value"
+    assert (code, output.count("algo=reinforce has no algo.clip")) == (0, 1)
+    code, _, errors = sweep("algo=ppo,reinforce", "algo.clp=0.1")
+    assert (code, "Did you mean 'algo.clip'?" in errors) == (2, True)
+
+
+def test_a_repeated_sweep_skips_resumes_and_matches_runs_made_alone(sweep, tmp_path):
+    with after_updates(3, partial(os.kill, os.getpid(), signal.SIGTERM)):
+        code, output, _ = sweep("seed=0,1,2", *SHORT)
+    assert code == 143
+    assert f"repeat the command with hydra.sweep.dir={tmp_path}" in output
+    finished = contents(tmp_path / "seed=0")
+
+    code, output, _ = sweep("seed=0,1,2", *SHORT)
+    assert (code, contents(tmp_path / "seed=0")) == (0, finished)
+    assert "Resuming at step 64" in output
+    for seed in range(3):
+        train(make_config(*SHORT, f"seed={seed}"), tmp_path / f"alone{seed}")
+        assert_same_run(tmp_path / f"seed={seed}", tmp_path / f"alone{seed}")
+
+
+@pytest.mark.parametrize("folders", [(), ("hydra.sweep.subdir=${seed}",)])
+def test_a_job_with_another_config_is_never_mixed_in(folders, sweep, tmp_path):
+    sweep("seed=0,1", *SHORT, *folders)
+    before = [contents(tmp_path / name) for name in names(tmp_path)]
+    seeds = "seed=0,1" if folders else "seed=2,1"
+    code, output, errors = sweep(seeds, *SHORT, *folders, "algo.gamma=0.5")
+    assert code != 0
+    assert "algo.gamma=0.98, but this sweep has algo.gamma=0.5" in output + errors
+    assert [contents(tmp_path / name) for name in names(tmp_path)] == before
+
+
+def test_a_missing_engine_is_answered_with_its_install_command(sweep, monkeypatch):
+    monkeypatch.setattr(arguments, "find_spec", lambda _: None)
+    assert 'pip install ".[optuna]"' in sweep("hydra/sweeper=optuna")[2]
+
+
+@pytest.mark.parametrize(
+    ("asked", "jobs", "threads", "expected"),
+    [
+        (-1, 20, "auto", (8, 1)),
+        (-1, 3, "auto", (3, 2)),
+        (2, 20, "auto", (2, 4)),
+        (99, 20, "auto", (8, 1)),
+        (-1, 20, 3, (2, 4)),
+        (-2, 20, 1, (7, 1)),
+    ],
+)
+def test_parallel_jobs_never_exceed_eight_cores(asked, jobs, threads, expected, monkeypatch):
+    monkeypatch.setattr(sharing, "usable_cores", lambda: 8)
+    configs = [make_config(f"train.torch_threads={threads}")] * jobs
+    share = sharing.share_out(asked, configs, Path())
+    assert (share.jobs, share.cores) == expected
+
+
+def test_jobs_that_run_together_get_different_gpus(tmp_path, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    share = sharing.Share(jobs=3, cores=1, locks=tmp_path, parent=os.getpid())
+    with share.taken():
+        with share.taken():
+            pass
+        with share.taken(), share.taken():
+            assert usable_cores() == 1
+    assert chosen == [0, 1, 1, 0]
+
+
+@pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores")
+def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
+    large = ("network.hidden=[320,320]", "algo.epochs=1", "algo.horizon=32", "env.num_envs=4")
+    overrides = (*large, "train.total_steps=4000", "checkpoint.every_steps=500", "eval.episodes=1")
+    two_cores = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
+    command = [*two_cores, *COMMAND, "-m", "seed=0,1,2", "hydra/launcher=joblib", *overrides]
+    command.append(f"hydra.sweep.dir={tmp_path}")
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        while not (tmp_path / "seed=1" / "checkpoints" / "previous.pt").exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+        process.communicate(timeout=60)  # which returns once the workers have gone too
+    assert summary(tmp_path / "seed=1")["status"] == "running"
+
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "seed=1: resuming" in result.stdout
+    for seed in range(3):
+        run, alone = tmp_path / f"seed={seed}", tmp_path / f"alone{seed}"
+        assert saved_config(run)["train"]["torch_threads"] == 1  # alone it would take two
+        train(make_config(*overrides, f"seed={seed}", "train.torch_threads=1"), alone)
+        assert_same_run(run, alone)
+
+
+def test_worker_processes_work_under_the_parallel_launcher(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharing, "usable_cores", lambda: 4)
+    assert sweep("seed=0,1", "hydra/launcher=joblib", "env.processes=2", *SHORT)[0] == 0
+    assert [summary(tmp_path / name)["steps"] for name in names(tmp_path)] == [128, 128]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_job_that_submitit_requeues_or_that_gets_sigterm_saves_and_goes_on(sweep, tmp_path):
+    env = (*toy("SignalsItself"), *SHORT)
+    code, *_ = sweep("hydra/launcher=submitit_local", "+env.signal_name=SIGUSR2,SIGTERM", *env)
+    logs = "".join(path.read_text() for path in tmp_path.glob(".submitit/*/*_log.out"))
+    assert (code, logs.count("Resuming at step 64"), logs.count("Calling checkpoint")) == (0, 2, 1)
+    train(make_config("+env.signal_name=SIGTERM", *env), tmp_path / "alone")
+    for name in ("SIGUSR2", "SIGTERM"):
+        assert_same_run(tmp_path / f"env.signal_name={name}", tmp_path / "alone")
+
+
+def test_a_search_maximises_the_mean_of_its_seeds_and_survives_a_diverged_trial(sweep, tmp_path):
+    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=6", "seed=0,1", *toy("RandomPay"))
+    space = ("+env.length=choice(2,3)", "optimizer.lr=choice(1e-3,1e30)", "algo.max_kl=null")
+    code, output, _ = sweep(*search, *space, *SHORT)
+    result = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
+    assert (code, len(names(tmp_path))) == (0, 12)
+    assert "Training diverged" in output
+    assert result["best_params"] == {"+env.length": 3, "optimizer.lr": 1e-3}
+    best = sorted(tmp_path.glob("*length=3,optimizer.lr=0.001,*"))[:2]
+    assert result["best_value"] == pytest.approx(sum(summary(r)["eval"]["mean"] for r in best) / 2)
+
+    before = [contents(run) for run in best]
+    assert sweep(*search, *space, *SHORT)[0] == 0
+    assert (len(names(tmp_path)), [contents(run) for run in best]) == (12, before)
+
+
+@pytest.mark.parametrize("algo", choices("algo"))
+def test_each_algorithm_has_a_search_space(algo, sweep, tmp_path):
+    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=1")
+    assert sweep(f"algo={algo}", *search, *SHORT, "algo.gamma=0.5")[0] == 0
+    (name,) = names(tmp_path)
+    space = set(yaml.safe_load((CONF / "search" / f"{algo}.yaml").read_text()))
+    assert {part.partition("=")[0] for part in name.split(",")} == space - {"algo.gamma"} | {
+        "trial"
+    }
+
+
+@pytest.mark.parametrize(
+    ("override", "code", "message"),
+    [("eval.episodes=0", 2, "needs each trial's evaluation"), ("seed=-1", 1, "2 of 2 jobs failed")],
+)
+def test_a_search_with_nothing_to_go_by(override, code, message, sweep):
+    result = sweep("hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", override)
+    assert (result[0], message in result[2]) == (code, True)
