@@ -1,3 +1,4 @@
+import logging
 import sys
 
 import pytest
@@ -7,6 +8,16 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def logging_restored():
+    """Hydra points the root logger at a stream that pytest closes after the test."""
+    root = logging.getLogger()
+    level, handlers = root.level, root.handlers[:]
+    yield
+    root.setLevel(level)
+    root.handlers[:] = handlers
 
 
 @pytest.fixture
