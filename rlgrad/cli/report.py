@@ -104,6 +104,6 @@ def _render(flag: str, report: tables.Report, args: argparse.Namespace) -> bytes
 def _labels(report: tables.Report, args: argparse.Namespace) -> dict[str, str]:
     names = {group.name for group in report.groups}
     labels = dict(args.label or [])
-    for name in labels.keys() - names:
+    if (name := min(labels.keys() - names, default=None)) is not None:
         raise InputError(f"--label: there is no group '{name}'. {suggest(name, names)}")
     return labels

@@ -6,12 +6,14 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tqdm import tqdm
 
 from rlgrad.config import Config
-from rlgrad.scores import ScoredEpisode
+
+if TYPE_CHECKING:  # it brings in the emulator, which --help should not wait for
+    from rlgrad.scores import ScoredEpisode
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -43,7 +45,7 @@ class Progress:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             say(f"{done:4.0%}  {text}")
 
-    def report(self, episodes: Iterable[ScoredEpisode], every: int | None) -> None:
+    def report(self, episodes: Iterable["ScoredEpisode"], every: int | None) -> None:
         for episode in episodes:
             if every and episode.number % every == 0:
                 self.say(

@@ -89,8 +89,6 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("pong", "Write KEY=VALUE"),
         ("seed=0,1", "Add -m"),
         ("hydra.run.dir=", "is empty"),
-        ("hydra/launcher=joblib", "Add -m"),
-        ("-m seed=0,1 hydra.run.dir=a", "Give a sweep hydra.sweep.dir=PATH"),
         ("-m search=ppo", "needs hydra/sweeper=optuna"),
         ("-m seed=interval(0,9) hydra/sweeper=optuna", "should list the seeds"),
         ("resume=", "takes one run folder"),

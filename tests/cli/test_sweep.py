@@ -111,6 +111,14 @@ def test_a_job_with_another_config_is_never_mixed_in(folders, sweep, tmp_path):
     assert code != 0
     assert "algo.gamma=0.98, but this sweep has algo.gamma=0.5" in output + errors
     assert [contents(tmp_path / name) for name in names(tmp_path)] == before
+    assert folders or "seed=0,1" in (tmp_path / "multirun.yaml").read_text()
+
+
+@pytest.mark.parametrize("override", ["-m", "hydra/launcher=joblib"])
+def test_a_setting_that_has_no_effect_gets_a_warning(override, call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, _, errors = call(override, "hydra.run.dir=a", *SHORT, main=main)
+    assert (code, "has no effect" in errors) == (0, True)
 
 
 def test_a_missing_engine_is_answered_with_its_install_command(sweep, monkeypatch):

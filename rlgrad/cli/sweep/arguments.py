@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import Override
 
 from rlgrad.cli.groups import GROUPS, choices
 from rlgrad.errors import InputError
+from rlgrad.runs.console import warn
 
 # For each choice of an engine: its plug-in, and the extra that installs it.
 _ENGINES = {
@@ -50,11 +51,11 @@ def read_request(arguments: Sequence[str]) -> SweepRequest:
         _insert_before(request.arguments, overrides, f"+hydra/engine=[{','.join(ready)}]")
     if not {"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments):
         if engines and not any(argument.startswith(("-c", "--cfg")) for argument in arguments):
-            raise InputError(f"{engines[0]} runs a sweep. Add -m.")
+            warn(f"{engines[0]} has no effect without -m. This is one run, on this machine.")
         return request
     swept = {key_of(override): override for override in overrides if is_swept(override)}
     if any(key_of(override) == "hydra.run.dir" for override in overrides):
-        raise InputError("hydra.run.dir is for one run. Give a sweep hydra.sweep.dir=PATH.")
+        warn("hydra.run.dir has no effect on a sweep. Give it hydra.sweep.dir=PATH.")
 
     if "hydra/sweeper=optuna" in engines:
         if seeds := swept.pop("seed", None):  # a search over seeds would find only luck

@@ -106,7 +106,8 @@ def _failure(folder: Path, error: BaseException) -> Outcome:
     if isinstance(error, InputError | TrainingError):
         message, details = " ".join(str(error).splitlines()), ""
     else:
-        cause = f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
+        last_line = str(error).strip().rpartition("\n")[2]  # a worker's error is a traceback
+        cause = f"{type(error).__name__}: {last_line}"
         message, details = f"{cause} (traceback in {folder / ERROR_FILE})", traceback.format_exc()
     with suppress(OSError):
         (folder / ERROR_FILE).write_text(f"{message}\n{details}", encoding="utf-8")

@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-from unittest import mock
 
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
@@ -37,13 +36,15 @@ def supervised(request: SweepRequest) -> Iterator[None]:
         launchers.append(_Launcher(engine, runner, request, config, hydra_context.config_loader))
         return launchers[-1]
 
+    vars(plugins)["instantiate_launcher"] = build_supervised
     try:
-        with mock.patch.object(plugins, "instantiate_launcher", build_supervised):
-            yield
+        yield
     except (KeyboardInterrupt, TrainingError):
         for launcher in launchers:
             launcher.results.show_unfinished()
         raise
+    finally:
+        del vars(plugins)["instantiate_launcher"]
     for launcher in launchers:
         launcher.results.conclude()
 
@@ -58,12 +59,15 @@ class _Launcher:
         self._names_folders = "hydra.sweep.subdir" not in map(key_of, request.arguments)
         self._launched = 0
         self.results = Results(Path(sweep.hydra.sweep.dir))
+        # Hydra overwrites its record of the command before the jobs can be checked.
+        self._record = self.results.folder / "multirun.yaml"
+        self._earlier_record = self._record.read_bytes() if self._record.exists() else None
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> list[JobReturn]:
         """Each proposal's mean score, which a search needs and a grid ignores."""
-        if not self._is_search:
+        if not self._is_search:  # whose first trials may not show every choice
             self._planner.check_keys(job_overrides)
         plans = [
             self._planner.jobs(proposed, number if self._is_search else None)
@@ -113,6 +117,8 @@ class _Launcher:
             with suppress(InputError), plain_errors(job.overrides):  # that fails this job alone
                 conflict = find_conflict(to_config(config, job.overrides), folder)
         if conflict:
+            if self._earlier_record:
+                self._record.write_bytes(self._earlier_record)
             raise InputError(conflict)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:

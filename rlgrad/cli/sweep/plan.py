@@ -55,7 +55,7 @@ class Planner:
     def check_keys(self, proposals: Sequence[Sequence[str]]) -> None:
         """A key that none of a grid's choices has is a typing error."""
         known = {key for proposed in proposals for key in self._keys_of(_choices(proposed))}
-        for key in sorted(self._request.optional_keys - known):
+        if key := min(self._request.optional_keys - known, default=None):
             raise InputError(f"Unknown key '{key}'. {suggest(key, known)}")
 
     def _is_optional(self, override: str) -> bool:
