@@ -208,7 +208,7 @@ def test_a_search_maximises_the_mean_of_its_seeds_and_survives_a_diverged_trial(
     assert (code, len(names(tmp_path))) == (0, 12)
     assert "Training diverged" in output
     assert result["best_params"] == {"+env.length": 3, "optimizer.lr": 1e-3}
-    best = sorted(tmp_path.glob("*length=3,optimizer.lr=0.001,*"))[:2]
+    best = sorted(tmp_path.glob("*length=3,lr=0.001,*"))[:2]
     assert result["best_value"] == pytest.approx(sum(summary(r)["eval"]["mean"] for r in best) / 2)
 
     before = [contents(run) for run in best]
@@ -221,10 +221,9 @@ def test_each_algorithm_has_a_search_space(algo, sweep, tmp_path):
     search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=1")
     assert sweep(f"algo={algo}", *search, *SHORT, "algo.gamma=0.5")[0] == 0
     (name,) = names(tmp_path)
-    space = set(yaml.safe_load((CONF / "search" / f"{algo}.yaml").read_text()))
-    assert {part.partition("=")[0] for part in name.split(",")} == space - {"algo.gamma"} | {
-        "trial"
-    }
+    space = yaml.safe_load((CONF / "search" / f"{algo}.yaml").read_text())
+    searched = [key.partition(".")[2] for key in space if key != "algo.gamma"]
+    assert [part.partition("=")[0] for part in name.split(",")] == ["trial", *searched]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ class Planner:
         overrides = [o for o in overrides if key_of(o) != "search" and self._applies(o, overrides)]
         varied = [o.lstrip("+") for o in overrides if key_of(o) not in self._fixed]
         if trial is not None:
-            varied = [f"trial={trial:03}", *map(_rounded, varied)]
+            varied = [f"trial={trial:03}", *map(_shortened, varied)]
         extras = [[f"seed={seed}"] for seed in self._request.trial_seeds] or [[]]
         return [
             Job(folder_name(",".join([*varied, *extra]) or "job"), (*overrides, *extra))
@@ -81,9 +81,11 @@ def _choices(overrides: Sequence[str]) -> tuple[str, ...]:
     return tuple(override for override in overrides if key_of(override) in (*GROUPS, "preset"))
 
 
-def _rounded(override: str) -> str:
+def _shortened(override: str) -> str:
+    """A search varies many keys, and its trial's number keeps the name unique anyway."""
     key, _, value = override.partition("=")
+    key = key.rpartition(".")[2]
     with suppress(ValueError):
         if not value.isdecimal():
             return f"{key}={float(value):.3g}"
-    return override
+    return f"{key}={value}"
