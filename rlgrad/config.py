@@ -88,6 +88,10 @@ class Config(Section):
     checkpoint: CheckpointConfig
     diagnostics: DiagnosticsConfig
 
+    def flat(self) -> dict[str, Any]:
+        """As it is saved, by dotted key."""
+        return flatten(self.model_dump(mode="json"))
+
 
 # A network is handed the observation space and an optimizer the parameters.
 _SUPPLIED_ARGUMENTS = {"algo": 0, "env": 0, "network": 1, "optimizer": 1}
@@ -104,6 +108,13 @@ def parse_config(
     return config.model_copy(
         update={name: _check_options(name, getattr(config, name)) for name in components}
     )
+
+
+def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each key that differs. A missing key counts as None."""
+    before, after = old.flat(), new.flat()
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: (was, now) for key, (was, now) in pairs.items() if was != now}
 
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Any]:

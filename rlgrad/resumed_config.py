@@ -39,7 +39,7 @@ def resumed_config(
     except InputError as error:
         raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
     saved = parse_config(in_checkpoint or in_file)
-    values = flatten(saved.model_dump(mode="json"))
+    values = saved.flat()
     edits = flatten(in_file)
     _check(edits, values, f"Undo that edit of {file}")
     _check(overrides, values, "Leave it out")
@@ -48,17 +48,10 @@ def resumed_config(
         values["device.name"] = _present_device(values["device.name"])
     if values["device.name"] != saved.device.name and "device.precision" not in overrides:
         values["device.precision"] = "auto"
-    if (values["device.name"], values["device.precision"]) == (
-        "cpu",
-        "bf16",
-    ) and not cpu_has_bf16():
+    is_bf16_on_cpu = values["device.name"] == "cpu" and values["device.precision"] == "bf16"
+    if is_bf16_on_cpu and not cpu_has_bf16():
         warn("This CPU emulates bf16 slowly. device.precision=fp32 would be faster.")
     return saved, parse_config(unflatten(values))
-
-
-def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
-    return {key: (before[key], after[key]) for key in before if before[key] != after[key]}
 
 
 def _check(changes: Mapping[str, Any], saved: Mapping[str, Any], fix: str) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from rlgrad.assembly import build_training_envs
-from rlgrad.config import Config
+from rlgrad.config import Config, differences
 from rlgrad.errors import InputError
 from rlgrad.hardware import check_device, denormals_flushed
 from rlgrad.loop import run_to_end
 from rlgrad.recorder import Recorder
-from rlgrad.resumed_config import differences, resumed_config
+from rlgrad.resumed_config import resumed_config
 from rlgrad.runs.checkpoints import checkpoint_path, describe_non_run, find_checkpoint
 from rlgrad.runs.console import describe_result, resume_command, say, warn
 from rlgrad.runs.folder import RunFolder

@@ -9,6 +9,10 @@ from rlgrad.cli.compose import plain_errors
 from rlgrad.errors import InputError
 
 
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
     """["train.total_steps=1e6"] -> {"train.total_steps": 1000000.0}"""
     with plain_errors(arguments):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrad.cli.groups import GROUPS
-from rlgrad.cli.overrides import parse_overrides
+from rlgrad.cli.overrides import key_of, parse_overrides
 from rlgrad.errors import InputError
 
 _FIXED_GROUPS = {*GROUPS, "preset"} - {"device"}
@@ -19,7 +19,7 @@ def resume(run: str | os.PathLike[str], *overrides: str) -> dict[str, Any]:
     is written, for an override that the run cannot take.
     """
     for override in overrides:
-        key = override.lstrip("+~").partition("=")[0]
+        key = key_of(override)
         if key in _FIXED_GROUPS or key.startswith(("-", "hydra")):
             raise InputError(
                 f"{override} does not go with resume=: one run goes on, in its own folder and with "

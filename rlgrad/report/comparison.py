@@ -100,9 +100,8 @@ def _verdict(ranked: list[Group], minimize: bool) -> str:
                 "See how soon they solved, or use a smaller budget."
             )
         is_ahead = _chance_to_win(leader, other, minimize) > 0.5
-        if (
-            p := intervals.luck_p_value(leader.scores, other.scores)
-        ) >= _SIGNIFICANCE or not is_ahead:
+        p = intervals.luck_p_value(leader.scores, other.scores)
+        if p >= _SIGNIFICANCE or not is_ahead:
             return (
                 f"Too few seeds to tell {leader.name} from {other.name}: "
                 f"its lead could be luck (p = {p:.2g}). Run more seeds."

@@ -8,6 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
 from rlgrad.cli.groups import GROUPS, choices
+from rlgrad.cli.overrides import key_of
 from rlgrad.errors import InputError
 from rlgrad.runs.console import warn
 
@@ -26,10 +27,6 @@ class SweepRequest:
     arguments: list[str]  # for Hydra
     trial_seeds: list[str] = field(default_factory=list)  # that each trial of a search averages
     optional_keys: set[str] = field(default_factory=set)  # that only some swept choices may have
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
 
 
 def parse(override: str) -> Override:

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 import rlgrad
 from rlgrad.cli.compose import job_folder, plain_errors, to_config
 from rlgrad.cli.sweep.sharing import Share
-from rlgrad.config import Config, flatten, parse_config
+from rlgrad.config import Config, differences, parse_config
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.runs.console import say
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
@@ -66,22 +66,18 @@ class JobRunner:
 
 def find_conflict(config: Config, folder: Path) -> str | None:
     """Why the run in `folder` is not this job, if it is not."""
-    saved, wanted = _settings(parse_config(read_config(folder), ())), _settings(config)
-    for key in sorted((saved.keys() | wanted.keys()) - set(_MACHINE_KEYS)):
-        if saved.get(key) != wanted.get(key):
+    changes = differences(parse_config(read_config(folder), ()), config)
+    for key, (saved, wanted) in sorted(changes.items()):
+        if key not in _MACHINE_KEYS:
             return (
-                f"{folder} holds a run with {key}={saved.get(key)}, but this sweep has "
-                f"{key}={wanted.get(key)}. Repeat the first command, or use a new hydra.sweep.dir."
+                f"{folder} holds a run with {key}={saved}, but this sweep has "
+                f"{key}={wanted}. Repeat the first command, or use a new hydra.sweep.dir."
             )
     return None
 
 
-def _settings(config: Config) -> dict[str, Any]:
-    return flatten(config.model_dump(mode="json"))
-
-
 def _train(config: Config, folder: Path) -> dict[str, Any]:
-    settings = _settings(config)
+    settings = config.flat()
     machine = [f"{key}={settings[key]}" for key in _MACHINE_KEYS if settings[key] != "auto"]
     while True:
         try:

@@ -13,7 +13,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import DictConfig, OmegaConf
 
 from rlgrad.cli.compose import plain_errors, to_config
-from rlgrad.cli.sweep.arguments import SweepRequest, key_of
+from rlgrad.cli.overrides import key_of
+from rlgrad.cli.sweep.arguments import SweepRequest
 from rlgrad.cli.sweep.job import JobRunner, Outcome, find_conflict
 from rlgrad.cli.sweep.plan import Job, Planner
 from rlgrad.cli.sweep.results import Results

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from omegaconf import DictConfig, OmegaConf
 
 from rlgrad.cli.groups import GROUPS
-from rlgrad.cli.sweep.arguments import SweepRequest, is_swept, key_of
+from rlgrad.cli.overrides import key_of
+from rlgrad.cli.sweep.arguments import SweepRequest, is_swept
 from rlgrad.config import flatten
 from rlgrad.errors import InputError, suggest
 from rlgrad.runs.console import say
@@ -65,9 +66,8 @@ class Planner:
         choices, key = _choices(overrides), key_of(override)
         if not self._is_optional(override) or key in self._keys_of(choices):
             return True
-        if (
-            line := f"{' '.join(choices)} has no {key}, and runs without it."
-        ) not in self._announced:
+        line = f"{' '.join(choices)} has no {key}, and runs without it."
+        if line not in self._announced:
             self._announced.add(line)
             say(line)
         return False
