@@ -1,10 +1,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 from rlgrad import InputError, load_agent, make_config, train
 from rlgrad.seeding import Stream, derive_seed
-from tests.helpers import SHORT_PONG, toy_config
+from rlgrad.trained.loading import load_trained
+from tests.helpers import SHORT_PONG, checkpoint, open_trainer, toy_config
 
 
 def play(agent, env, seed, **how):
@@ -41,9 +43,17 @@ def test_an_agent_whose_input_is_normalised_scores_the_same_when_loaded(tmp_path
         "optimizer.lr=1e-3",
         "eval.greedy=true",
     )
-    assert train(toy_config("Dot", *network, *overrides), tmp_path)["eval"]["mean"] == 1
+    config = toy_config("Dot", *network, *overrides, "device.precision=fp32")
+    assert train(config, tmp_path)["eval"]["mean"] == 1
     agent = load_agent(tmp_path, trust=True)
     assert [play(agent, agent.make_env(), seed, greedy=True) for seed in range(20)] == [1] * 20
+
+    # This task is so easy that the score alone would survive a forgotten background.
+    with open_trainer(config) as trainer:
+        trainer.load_state_dict(checkpoint(tmp_path))
+        obs = torch.tensor(trainer.envs.steps["obs"])
+    loaded = load_trained(tmp_path, None, trust=True).agent
+    assert torch.equal(loaded(obs)[0].logits, trainer.agent(obs)[0].logits)
 
 
 def test_pongs_environment_has_the_runs_preprocessing(pong):
