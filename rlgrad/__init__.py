@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING, Any
 from rlgrad.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from rlgrad.cli.compose import make_config
-    from rlgrad.cli.resume import resume
-    from rlgrad.loop import train
+    from rlgrad.compose.api import make_config, resume
     from rlgrad.trained.player import load_agent
+    from rlgrad.training.loop import train
 
 __all__ = ["InputError", "TrainingError", "load_agent", "make_config", "resume", "train"]
 
 # Imported on first use, so that `--help` and environment workers do not wait for torch.
 _LAZY = {
     "load_agent": "rlgrad.trained.player",
-    "make_config": "rlgrad.cli.compose",
-    "resume": "rlgrad.cli.resume",
-    "train": "rlgrad.loop",
+    "make_config": "rlgrad.compose.api",
+    "resume": "rlgrad.compose.api",
+    "train": "rlgrad.training.loop",
 }
 
 

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 from ale_py import AtariVectorEnv
 
-from rlgrad.cores import usable_cores
 from rlgrad.envs import Atari
 from rlgrad.envs.vector import VectorEnv
-from rlgrad.hardware import cpu_name
+from rlgrad.system.cores import usable_cores
+from rlgrad.system.hardware import cpu_name
 
 SLOTS, STEPS, ROUNDS = 16, 150, 5
 SET_UPS = {

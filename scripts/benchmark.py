@@ -17,7 +17,7 @@ import contestants
 import psutil
 from contestants import ZOO_CARTPOLE, Threads, Timing, rlgrad_steps
 
-from rlgrad.cores import usable_cores
+from rlgrad.system.cores import usable_cores
 
 PARTS = ("same-work", "own-settings", "time-to-score")
 SB3_STEPS = {"pong": 2048, "cartpole": 8192}
@@ -134,7 +134,10 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    from rlgrad.hardware import cpu_has_bf16, cpu_name  # here, or every contestant would load torch
+    from rlgrad.system.hardware import (  # here, or every contestant would load torch
+        cpu_has_bf16,
+        cpu_name,
+    )
 
     print(f"{cpu_name()}, {usable_cores()} cores, {'with' if cpu_has_bf16() else 'no'} bf16")
     print("Each figure is a median, with the lowest and the highest in brackets.", flush=True)

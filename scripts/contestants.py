@@ -101,9 +101,10 @@ def sb3_to_cartpole_target(seed: int, threads: Threads) -> Timing | None:
 
 def bare_pong(steps: int) -> Timing:
     """The environments of `env=pong` on every core, with random actions and no agent."""
-    from rlgrad.assembly import build_training_envs
+    from rlgrad.training.build import build_envs
 
-    with contextlib.closing(build_training_envs(rlgrad.make_config("env=pong"))) as envs:
+    env = rlgrad.make_config("env=pong").env
+    with contextlib.closing(build_envs(env, range(env.num_envs), None)) as envs:
         shape = (steps // envs.num_envs, envs.num_envs)
         actions = np.random.default_rng(0).integers(envs.action_space.n, size=shape)
         start = time.perf_counter()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.stats import trim_mean
 
-from rlgrad.functional.intervals import interquartile_interval, mean_interval
+from rlgrad.report.intervals import interquartile_interval, mean_interval
 
 RESAMPLES = 2000
 random = np.random.default_rng(0)

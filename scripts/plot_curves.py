@@ -11,7 +11,7 @@ import yaml
 from matplotlib.figure import Figure
 from run_metrics import read_series
 
-from rlgrad.scores import WINDOW
+from rlgrad.runs.scores import WINDOW
 
 
 def read_curve(run: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from typing import Any
 from unittest import mock
 
 import rlgrad
-from rlgrad.recorder import Recorder
+from rlgrad.training.record import Recorder
 
 COMMAND = [sys.executable, "-c", "from rlgrad.cli.train import main; main()"]
 

@@ -2,7 +2,7 @@ import io
 import json
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -12,9 +12,9 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlgrad import make_config
-from rlgrad.assembly import build_training_envs
-from rlgrad.rollout import Rollout
-from rlgrad.trainer import Trainer
+from rlgrad.experience.rollout import Rollout
+from rlgrad.training.build import open_trainer as open_trainer
+from rlgrad.training.trainer import Trainer
 
 COMMAND = [sys.executable, "-c", "from rlgrad.cli.train import main; main()"]
 PLAIN = (  # so that observations and rewards are what the environment gave
@@ -40,12 +40,6 @@ def toy_config(name, *overrides, **options):
     return make_config("env=gym", *PLAIN, target, *arguments, *overrides)
 
 
-@contextmanager
-def open_trainer(config):
-    with closing(build_training_envs(config)) as envs:
-        yield Trainer(config, envs)
-
-
 def collect(trainer, most_steps=10**9):
     return trainer.collector.collect(trainer.algorithm.wish, most_steps, trainer.stopwatch)
 
@@ -56,8 +50,8 @@ def rollout_from(rewards, ends, **others):
     columns = dict.fromkeys(("obs", "log_probs", "values", "next_values"), zeros) | {
         "actions": [0] * len(rewards),
         "rewards": [float(reward) for reward in rewards],
-        "terminal": ends,
-        "last": ends,
+        "return_ends": ends,
+        "episode_ends": ends,
         "truncated": [False] * len(rewards),
         "valid": [True] * len(rewards),
     }

@@ -1,3 +1,2 @@
 # The CPU.
 name: cpu
-precision: auto  # fp32 or bf16; auto: bf16 for a CNN, where the hardware gains from it

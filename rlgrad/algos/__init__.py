@@ -4,8 +4,8 @@ from rlgrad.algos.gradient_scaling import GradientScaling
 from rlgrad.algos.interface import Algorithm
 from rlgrad.algos.ppo import PPO
 from rlgrad.algos.reinforce import Reinforce
+from rlgrad.experience.rollout import FinishedReturns, Horizon, WholeEpisodes
 from rlgrad.functional.returns import discounted_returns
-from rlgrad.rollout import FinishedReturns, Horizon, WholeEpisodes
 
 __all__ = [
     "PPO",

@@ -6,15 +6,16 @@ from typing import Any, Literal
 import gymnasium as gym
 from torch import Tensor
 
+from rlgrad.algos.batches import standardized, step_share
 from rlgrad.algos.interface import Algorithm
+from rlgrad.algos.learner import Learner
+from rlgrad.config.annotations import Count, Fraction, Weight
 from rlgrad.errors import InputError
+from rlgrad.experience.rollout import Rollout, Wish, finished_experience
 from rlgrad.functional.distributions import Categorical, Distribution
 from rlgrad.functional.losses import Reduction, squared_errors
 from rlgrad.functional.returns import discounted_returns
 from rlgrad.functional.schedules import Schedule, scheduled
-from rlgrad.learner import Learner
-from rlgrad.options import Count, Fraction, Weight
-from rlgrad.rollout import Rollout, Wish, finished_experience
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class GradientScaling(Algorithm):
         indices, batch = next(learner.minibatches(rollout, None))
         policy, _ = learner.predict(batch)
         supervised, entropies = self.policy_loss(rollout, indices, policy), policy.entropy()
-        share = rollout.step_share(self.reduction)
+        share = step_share(rollout, self.reduction)
         bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
         loss = supervised - bonus * entropies.sum() * share
         return {
@@ -65,11 +66,11 @@ class GradientScaling(Algorithm):
         else:
             assert isinstance(policy, Categorical)
             losses = squared_errors(policy.log_probs.exp(), labels)
-        return losses.sum() * rollout.step_share(self.reduction)
+        return losses.sum() * step_share(rollout, self.reduction)
 
     def signals(self, rollout: Rollout) -> Tensor:
         """The factor for each step's gradient, [T, N]."""
         signals = rollout.rewards
         if self.signal == "return":
             signals = discounted_returns(signals, rollout.ends, self.gamma)
-        return rollout.standardized(signals) if self.standardize else signals
+        return standardized(signals, rollout.valid) if self.standardize else signals

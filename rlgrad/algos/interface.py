@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 from torch import Tensor
 
+from rlgrad.algos.learner import Learner
+from rlgrad.experience.rollout import Rollout, Wish
 from rlgrad.functional.distributions import Distribution
-from rlgrad.learner import Learner
-from rlgrad.rollout import Rollout, Wish
 
 
 class Algorithm(ABC):

@@ -5,15 +5,16 @@ from typing import Literal
 
 from torch import Tensor
 
+from rlgrad.algos.batches import standardized, step_share
 from rlgrad.algos.interface import Algorithm
+from rlgrad.algos.learner import Learner
+from rlgrad.config.annotations import Count, Fraction, Weight
+from rlgrad.experience.rollout import Rollout, Wish, finished_experience
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
 from rlgrad.functional.schedules import Schedule, scheduled
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.learner import Learner
-from rlgrad.options import Count, Fraction, Weight
-from rlgrad.rollout import Rollout, Wish, finished_experience
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,22 +53,22 @@ class Reinforce(Algorithm):
             metrics["loss/value"] = value_loss(values, returns, "mse")
             metrics["train/explained_variance"] = explained_variance(values, returns)
             side_loss = side_loss + self.value_weight * metrics["loss/value"]
-        # These are means. Reduced like the policy's loss, their weights suit either reduction.
-        loss = actor + side_loss * len(indices) * rollout.step_share(self.reduction)
+        # The side losses are reduced as the policy's is, so their weights suit either reduction.
+        loss = actor + side_loss * len(indices) * step_share(rollout, self.reduction)
         metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
         return {key: value.item() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
         weights = self.weights(rollout).flatten()[indices]
-        return reinforce_loss(log_probs, weights) * rollout.step_share(self.reduction)
+        return reinforce_loss(log_probs, weights) * step_share(rollout, self.reduction)
 
     def weights(self, rollout: Rollout) -> Tensor:
         """How much each action is reinforced, [T, N]."""
         weights = self._returns(rollout)
         if self.uses_values:
             weights = weights - rollout.values
-        return rollout.standardized(weights) if self.standardize else weights
+        return standardized(weights, rollout.valid) if self.standardize else weights
 
     def _returns(self, rollout: Rollout) -> Tensor:
         compute = discounted_returns if self.returns == "reward_to_go" else trajectory_returns

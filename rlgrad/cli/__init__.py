@@ -1,1 +1,1 @@
-"""The commands. Only this package imports Hydra."""
+"""The commands: arguments in, exit codes out."""

@@ -8,8 +8,9 @@ from typing import Any
 
 from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.files import check_output, path, write_output
-from rlgrad.cli.overrides import parse_overrides
-from rlgrad.cli.trained import agent_parser
+from rlgrad.cli.parsers import agent_parser
+from rlgrad.compose.overrides import parse_overrides
+from rlgrad.runs.console import describe_evaluation
 
 _EXAMPLES = """\
   rlgrad-eval runs/pong --episodes 100 --json
@@ -67,26 +68,35 @@ def _flags_as_overrides(args: argparse.Namespace) -> dict[str, Any]:
 
 def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict[str, Any], str]:
     # Imported here, so that --help does not wait for torch.
-    from rlgrad.assembly import env_factory
     from rlgrad.envs.film import Film
     from rlgrad.envs.rendering import check_renders
-    from rlgrad.envs.slot import Viewer
+    from rlgrad.envs.steps import Viewer
     from rlgrad.envs.trace import Trace
     from rlgrad.envs.window import Window
+    from rlgrad.report.intervals import mean_interval
     from rlgrad.trained.loading import load_trained
-    from rlgrad.trained.scoring import describe_score, score
+    from rlgrad.training.build import env_factory
+    from rlgrad.training.evaluate import evaluate
 
     trained = load_trained(args.run, args.checkpoint, args.trust, overrides)
     film = Film(trained.config.eval.video_steps)
     viewers: list[Viewer] = [film] if args.video else []
     if args.video or args.watch:
-        check_renders(env_factory(trained.config), "--video" if args.video else "--watch")
+        check_renders(env_factory(trained.config.env), "--video" if args.video else "--watch")
     if args.watch:
         viewers.append(Window("--watch"))
 
     trace = Trace() if args.trace else None
-    result = score(trained, viewers, trace, args.random)
-    text = describe_score(result, trained.config.eval.max_episode_steps)
+    evaluation = evaluate(None if args.random else trained.agent, trained.config, viewers, trace)
+    result = evaluation.summary() | {
+        "ci": mean_interval(evaluation.returns),
+        "checkpoint": str(trained.file),
+        "steps": trained.steps,
+        "seed": trained.config.seed,
+        "greedy": trained.config.eval.greedy and not args.random,
+        "random": args.random,
+    }
+    text = _describe(result, trained.config.eval.max_episode_steps)
     if args.video:
         write_output(args.video, film.gif() if args.video.suffix.lower() == ".gif" else film.mp4())
         part = "one episode of" if film.is_whole else "cut by eval.video_steps after"
@@ -95,3 +105,22 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
         write_output(args.trace, trace.csv())
         text += f"\nTrace:       {args.trace}, {trace.rows:,} steps"
     return result, text
+
+
+def _describe(result: dict[str, Any], max_episode_steps: int) -> str:
+    worst, best = min(result["returns"]), max(result["returns"])
+    if result["ci"] is None:
+        interval = "none from one episode"
+    elif worst == best:
+        interval = "none, since every episode scored the same"
+    else:
+        interval = "{:.1f} to {:.1f} for the mean, with 95% confidence".format(*result["ci"])
+    actions = "greedy" if result["greedy"] else "sampled"
+    agent = f"{result['checkpoint']}, from step {result['steps']:,}, with {actions} actions"
+    return (
+        f"Agent:       {'none: random actions' if result['random'] else agent} "
+        f"and seed {result['seed']}\n"
+        f"{describe_evaluation(result, max_episode_steps)}\n"
+        f"Interval:    {interval}\n"
+        f"Range:       {worst:g} to {best:g}"
+    )

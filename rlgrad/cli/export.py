@@ -2,7 +2,7 @@
 
 from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.files import check_output, path, write_output
-from rlgrad.cli.trained import agent_parser
+from rlgrad.cli.parsers import agent_parser
 
 _EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
 

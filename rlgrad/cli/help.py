@@ -1,11 +1,13 @@
 """The text of `rlgrad-train --help`."""
 
-from rlgrad.cli.groups import GROUPS, choices
+from pathlib import Path
+
+from rlgrad.config.files import GROUPS, choices
 
 _INTRODUCTION = """\
 Train a policy-gradient agent.
 
-Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--cfg job] [-m]
+Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--explain] [-m]
        rlgrad-train resume=RUN [KEY=VALUE ...]
 
 Examples:
@@ -23,7 +25,8 @@ Examples:
 
 _OPTIONS = """\
 Options:
-  --cfg job        Show every key with its value for these choices, and do not train.
+  --explain        Show every key, its value and where that came from, and do not train.
+  --cfg job        Show the same values as YAML.
   --config-dir DIR Also choose from your own files, such as DIR/experiment/NAME.yaml.
   -m, --multirun   Run once for each combination of comma-separated values.
   --hydra-help     Show Hydra's own options.
@@ -37,6 +40,14 @@ def help_text() -> str:
     sections = [_INTRODUCTION]
     for group in GROUPS:
         width = max(map(len, choices(group)))
-        rows = "".join(f"  {name:<{width}}  {about}\n" for name, about in choices(group).items())
+        rows = "".join(
+            f"  {name:<{width}}  {_about(path)}\n" for name, path in choices(group).items()
+        )
         sections.append(f"{group}=\n{rows}")
     return "\n".join([*sections, _OPTIONS])
+
+
+def _about(path: Path) -> str:
+    """The first line of the file's opening comment."""
+    text = path.read_text(encoding="utf-8").removeprefix("# @package _global_\n")
+    return text.partition("\n")[0].removeprefix("# ")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.files import check_output, path, write_output
+from rlgrad.cli.parsers import command_parser
 from rlgrad.errors import InputError, suggest
 from rlgrad.report import tables
 from rlgrad.report.board import write_bands
@@ -12,10 +13,9 @@ from rlgrad.report.comparison import compare
 from rlgrad.report.groups import group_runs
 from rlgrad.report.runs import read_runs
 from rlgrad.runs.console import say, warn
-from rlgrad.text import printable
+from rlgrad.system.text import printable
 
 _EXAMPLES = """\
-examples:
   rlgrad-report runs/sweep --html report.html
   rlgrad-report runs/a runs/b --metric train/entropy --curves entropy.csv
   rlgrad-report runs/sweep --plot figure.pdf --label algo=ppo PPO --ylabel Score
@@ -50,12 +50,8 @@ def main() -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "rlgrad-report",
-        description="Group runs that differ only by seed, and compare the groups.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    about = "Group runs that differ only by seed, and compare the groups."
+    parser = command_parser("rlgrad-report", about, _EXAMPLES)
     add = parser.add_argument
     add("folders", nargs="+", type=path, metavar="FOLDER", help="runs, or folders that hold them")
     add("--metric", help="any key of metrics.jsonl (default: the final evaluation)")

@@ -1,51 +1,67 @@
 """`rlgrad-train`"""
 
-import os
-import secrets
+import json
 import sys
 import traceback
 from contextlib import suppress
-
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from typing import Any
 
 import rlgrad
-from rlgrad.cli.arguments import prepare
-from rlgrad.cli.compose import job_folder, plain_errors, to_config
 from rlgrad.cli.exits import exit_codes
-from rlgrad.cli.groups import CONF
 from rlgrad.cli.help import help_text
-from rlgrad.cli.resume import asks_to_resume, resume_from_arguments
 from rlgrad.cli.sweep.arguments import read_request
 from rlgrad.cli.sweep.launcher import supervised
-from rlgrad.errors import unwritable_folder
+from rlgrad.compose.arguments import read_command
+from rlgrad.compose.messages import plain_errors
+from rlgrad.compose.overrides import key_of
+from rlgrad.compose.running import current_job, launch, origins, to_config
+from rlgrad.config.keys import flatten
+from rlgrad.errors import InputError, unwritable_folder
+from rlgrad.runs.console import say
+from rlgrad.system.text import table
 
 
 def main() -> None:
     arguments = sys.argv[1:]
-    if {"-h", "--help"} & set(arguments):
-        print(help_text())
-        return
     with exit_codes():
-        if any(map(asks_to_resume, arguments)):
-            resume_from_arguments(arguments)
+        if {"-h", "--help"} & set(arguments):
+            print(help_text())
+        elif "resume" in map(key_of, arguments):
+            _resume(arguments)
+        elif "--explain" in arguments:
+            _explain([argument for argument in arguments if argument != "--explain"])
         else:
             _launch(arguments)
 
 
+def _resume(arguments: list[str]) -> None:
+    run, *others = (o.partition("=")[2] for o in arguments if key_of(o) == "resume")
+    if others or not run:
+        raise InputError("resume= takes one run folder, such as resume=runs/first.")
+    if run[0] == run[-1] and run[0] in "'\"":  # the inner quotes that Hydra has taught its users
+        run = run[1:-1]
+    rlgrad.resume(run, *(argument for argument in arguments if key_of(argument) != "resume"))
+
+
+def _explain(arguments: list[str]) -> None:
+    command = read_command(arguments)
+    if flag := next((argument for argument in command.arguments if argument[:1] == "-"), None):
+        raise InputError(f"--explain shows the config of one run. Leave out {flag}.")
+    values, sources = flatten(rlgrad.make_config(*arguments)), origins(command)
+    rows = [
+        (k, json.dumps(v, ensure_ascii=False), sources[k])
+        for k, v in values.items()
+        if k in sources
+    ]
+    say(table([("Key", "Value", "From"), *rows], left=3))
+
+
 def _launch(arguments: list[str]) -> None:
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors instead of printing them
-    # Keeps apart the folders of runs that start in the same second.
-    OmegaConf.register_new_resolver(
-        "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
-    )
+    command = read_command(arguments)
+    request = read_request(command)
     try:
-        with plain_errors(arguments):
-            request = read_request(prepare(arguments))
-            sys.argv[1:] = request.arguments
-            with supervised(request):
-                _job()
+        with plain_errors(command), supervised(request):
+            launch(command._replace(arguments=request.arguments), _job)
     except OSError as error:
         # Hydra makes the folder before the job starts. Any other failure keeps its traceback.
         frames = traceback.extract_tb(error.__traceback__)
@@ -54,15 +70,13 @@ def _launch(arguments: list[str]) -> None:
         raise unwritable_folder(error.filename, error) from None
 
 
-@hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
-def _job(composed: DictConfig) -> None:
-    job = HydraConfig.get()
-    folder = job_folder()
+def _job(composed: Any) -> None:
+    folder, overrides = current_job()
     try:
-        # Here too, or Hydra would print a line of its own above the message.
-        with exit_codes(), plain_errors(job.overrides.task):
-            rlgrad.train(to_config(composed, job.overrides.task), folder)
+        # Errors are handled here too, or Hydra would print a line of its own above the message.
+        with exit_codes(), plain_errors():
+            rlgrad.train(to_config(composed, overrides), folder)
     finally:
-        if not any(override.startswith("hydra.run.dir=") for override in job.overrides.hydra):
+        if "hydra.run.dir" not in map(key_of, overrides):
             with suppress(OSError):
-                folder.rmdir()  # still empty only if the input was refused
+                folder.rmdir()  # it is still empty only if the input was refused

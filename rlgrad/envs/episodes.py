@@ -30,9 +30,9 @@ def interleaved(played: Sequence[tuple[range, list[Episode]]], before: int) -> l
     return sorted(episodes, key=lambda episode: episode.step)
 
 
-def episode_quotas(episodes: int, slots: int) -> NDArray[np.int64]:
-    """How many episodes each slot must play.
+def episode_quotas(episodes: int, envs: int) -> NDArray[np.int64]:
+    """How many episodes each environment must play.
 
     Fixed beforehand, since taking the first ones to finish would favour short episodes.
     """
-    return (episodes + np.arange(slots)[::-1]) // slots
+    return (episodes + np.arange(envs)[::-1]) // envs

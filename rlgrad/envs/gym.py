@@ -10,8 +10,9 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlgrad.config.component import accepts
+from rlgrad.config.importing import WHERE_MODULES_LIE, import_named
 from rlgrad.errors import InputError, suggest
-from rlgrad.importing import WHERE_MODULES_LIE, import_named
 
 _EXTRAS = ("box2d", "mujoco")
 _NOISE = (
@@ -75,12 +76,10 @@ def _check_arguments(name: str, kwargs: dict[str, Any]) -> None:
     creator = load_env_creator(entry) if isinstance(entry, str) else entry
     if inspect.isclass(creator) and not issubclass(creator, gym.Env):
         raise InputError(f"{name} should be a subclass of gymnasium.Env, not of the old gym.Env.")
-    parameters = inspect.signature(creator).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    known = {*parameters, "max_episode_steps"}
-    if key := min(kwargs.keys() - known - {"disable_env_checker"}, default=None):
-        raise InputError(f"{name} takes no argument '{key}'. {suggest(key, known)}")
+    for key in sorted(kwargs.keys() - {"max_episode_steps", "disable_env_checker"}):
+        if not accepts(creator, key):
+            known = [*inspect.signature(creator).parameters, "max_episode_steps"]
+            raise InputError(f"{name} takes no argument '{key}'. {suggest(key, known)}")
 
 
 def _remedy(name: str, error: Exception) -> str:

@@ -1,6 +1,5 @@
 """Whether an environment can draw itself."""
 
-import inspect
 import os
 import sys
 from contextlib import closing
@@ -8,16 +7,15 @@ from contextlib import closing
 import gymnasium as gym
 import numpy as np
 
-from rlgrad.envs.slot import EnvFactory
+from rlgrad.config.component import accepts
+from rlgrad.envs.factory import EnvFactory
 from rlgrad.errors import InputError
 
 
 def check_renders(make_env: EnvFactory, asked_by: str) -> None:
     """Draw one frame now, so that a run does not find out hours later."""
     needs = f"{asked_by} needs pictures, but the environment"
-    parameters = inspect.signature(getattr(make_env, "make", make_env)).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    if "render_mode" not in parameters and not takes_any:
+    if not accepts(make_env.make, "render_mode"):
         raise InputError(f"{needs} takes no render_mode argument. Leave it out.")
     quieten_pygame()
     try:

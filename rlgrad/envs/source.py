@@ -6,23 +6,27 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
+from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.saving import layers
 
 _LIBRARIES = {"ale_py", "builtins", "functools", "gymnasium", "rlgrad", "typing"}
 
 
-def source_hash(env: gym.Env[Any, Any], *makers: Any) -> str | None:
+def source_hash(env: gym.Env[Any, Any], factory: EnvFactory) -> str | None:
     """Of the modules that define and make it, and the user's modules that those import.
 
     Of a main script only the definitions count, since the rest holds the run's settings.
     None if there is no such code.
     """
+    make = factory.make.func if isinstance(factory.make, partial) else factory.make
+    makers = [make, *(wrapper for wrapper, _ in factory.wrappers)]
     classes = [kind for layer in layers(env) for kind in type(layer).__mro__]
     roots = [thing for thing in (*classes, *makers) if _package(thing) not in _LIBRARIES]
     packages = set(map(_package, roots))

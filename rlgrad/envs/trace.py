@@ -35,20 +35,20 @@ class Trace:
             header += _columns(f"obs.{part.name}".rstrip("."), part.shape)
         header += _columns("action", envs.action_space.shape or ())
         header += ["reward", "terminated", "truncated"]
-        self._writer.writerow(header + [f"info.{key}" for key in envs.rules.log_info])
+        self._writer.writerow(header + [f"info.{key}" for key in envs.options.log_info])
 
     def add(self, obs: NDArray[Any]) -> None:
         """After a step, with the observations that its actions were chosen for."""
-        for slot in self._envs.steps["active"].nonzero()[0].tolist():
-            step, row = self._envs.steps[slot], obs[slot].ravel()
+        for env in self._envs.steps["active"].nonzero()[0].tolist():
+            step, row = self._envs.steps[env], obs[env].ravel()
             numbers = [
                 *(number for part in self._parts for number in row[part.columns]),
                 *np.ravel(to_env_action(step["action"], self._envs.action_space)),
                 *(step["reward"], int(step["terminated"]), int(step["truncated"]), *step["info"]),
             ]
-            self._unfinished[slot].append([step["length"] - 1, *map(_cell, numbers)])
+            self._unfinished[env].append([step["length"] - 1, *map(_cell, numbers)])
             if step["terminated"] or step["truncated"]:
-                rows = self._unfinished.pop(slot)
+                rows = self._unfinished.pop(env)
                 self._writer.writerows([self._episodes, *cells] for cells in rows)
                 self.rows, self._episodes = self.rows + len(rows), self._episodes + 1
 

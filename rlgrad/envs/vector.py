@@ -10,34 +10,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlgrad.envs.autoreset import EnvGroup
 from rlgrad.envs.gym import registration
-from rlgrad.envs.slot import EnvFactory, Rules, SlotGroup, Steps, Viewer, step_dtype
 from rlgrad.envs.spaces import Packing
+from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, Viewer, step_dtype
 from rlgrad.envs.worker import Worker
 from rlgrad.errors import EnvFaultError, InputError, TrainingError
 
 
 class VectorEnv:
-    """One slot for each seed, dealt out to this process and `processes - 1` workers.
+    """One environment for each seed, dealt out to this process and `processes - 1` workers.
 
     This process steps its share instead of waiting, so two cores need only one worker.
-    Results do not depend on the number of processes. The viewers see the first slot.
+    Results do not depend on the number of processes. The viewers see the first one.
     """
 
     def __init__(
         self,
-        make_env: EnvFactory,
+        make_env: MakeEnv,
         seeds: Sequence[int],
         processes: int = 1,
-        rules: Rules | None = None,
+        options: StepOptions | None = None,
         viewers: Sequence[Viewer] = (),
     ) -> None:
-        self.num_envs, self.rules = len(seeds), rules or Rules()
-        self.steps_taken = 0  # summed over the slots
+        self.num_envs, self.options = len(seeds), options or StepOptions()
+        self.steps_taken = 0  # summed over the environments
         self._name = getattr(make_env, "name", "in use")
         self._processes = min(processes, self.num_envs)
         shares = [
-            {slot: seeds[slot] for slot in range(first, self.num_envs, self._processes)}
+            {place: seeds[place] for place in range(first, self.num_envs, self._processes)}
             for first in range(self._processes)
         ]
         with ExitStack() as cleanup, self._faults_named(InputError, "at its start"):
@@ -46,19 +47,20 @@ class VectorEnv:
             self.first_env = first = make_env(render_mode="rgb_array") if viewers else make_env()
             self.observation_space, self.action_space = first.observation_space, first.action_space
             self.target_score = first.spec.reward_threshold if first.spec else None
-            self.packing, dtype = Packing(self.observation_space), step_dtype(first, self.rules)
+            self.packing, dtype = Packing(self.observation_space), step_dtype(first, self.options)
 
-            # The mapping outlives its file, so a killed run leaves nothing behind.
+            # The mapping outlives its file, so a killed run leaves nothing behind. Python's
+            # `SharedMemory` would start a tracker process beside each process that opens it.
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 path = os.path.join(folder, "steps")
                 self.steps: Steps = np.asarray(np.memmap(path, dtype, "w+", shape=self.num_envs))
                 self._workers: list[Worker] = []
                 for share in shares[1:]:
-                    worker = Worker(make_env, registration(first), share, path, dtype, self.rules)
+                    worker = Worker(make_env, registration(first), share, path, dtype, self.options)
                     self._workers.append(worker)
                     cleanup.callback(worker.close)
                 envs = chain([first], iter(make_env, None))
-                self._own = SlotGroup(envs, shares[0], self.steps, self.rules, viewers)
+                self._own = EnvGroup(envs, shares[0], self.steps, self.options, viewers)
                 cleanup.callback(self._own.close)
                 for worker in self._workers:
                     worker.result()
@@ -66,7 +68,7 @@ class VectorEnv:
             self._cleanup = cleanup.pop_all()
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | bool = True) -> Steps:
-        """Advance the active slots. The next call overwrites the result: copy what you keep."""
+        """Advance the active environments. The next call overwrites the result."""
         self.steps["action"] = actions
         self.steps["active"] = active
         with self._faults_named(TrainingError):
@@ -77,16 +79,14 @@ class VectorEnv:
 
     def state_dict(self) -> list[dict[str, Any]]:
         with self._faults_named(TrainingError):
-            return self._in_slot_order(self._call_everywhere("state_dict"))
+            return self._call_everywhere("state_dict")
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> list[int]:
-        """Returns the slots that could not be restored, and so began a new episode."""
+    def load_state_dict(self, states: list[dict[str, Any]], steps_taken: int = 0) -> list[int]:
+        """Returns the environments that could not be restored, and so began a new episode."""
+        self.steps_taken = steps_taken
         with self._faults_named(TrainingError):
-            for first, worker in enumerate(self._workers, start=1):
-                worker.call("load_state_dict", states[first :: self._processes])
-            own = self._own.load_state_dict(states[:: self._processes])
-            restored = self._in_slot_order([own, *(worker.result() for worker in self._workers)])
-        return [slot for slot, is_restored in enumerate(restored) if not is_restored]
+            restored = self._call_everywhere("load_state_dict", states)
+        return [place for place, is_restored in enumerate(restored) if not is_restored]
 
     def close(self) -> None:
         self._cleanup.close()
@@ -116,11 +116,13 @@ class VectorEnv:
                     label = self.packing.label_of(int(column))
                     raise EnvFaultError(f"its {label} is NaN or infinite")
 
-    def _in_slot_order(self, groups: list[list[Any]]) -> list[Any]:
+    def _call_everywhere(self, method: str, *arguments: list[Any]) -> list[Any]:
+        """Each of the `arguments`, like the result, has one item for each environment."""
         count = self._processes
-        return [groups[slot % count][slot // count] for slot in range(self.num_envs)]
-
-    def _call_everywhere(self, method: str) -> list[Any]:
-        for worker in self._workers:
-            worker.call(method)
-        return [getattr(self._own, method)(), *(worker.result() for worker in self._workers)]
+        for first, worker in enumerate(self._workers, start=1):
+            worker.call(method, *(items[first::count] for items in arguments))
+        results: list[Any] = [None] * self.num_envs
+        results[::count] = self._own.call(method, *(items[::count] for items in arguments))
+        for first, worker in enumerate(self._workers, start=1):
+            results[first::count] = worker.result()
+        return results

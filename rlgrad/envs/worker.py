@@ -1,4 +1,4 @@
-"""A `SlotGroup` in another process. The emulator holds the GIL, so threads would not do.
+"""An `EnvGroup` in another process. The emulator holds the GIL, so threads would not do.
 
 A plain subprocess, unlike `multiprocessing`, never imports the user's main script again.
 """
@@ -17,7 +17,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.envs.slot import EnvFactory, Rules, SlotGroup
+from rlgrad.envs.autoreset import EnvGroup
+from rlgrad.envs.steps import MakeEnv, StepOptions
 from rlgrad.errors import EnvFaultError, InputError
 
 _START = (
@@ -32,15 +33,15 @@ class Worker:
 
     def __init__(
         self,
-        make_env: EnvFactory,
+        make_env: MakeEnv,
         spec: EnvSpec | None,
         seeds: dict[int, int],
         path: str,
         dtype: np.dtype[np.void],
-        rules: Rules,
+        options: StepOptions,
     ) -> None:
         try:  # unlike pickle, it can send lambdas and the classes of a main script
-            task = cloudpickle.dumps((make_env, spec, seeds, path, dtype, rules))
+            task = cloudpickle.dumps((make_env, spec, seeds, path, dtype, options))
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"The environment cannot be sent to a worker: {error}. Use env.processes=1."
@@ -96,16 +97,16 @@ def serve() -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda *_: None)
     try:
-        make_env, spec, seeds, path, dtype, rules = pickle.loads(pickle.load(requests))
+        make_env, spec, seeds, path, dtype, options = pickle.loads(pickle.load(requests))
         if spec:
             gym.registry.setdefault(spec.id, spec)
         steps = np.asarray(np.memmap(path, dtype, mode="r+"))
-        group = SlotGroup(iter(make_env, None), seeds, steps, rules)
+        group = EnvGroup(iter(make_env, None), seeds, steps, options)
         _send(replies, (None, None))
         with contextlib.closing(group):
             while requests.peek(1):  # type: ignore[union-attr]
                 method, args = pickle.load(requests)
-                _send(replies, (None, getattr(group, method)(*args)))
+                _send(replies, (None, group.call(method, *args)))
     except Exception as error:
         is_worded = isinstance(error, EnvFaultError | InputError)
         with contextlib.suppress(BrokenPipeError):

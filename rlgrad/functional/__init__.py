@@ -1,1 +1,1 @@
-"""The maths, as pure functions. T is time, N is slots, B is a batch of samples."""
+"""The maths, as pure functions. T is time, N is environments, B is a batch of samples."""

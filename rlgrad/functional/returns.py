@@ -48,7 +48,7 @@ def generalized_advantages(
     rewards: Tensor,
     values: Tensor,
     next_values: Tensor,
-    terminal: Tensor,
+    return_ends: Tensor,
     truncated: Tensor,
     gamma: float,
     gae_lambda: float,
@@ -58,8 +58,8 @@ def generalized_advantages(
         delta[t] = r[t] + gamma * V(s[t+1]) - V(s[t])
         A[t]     = delta[t] + gamma * lambda * A[t+1]
 
-    After a terminal step the future is worth nothing. After a time limit it is still worth
+    Where a return ends, the future is worth nothing. After a time limit it is still worth
     V(s[t+1]), of the episode's true last observation. The sum stops at both.
     """
-    deltas = rewards + gamma * next_values.masked_fill(terminal, 0) - values
-    return discounted_returns(deltas, terminal | truncated, gamma * gae_lambda)
+    deltas = rewards + gamma * next_values.masked_fill(return_ends, 0) - values
+    return discounted_returns(deltas, return_ends | truncated, gamma * gae_lambda)

@@ -8,16 +8,17 @@ import gymnasium as gym
 import torch
 from torch import Tensor, nn
 
-from rlgrad.config import Config
+from rlgrad.config.schema import Auto, NetworkConfig
 from rlgrad.envs.spaces import Packing, holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.heads import CategoricalHead, GaussianHead
 from rlgrad.nets.inputs import Inputs, Seen
-from rlgrad.nets.layers import is_convolutional, orthogonal
+from rlgrad.nets.layers import initialize_as_torch_does, orthogonal
 from rlgrad.nets.memory import Memory
 from rlgrad.nets.normalizer import Normalizer
 from rlgrad.nets.pixels import CalibratedInput
+from rlgrad.system.hardware import is_convolutional
 
 _VALUE_GAIN = 0.1  # a small head starts the value near zero
 
@@ -30,20 +31,22 @@ class Agent(nn.Module):
 
     def __init__(
         self,
-        config: Config,
         observations: gym.Space[Any],
         actions: gym.Space[Any],
+        network: NetworkConfig,
         has_values: bool,
+        *,
+        normalize_observations: bool | Auto,
+        normalize_rewards: bool,
+        scale_actions: bool,
     ) -> None:
         super().__init__()
-        network, env = config.network, config.env
-        self.bf16 = False
+        self._bf16 = False
         self.sequence_length = network.sequence_length if network.memory else None
-        normalize = env.normalize_observations
-        if normalize == "auto":  # a user's own network may rely on the raw values
-            normalize = network.target.startswith("rlgrad.")
-        self.inputs = Inputs(observations, normalize)
-        self.returns = Normalizer(()) if env.normalize_rewards else None
+        if normalize_observations == "auto":  # a user's own network may rely on the raw values
+            normalize_observations = network.target.startswith("rlgrad.")
+        self.inputs = Inputs(observations, normalize_observations)
+        self.returns = Normalizer(()) if normalize_rewards else None
 
         self.encoder: nn.Module = network.build(self.inputs.space)
         features = self._count_features(network.target, blank_observations(observations, 2))
@@ -58,20 +61,21 @@ class Agent(nn.Module):
         self.state_size = self.memory.state_size * (1 + is_split) if self.memory else 0
 
         self.policy_head = (
-            GaussianHead(features, actions, network.action_std, env.scale_actions)
+            GaussianHead(features, actions, network.action_std, scale_actions)
             if isinstance(actions, gym.spaces.Box)
             else CategoricalHead(features, actions)
         )
         self.value_head = orthogonal(nn.Linear(features, 1), _VALUE_GAIN) if has_values else None
+        if network.init == "uniform":
+            initialize_as_torch_does(self)
 
-    def forward(
-        self,
-        obs: Tensor,
-        mask: Tensor | None = None,
-        state: Tensor | None = None,
-        starts: Tensor | None = None,
-    ) -> tuple[Distribution, Tensor]:
-        return self.advance(obs, mask, state, starts)[:2]
+    def place(self, device: str, precision: str) -> None:
+        self.to(device)
+        self._bf16 = precision == "bf16"
+
+    def forward(self, obs: Tensor, mask: Tensor | None = None) -> tuple[Distribution, Tensor]:
+        """The policy and the values at the start of an episode."""
+        return self.advance(obs, mask, None)[:2]
 
     def advance(
         self, obs: Tensor, mask: Tensor | None, state: Tensor | None, starts: Tensor | None = None
@@ -97,7 +101,7 @@ class Agent(nn.Module):
         return policy, self.value_head(features[-1]).squeeze(-1), state
 
     def _encode(self, encoder: nn.Module, seen: Seen, obs: Tensor) -> Tensor:
-        with torch.autocast(obs.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+        with torch.autocast(obs.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             features: Tensor = encoder(seen)
         return features.float()  # the heads stay in fp32: PPO's ratio needs precise probabilities
 

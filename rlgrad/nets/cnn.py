@@ -1,16 +1,16 @@
 """The convolutional encoder."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from rlgrad.config.annotations import WIDTH, Count
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.nets.layers import orthogonal
 from rlgrad.nets.pixels import Motion, SubtractBackground, UnitScale, channels_first, image_shape
-from rlgrad.options import Count
 
 Input = Literal["unit_scale", "subtract_background", "subtract_channel_backgrounds", "motion"]
 
@@ -22,8 +22,8 @@ class CNN(nn.Module):
         self,
         space: Box,
         *,
-        convolutions: tuple[tuple[Count, Count, Count], ...],
-        hidden: Count,
+        convolutions: Annotated[tuple[tuple[Count, Count, Count], ...], WIDTH],
+        hidden: Annotated[Count, WIDTH],
         layer_norm: bool,
         input: Input,
         calibration_steps: Count = 1600,

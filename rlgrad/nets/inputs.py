@@ -46,12 +46,12 @@ class Inputs(nn.Module):
         seen = [layer(part) for layer, part in zip(self.layers, self._split(obs), strict=True)]
         return dict(zip(self._boxes, seen, strict=True)) if self._packing.is_composite else seen[0]
 
-    def update(self, obs: Tensor, valid: Tensor) -> None:
-        """From the valid steps of a rollout. [T, N, ...], [T, N]."""
-        if any(isinstance(layer, Normalizer) for layer in self.layers):
-            for layer, part in zip(self.layers, self._split(obs[valid]), strict=True):
-                if isinstance(layer, Normalizer):
-                    layer.update(part)
+    def normalized_parts(self, obs: Tensor, valid: Tensor) -> list[tuple[Normalizer, Tensor]]:
+        """Each normaliser, with its part of a rollout's valid steps. [T, N, ...], [T, N]."""
+        if not any(isinstance(layer, Normalizer) for layer in self.layers):
+            return []  # which spares a copy of all the frames
+        pairs = zip(self.layers, self._split(obs[valid]), strict=True)
+        return [(layer, part) for layer, part in pairs if isinstance(layer, Normalizer)]
 
     def _split(self, obs: Tensor) -> list[Tensor]:
         if not self._packing.is_composite:

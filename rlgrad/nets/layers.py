@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from torch import nn
 
+from rlgrad.config.annotations import WIDTH, Count
+
+Widths = Annotated[tuple[Count, ...], WIDTH]
 Activation = Literal["relu", "tanh", "elu", "sigmoid"]
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
@@ -25,10 +28,6 @@ def initialize_as_torch_does(network: nn.Module) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             layer.reset_parameters()
-
-
-def is_convolutional(network: nn.Module) -> bool:
-    return any(isinstance(layer, nn.Conv2d) for layer in network.modules())
 
 
 def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:

@@ -9,17 +9,14 @@ from torch import Tensor, nn
 
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.nets.inputs import Seen
-from rlgrad.nets.layers import Activation, dense_layers
+from rlgrad.nets.layers import Activation, Widths, dense_layers
 from rlgrad.nets.pixels import UnitScale
-from rlgrad.options import Count
 
 
 class MLP(nn.Module):
     """Flattens each part of the observation and joins them. Bytes are divided by 255 first."""
 
-    def __init__(
-        self, space: Box | Dict, *, hidden: tuple[Count, ...], activation: Activation
-    ) -> None:
+    def __init__(self, space: Box | Dict, *, hidden: Widths, activation: Activation) -> None:
         super().__init__()
         boxes: list[Any] = list(space.values()) if isinstance(space, Dict) else [space]
         readers, widths = zip(*map(self.reader, boxes), strict=True)

@@ -1,12 +1,9 @@
 """Running statistics that are saved with the agent."""
 
-from functools import reduce
-
 import torch
 from torch import Tensor, nn
 
-from rlgrad import ranks
-from rlgrad.functional.moments import Moments, merged, moments_of
+from rlgrad.functional.moments import Moments, merged
 
 _EPSILON = 1e-8
 _MOST_DEVIATIONS = 10
@@ -21,15 +18,11 @@ class Normalizer(nn.Module):
         self.mean = nn.Buffer(torch.zeros(shape))
         self.variance = nn.Buffer(torch.ones(shape))
 
-    def update(self, samples: Tensor) -> None:
-        """From the samples of all ranks."""
-        own = moments_of(samples.float().cpu()) if len(samples) else None
-        parts = [
-            Moments(*(t.to(self.mean.device) for t in part)) for part in ranks.gathered(own) if part
-        ]
+    def update(self, moments: Moments) -> None:
         old = Moments(self.samples, self.mean, self.variance)
-        for buffer, new in zip(old, reduce(merged, parts, old), strict=True):
-            buffer.copy_(new)
+        new = Moments(*(tensor.to(self.mean.device) for tensor in moments))
+        for buffer, value in zip(old, merged(old, new), strict=True):
+            buffer.copy_(value)
 
     def forward(self, x: Tensor) -> Tensor:
         standard = (x - self.mean) * (self.variance + _EPSILON).rsqrt()

@@ -1,16 +1,18 @@
 """An MLP over the few pixels that differ from a flat background."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from rlgrad.config.annotations import WIDTH, Count, Positive
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.functional.sparse import sparse_product
-from rlgrad.nets.layers import dense_layers
+from rlgrad.nets.layers import Widths, dense_layers
 from rlgrad.nets.pixels import CalibratedInput, channels_first, image_shape
-from rlgrad.options import Count, Positive
 
 # A difference of this many shades from the background is an input of 1.
 _UNIT_CONTRAST = 32
@@ -94,8 +96,8 @@ class SparseMLP(nn.Module):
         self,
         space: Box,
         *,
-        embedding: Count,
-        hidden: tuple[Count, ...],
+        embedding: Annotated[Count, WIDTH],
+        hidden: Widths,
         init_std: Positive,
         calibration_steps: Count,
         patches: tuple[Count, ...] = (),

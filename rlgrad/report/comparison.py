@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from rlgrad.functional import intervals
-from rlgrad.functional.curves import Band, pooled
+from rlgrad.report import intervals
+from rlgrad.report.curves import Band, pooled
 from rlgrad.report.groups import Group
 
 _SIGNIFICANCE = 0.05

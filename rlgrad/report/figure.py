@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from rlgrad.report.comparison import Comparison, band
-from rlgrad.text import printable
+from rlgrad.system.text import printable
 
 MOST_CURVES = 10
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -5,31 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rlgrad.config.annotations import MACHINE, RECORD, SCORE
+from rlgrad.config.keys import role_of
 from rlgrad.report.runs import Run
 
 _Item = TypeVar("_Item")
 
-# These say where a run worked and what it recorded, not what it learned.
-_INCIDENTAL = (
-    *("device.", "train.torch_threads", "env.processes", "env.render", "env.log_info"),
-    *("log.", "checkpoint.", "diagnostics.", "eval.every_", "eval.episodes_in_", "eval.video"),
-)
-# These belong to the learner. Any other key of the environment changes what a score means.
-_LEARNERS_SIDE = {
-    f"env.{name}"
-    for name in (
-        *("num_envs", "processes", "render", "clip_rewards", "reward_scale", "target_score"),
-        *("return_ends_at", "actions", "frame_stack", "frame_size", "crop_rows", "resize"),
-        *("max_pool", "channel", "erase_shades", "binarize", "frame_difference"),
-        *(
-            "log_info",
-            "action_mask",
-            "scale_actions",
-            "normalize_observations",
-            "normalize_rewards",
-        ),
-    )
-}
+_INCIDENTAL = MACHINE | RECORD  # where a run worked and what it recorded, not what it learned
 _CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
 _MOST_KEYS_IN_A_NAME = 4
 _SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
@@ -103,21 +85,24 @@ def _split(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[lis
     return list(parts.values())
 
 
-def _fingerprint(settings: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> str:
-    kept = {k: v for k, v in settings.items() if k != "seed" and not k.startswith(ignored)}
-    return json.dumps(kept, sort_keys=True, default=str)
+def _fingerprint(settings: Mapping[str, Any]) -> str:
+    return json.dumps({**settings, "seed": None}, sort_keys=True, default=str)
 
 
 def _rules(settings: Mapping[str, Any]) -> dict[str, Any]:
-    keys = (key for key in settings if key.startswith(("env.", "eval.max_episode_steps")))
-    return {key: settings[key] for key in keys if key not in _LEARNERS_SIDE}
+    return {key: value for key, value in settings.items() if SCORE in role_of(key)}
+
+
+def _essentials(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not role_of(key) & _INCIDENTAL}
 
 
 def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
     sets = []
-    for alike in _split(runs, lambda run: _fingerprint(run.settings, _INCIDENTAL)):
+    for alike in _split(runs, lambda run: _fingerprint(_essentials(run.settings))):
         seeds = [run.settings.get("seed") for run in alike if run.left_out is None]
-        was_swept = len(set(seeds)) < len(seeds)  # an incidental key, over the same seeds
+        # The same seed twice means that an incidental key was swept on purpose.
+        was_swept = len(set(seeds)) < len(seeds)
         sets += _split(alike, lambda run: _fingerprint(run.settings)) if was_swept else [alike]
     for members in sets:
         scored = (run for run in members if run.left_out is None)
@@ -129,13 +114,8 @@ def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
 
 def _titles(configs: list[dict[str, Any]]) -> list[str]:
     def plain(config: Mapping[str, Any]) -> str:
-        name = (
-            config.get("env.id")
-            or config.get("env.game")
-            or config.get("env.name")
-            or config.get("env._target_")
-        )
-        return show(name or "environment")
+        names = (config.get(f"env.{key}") for key in ("id", "game", "name", "_target_"))
+        return show(next(filter(None, names), "environment"))
 
     titles = []
     for config in configs:
@@ -154,7 +134,7 @@ def _names(sets: list[list[Run]]) -> list[str]:
     names = [""] * len(sets)
     for indices in _split(range(len(sets)), lambda i: tuple(_labels(configs[i], choices))):
         keys = differing_keys([configs[i] for i in indices])
-        telling = [key for key in keys if not key.startswith(_INCIDENTAL)]
+        telling = [key for key in keys if not role_of(key) & _INCIDENTAL]
         # The shortest form that tells them apart:
         for shown, rounded in ((telling, True), (telling, False), (keys, False)):
             for i in indices:

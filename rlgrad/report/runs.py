@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rlgrad.config import flatten, key_defaults
+from rlgrad.config.keys import SCHEMA_FIELDS, implied
 from rlgrad.errors import InputError, suggest
-from rlgrad.functional.curves import Array, smoothed
+from rlgrad.report.curves import Array, smoothed
 from rlgrad.runs import reading
-from rlgrad.scores import WINDOW
+from rlgrad.runs.formats import FORMAT, completed
+from rlgrad.runs.scores import WINDOW
 
 DEFAULT_CURVE = "episode/return"
 _UNFINISHED = {"running": "still running, or killed", "interrupted": "interrupted"}
@@ -32,11 +33,25 @@ class Run:
 def read_runs(folders: Iterable[Path], metric: str | None, smoothing: float) -> list[Run]:
     paths = {path.resolve(): path for folder in folders for path in _find(folder)}
     runs = [_read(path, metric, smoothing) for path in paths.values()]
+    _add_newer_keys([run.settings for run in runs if run.settings])
     if metric and not any(run.curves for run in runs):
         rows = (reading.parse_rows(reading.read_lines(run.path)) for run in runs)
         if logged := next((set().union(*some) - {"step"} for some in rows if some), None):
             raise InputError(f"--metric {metric}: no run has logged it. {suggest(metric, logged)}")
     return runs
+
+
+def _add_newer_keys(configs: list[dict[str, Any]]) -> None:
+    """A run that is older than a key gets its implied value, and so equals a run that kept that."""
+
+    def owner(config: dict[str, Any], key: str) -> str:
+        return "" if key in SCHEMA_FIELDS else str(config.get(f"{key.split('.')[0]}._target_"))
+
+    seen = dict.fromkeys((key, owner(config, key)) for config in configs for key in config)
+    for config in configs:
+        for key, target in seen:
+            if key in implied() and target == owner(config, key):
+                config.setdefault(key, implied()[key])
 
 
 def _find(folder: Path) -> list[Path]:
@@ -62,16 +77,15 @@ def _walk(folder: Path) -> Iterator[Path]:
 def _read(path: Path, metric: str | None, smoothing: float) -> Run:
     summary, error = reading.read_summary(path), reading.read_error(path)
     status = summary.get("status")
-    if isinstance(version := summary.get("format"), int) and version > reading.FORMAT:
+    if isinstance(version := summary.get("format"), int) and version > FORMAT:
         return Run(path, left_out=f"has format {version}: install a newer rlgrad")
     if error and not reading.holds_a_run(path):
         return Run(path, left_out=f"failed: {error}", failed=True)
     try:
-        settings = flatten(reading.read_config(path))
+        settings = completed(reading.read_config(path))
     except InputError:
         return Run(path, left_out="its config.yaml is missing or damaged")
-    newer_keys = {key: value for key, value in key_defaults().items() if key not in settings}
-    run = Run(path, settings | newer_keys, summary)
+    run = Run(path, settings, summary)
 
     lines = reading.read_lines(path)
     steps, values = reading.series(lines, metric or DEFAULT_CURVE)

@@ -11,7 +11,7 @@ from typing import Any
 from rlgrad.report.comparison import Comparison, band
 from rlgrad.report.groups import Group, edit_warning
 from rlgrad.report.runs import DEFAULT_CURVE, Run
-from rlgrad.text import number, printable, table
+from rlgrad.system.text import number, printable, table
 
 AXES = ("steps", "seconds")
 HEADER = (

@@ -12,10 +12,12 @@ import torch
 
 from rlgrad.errors import InputError
 from rlgrad.runs.console import warn
-from rlgrad.runs.reading import FORMAT
+from rlgrad.runs.formats import FORMAT
+from rlgrad.runs.reading import holds_a_run
 
 _REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
 _ARRAY = "numpy.dtype"  # the key that marks a numpy value
+_WHAT_TO_GIVE = "Give a folder that rlgrad-train wrote, or a .pt file from its checkpoints."
 
 
 class UnreadableCheckpointError(InputError):
@@ -42,7 +44,7 @@ def find_checkpoint(run: Path, name: str = "last") -> tuple[Path, dict[str, Any]
     if not run.is_dir():
         return run, read_checkpoint(run)
     if not (run / "checkpoints").is_dir():
-        raise InputError(describe_non_run(run))
+        raise InputError(_describe_non_run(run))
     path, previous = checkpoint_path(run, name), checkpoint_path(run, "previous")
     try:
         return path, read_checkpoint(path)
@@ -57,13 +59,40 @@ def find_checkpoint(run: Path, name: str = "last") -> tuple[Path, dict[str, Any]
         return previous, state
 
 
-def describe_non_run(folder: Path) -> str:
+def folder_of(run: Path) -> Path:
+    if not run.exists():
+        raise InputError(f"resume={run}: there is no such folder or file. Give a run's folder.")
+    if run.is_dir():
+        if not holds_a_run(run):
+            raise InputError(_describe_non_run(run))
+        return run
+    whole = run if run.parent.name == "checkpoints" else run.resolve()
+    if whole.parent.name != "checkpoints":
+        find_checkpoint(run)  # a file that is no checkpoint gets that message instead
+        raise InputError(
+            f"{run} is not in a run folder, and a run goes on in its own. "
+            "Copy it to FOLDER/checkpoints/last.pt, and use resume=FOLDER."
+        )
+    return whole.parent.parent
+
+
+def find_resumable(run: Path) -> tuple[Path, dict[str, Any] | None]:
+    """No state, for a run that was killed before its first checkpoint."""
+    last, metrics = checkpoint_path(run, "last"), run / "metrics.jsonl"
+    has_rows = metrics.exists() and metrics.stat().st_size > 0
+    has_begun = has_rows or last.exists() or checkpoint_path(run, "previous").exists()
+    if (run / "config.yaml").exists() and not has_begun:
+        return last, None
+    file, state = find_checkpoint(run)
+    if "learner" not in state:
+        raise InputError(f"{file} holds only weights. Resume from the run's folder or its last.pt.")
+    return file, state
+
+
+def _describe_non_run(folder: Path) -> str:
     inside = sorted(folder.glob("*/checkpoints"), key=lambda path: path.stat().st_mtime)
     fix = f"Give one of the runs in it, such as {inside[-1].parent}." if inside else _WHAT_TO_GIVE
     return f"{folder} is no run folder. {fix}"
-
-
-_WHAT_TO_GIVE = "Give a folder that rlgrad-train wrote, or a .pt file from its checkpoints."
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -6,14 +6,12 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from rlgrad.config import Config
-
-if TYPE_CHECKING:  # it brings in the emulator, which --help should not wait for
-    from rlgrad.scores import ScoredEpisode
+from rlgrad.config.schema import Config
+from rlgrad.runs.scores import ScoredEpisode
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -45,7 +43,7 @@ class Progress:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             say(f"{done:4.0%}  {text}")
 
-    def report(self, episodes: Iterable["ScoredEpisode"], every: int | None) -> None:
+    def report(self, episodes: Iterable[ScoredEpisode], every: int | None) -> None:
         for episode in episodes:
             if every and episode.number % every == 0:
                 self.say(

@@ -9,14 +9,14 @@ from typing import Any, Self
 import filelock
 import yaml
 
-from rlgrad import ranks
-from rlgrad.config import flatten
+from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError, TrainingError, unwritable_folder
 from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
 from rlgrad.runs.console import resume_command, warn
 from rlgrad.runs.files import write_atomically
 from rlgrad.runs.metrics import MetricsLog
 from rlgrad.runs.reading import holds_a_run
+from rlgrad.system import ranks
 
 
 class RunFolder:

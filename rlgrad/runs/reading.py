@@ -12,7 +12,6 @@ from pydantic_core import from_json
 
 from rlgrad.errors import InputError
 
-FORMAT = 1
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
 _RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built

@@ -8,28 +8,21 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlgrad.assembly import build_agent, env_factory, env_rules
-from rlgrad.config import OPEN_KEYS, Config, flatten, parse_config, unflatten
-from rlgrad.cores import usable_cores
-from rlgrad.envs.recipe import as_factory
-from rlgrad.envs.vector import VectorEnv
+from rlgrad.config.annotations import EVALUATION, PLAY, SCORE
+from rlgrad.config.keys import flatten, role_of, unflatten
+from rlgrad.config.parsing import parse_config
+from rlgrad.config.schema import OPEN_KEYS, Config
+from rlgrad.envs.factory import as_factory
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.checkpoints import find_checkpoint
+from rlgrad.runs.formats import stored_config
+from rlgrad.system.cores import usable_cores
 from rlgrad.trained.trust import check_harmless
+from rlgrad.training.build import build_agent, build_envs
 
 _DEFAULT_EPISODES = 20
-_EVAL_KEYS = ("episodes", "greedy", "max_episode_steps", "video_steps")
-_TRAINING_ONLY_ENV_KEYS = (
-    "clip_rewards",
-    "reward_scale",
-    "return_ends_at",
-    "target_score",
-    "render",
-    "normalize_observations",
-    "normalize_rewards",
-    "scale_actions",
-)
+_CHANGEABLE = PLAY | SCORE | EVALUATION
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ def load_trained(
     if checkpoint and run.is_file():
         raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
     file, state = find_checkpoint(run, checkpoint or "last")
-    values = _with_overrides(parse_config(state["config"], components=()), overrides or {})
+    values = _with_overrides(stored_config(state["config"], components=()), overrides or {})
     if not trust:
         check_harmless(parse_config(values, components=()), file)
     if env is None:
@@ -61,7 +54,7 @@ def load_trained(
     else:
         config = parse_config(values, components=("network",)).with_env(as_factory(env))
 
-    with closing(VectorEnv(env_factory(config), [0], rules=env_rules(config, None))) as envs:
+    with closing(build_envs(config.env, [0], None)) as envs:
         has_values = "value_head.weight" in state["agent"]
         agent = build_agent(config, envs, has_values)
     if not agent.fits(state["agent"]):
@@ -77,12 +70,13 @@ def load_trained(
 
 def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
     for key in overrides:
-        section, _, name = key.partition(".")
-        of_env = section == "env" and name and name not in _TRAINING_ONLY_ENV_KEYS
-        if not (of_env or key == "seed" or (section == "eval" and name in _EVAL_KEYS)):
+        if key == "env" or not role_of(key) & _CHANGEABLE:
+            evals = [
+                k for k in flatten(saved) if k.startswith("eval.") and role_of(k) & _CHANGEABLE
+            ]
             raise InputError(
                 f"{key} cannot change an evaluation. Leave it out. These can: the environment's "
-                f"own keys, such as env.sticky_actions, and eval.{', eval.'.join(_EVAL_KEYS)}."
+                f"own keys, such as env.sticky_actions, and {', '.join(evals)}."
             )
     if overrides.get("eval.episodes") == 0:
         raise InputError("eval.episodes=0: should be 1 or more.")

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlgrad.assembly import env_factory
 from rlgrad.envs.spaces import Packing, choice_counts, flat_mask, to_env_action
 from rlgrad.errors import EnvFaultError, InputError
-from rlgrad.hardware import torch_threads
+from rlgrad.system.hardware import torch_threads
 from rlgrad.trained.loading import Trained, load_trained
+from rlgrad.training.build import env_factory
 
 
 class Player:
@@ -36,7 +36,7 @@ class Player:
             return gym.wrappers.HumanRendering(
                 self.make_env(**options | {"render_mode": "rgb_array"})
             )
-        return env_factory(self._trained.config)(**options)
+        return env_factory(self._trained.config.env)(**options)
 
     def reset(self) -> None:
         """Call at the start of each episode: a recurrent agent forgets the last one."""

@@ -6,7 +6,7 @@ from gymnasium import wrappers
 from torch import nn
 
 from rlgrad import envs, nets
-from rlgrad.config import Config
+from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
 
 # Whole names, since a prefix would let `rlgrad.envs.worker.subprocess.run` through.

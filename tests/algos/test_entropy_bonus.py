@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from rlgrad.cli.groups import choices
+from rlgrad.config.files import choices
 from tests.helpers import collect, open_trainer, toy_config, update_gradient
 
 
@@ -11,7 +11,7 @@ from tests.helpers import collect, open_trainer, toy_config, update_gradient
 def test_the_bonus_follows_its_schedule(algo, schedule, weight):
     overrides = (f"algo={algo}", "algo.entropy_weight=0.4", f"algo.entropy_schedule={schedule}")
     with open_trainer(toy_config("Bandit", *overrides, "algo.horizon=2")) as trainer:
-        trainer.learner.progress = 0.75
+        trainer.learner.schedule(0.75, steps=0)
         _, metrics = update_gradient(trainer, collect(trainer)[0])
     rest = metrics["loss/policy"] + 0.5 * metrics.get("loss/value", 0)
     assert rest - metrics["loss/total"] == pytest.approx(weight * math.log(2), rel=1e-4)

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from rlgrad import make_config
+from rlgrad.experience.rollout import Rollout
 from rlgrad.functional.distributions import Categorical
-from rlgrad.rollout import Rollout
 from tests.helpers import SHORT_PONG, collect, finish, open_trainer, toy_config
 
 ONE_STEP = ("algo.epochs=1", "algo.minibatch_size=null")
@@ -48,9 +48,9 @@ def two_bandit_pulls():
         values=ones,
         next_values=ones,
         rewards=torch.tensor([[3.0], [0.0]]),
-        terminal=yes,
+        return_ends=yes,
         truncated=~yes,
-        last=yes,
+        episode_ends=yes,
         valid=yes,
     )
 
@@ -106,7 +106,7 @@ def test_the_advantages_of_the_second_epoch(refresh, time_limit, advantages):
         two_bandit_pulls(),
         values=zeros,
         next_values=zeros,
-        terminal=zeros.bool(),
+        return_ends=zeros.bool(),
         truncated=torch.tensor([[time_limit], [False]]),
     )
     settings = "epochs=2 gamma=0.5 gae_lambda=0.5 value_weight=0 entropy_weight=0"
@@ -119,7 +119,9 @@ def test_the_advantages_of_the_second_epoch(refresh, time_limit, advantages):
 @pytest.mark.parametrize(("targets", "expected"), [("monte_carlo", [3, 0]), ("gae", [3.25, 0.5])])
 def test_only_gae_bootstraps_at_a_step_cap(targets, expected):
     rollout = two_bandit_pulls()
-    rollout = replace(rollout, terminal=~rollout.valid, truncated=torch.tensor([[False], [True]]))
+    rollout = replace(
+        rollout, return_ends=~rollout.valid, truncated=torch.tensor([[False], [True]])
+    )
     algorithm = ppo(
         f"algo.targets={targets}",
         "algo.episodes_per_update=1",

@@ -13,7 +13,7 @@ from rlgrad import make_config, train
 from rlgrad.cli import eval as eval_command
 from rlgrad.cli import export as export_command
 from rlgrad.envs.window import Window
-from rlgrad.functional.intervals import mean_interval
+from rlgrad.report.intervals import mean_interval
 from tests.helpers import SHORT_PONG, contents, gif_frames, summary, toy_config
 
 PONG_BACKGROUND, PONG_PLAYER = (144, 72, 17), (92, 186, 92)

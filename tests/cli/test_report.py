@@ -12,7 +12,7 @@ import yaml
 
 from rlgrad import make_config
 from rlgrad.cli.report import main
-from rlgrad.functional.intervals import mean_interval
+from rlgrad.report.intervals import mean_interval
 from tests.helpers import board
 
 SAMPLES = Path(__file__).parents[1] / "runs" / "samples" / "format_1"

@@ -12,10 +12,10 @@ import torch
 import yaml
 
 from rlgrad import make_config, train
-from rlgrad.cli.groups import CONF, choices
 from rlgrad.cli.sweep import arguments, sharing
 from rlgrad.cli.train import main
-from rlgrad.cores import usable_cores
+from rlgrad.config.files import CONF, choices
+from rlgrad.system.cores import usable_cores
 from tests.helpers import COMMAND, after_updates, assert_same_run, contents, summary
 
 ROOT = Path(__file__).parents[2]

@@ -11,10 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlgrad import InputError, TrainingError, load_agent, make_config, train
-from rlgrad.evaluation import evaluate
 from rlgrad.nets.heads import Choices, GaussianHead
 from rlgrad.nets.inputs import Inputs
-from rlgrad.nets.layers import is_convolutional
+from rlgrad.system.hardware import is_convolutional
+from rlgrad.training.evaluate import evaluate
 from tests.helpers import collect, finish, open_trainer, rows
 from tests.space_envs import Everything, OneKey, Side, Spaces
 
@@ -224,5 +224,5 @@ def test_an_atari_id_keeps_its_own_frame_skip(name, frames):
     short = ("env.num_envs=1", "train.total_steps=12", "algo.epochs=1")
     with open_trainer(make_config("env=gym", f"env.id={name}", *short)) as trainer:
         assert is_convolutional(finish(trainer))
-        played = trainer.envs.first_env.unwrapped.ale.getEpisodeFrameNumber()
+        played = trainer.collector.envs.first_env.unwrapped.ale.getEpisodeFrameNumber()
     assert 12 * frames[0] <= played <= 12 * frames[1]

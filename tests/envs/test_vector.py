@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rlgrad import TrainingError, make_config
-from rlgrad.assembly import build_evaluation_envs, build_training_envs
+from rlgrad import TrainingError
 from rlgrad.envs import Atari, make_gym, replay
 from rlgrad.envs.vector import VectorEnv
 from tests.toy_envs import Counter, Faulty
@@ -47,16 +46,6 @@ def test_results_do_not_depend_on_the_number_of_processes():
         with closing(VectorEnv(partial(make_gym, "CartPole-v1"), [4, 5, 6], processes)) as envs:
             traces.append(trace(envs, 100))
     assert traces[0] == traces[1] == traces[2]
-
-
-def test_seeds_and_evaluation_share_no_environments_random_stream():
-    starts = [
-        obs.tobytes()
-        for seed in (0, 1)
-        for build in (build_training_envs, build_evaluation_envs)
-        for obs in build(make_config("env=cartpole", f"seed={seed}")).steps["obs"]
-    ]
-    assert len(set(starts)) == 64
 
 
 @pytest.mark.parametrize(

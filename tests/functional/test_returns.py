@@ -67,7 +67,7 @@ def test_gae_against_a_worked_example():
         rewards=column(1.0, 0.0, 2.0),
         values=column(2.0, 4.0, 1.0),
         next_values=column(4.0, 6.0, 8.0),
-        terminal=column(False, False, False),
+        return_ends=column(False, False, False),
         truncated=column(False, True, False),
         gamma=0.5,
         gae_lambda=0.5,

@@ -4,9 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.evaluation import evaluate
+from rlgrad.experience.scaling import update_normalizer
 from rlgrad.functional.returns import running_returns
 from rlgrad.nets.normalizer import Normalizer
+from rlgrad.training.evaluate import evaluate
 from tests.helpers import collect, open_trainer, toy_config
 
 
@@ -14,14 +15,14 @@ from tests.helpers import collect, open_trainer, toy_config
 def test_updates_add_up_to_the_moments_of_all_samples(batches):
     normalizer, joined = Normalizer(()), np.concatenate(batches)
     for batch in batches:
-        normalizer.update(torch.tensor(batch))
+        update_normalizer(normalizer, torch.tensor(batch))
     assert normalizer.mean.item() == pytest.approx(joined.mean(), abs=1e-3)
     assert normalizer.variance.item() == pytest.approx(joined.var(), rel=1e-4, abs=1e-3)
 
 
 def test_it_standardises_and_clips():
     normalizer = Normalizer((2,))
-    normalizer.update(torch.tensor([[1.0, 7.0], [5.0, 7.0]]))
+    update_normalizer(normalizer, torch.tensor([[1.0, 7.0], [5.0, 7.0]]))
     assert normalizer(torch.tensor([[4.0, 7.0], [-99.0, 8.0]])).tolist() == [[0.5, 0], [-10, 10]]
 
 

@@ -5,7 +5,7 @@ from tensorboard.plugins.hparams import api_pb2, backend_context, get_experiment
 from tensorboard.plugins.hparams import list_session_groups as sessions
 
 from rlgrad import make_config, train
-from rlgrad.config import flatten
+from rlgrad.config.keys import flatten
 from tests.helpers import checkpoint
 
 SHARED_TAGS = {

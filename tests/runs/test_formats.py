@@ -8,7 +8,7 @@ import torch
 import yaml
 
 from rlgrad import load_agent, resume
-from rlgrad.config import parse_config
+from rlgrad.config.parsing import parse_config
 from tests.helpers import checkpoint, open_trainer, rows, summary
 
 SAMPLES = Path(__file__).parent / "samples"

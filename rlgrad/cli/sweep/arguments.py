@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
-
-from rlgrad.cli.groups import GROUPS, choices
-from rlgrad.cli.overrides import key_of
-from rlgrad.cores import under_torchrun
+from rlgrad.compose.arguments import Command
+from rlgrad.compose.overrides import is_swept, key_of, parse
+from rlgrad.config.files import GROUPS, choices
 from rlgrad.errors import InputError
 from rlgrad.runs.console import warn
+from rlgrad.system.cores import under_torchrun
 
 # For each choice of an engine: its plug-in, and the extra that installs it.
 _ENGINES = {
@@ -30,16 +28,8 @@ class SweepRequest:
     optional_keys: set[str] = field(default_factory=set)  # that only some swept choices may have
 
 
-def parse(override: str) -> Override:
-    return OverridesParser.create().parse_override(override)
-
-
-def is_swept(override: str) -> bool:
-    return parse(override).is_sweep_override()
-
-
-def read_request(arguments: Sequence[str]) -> SweepRequest:
-    request = SweepRequest(list(arguments))
+def read_request(command: Command) -> SweepRequest:
+    arguments, request = command.arguments, SweepRequest(list(command.arguments))
     overrides = [argument for argument in arguments if "=" in argument and argument[0] != "-"]
     engines = [override for override in overrides if override in _ENGINES]
     for engine in engines:
@@ -47,7 +37,7 @@ def read_request(arguments: Sequence[str]) -> SweepRequest:
     names = [engine.partition("=")[2] for engine in engines]
     if ready := [name for name in names if name in choices("hydra/engine")]:
         _insert_before(request.arguments, overrides, f"+hydra/engine=[{','.join(ready)}]")
-    if not {"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments):
+    if not command.is_sweep:
         if engines and not any(argument.startswith(("-c", "--cfg")) for argument in arguments):
             warn(f"{engines[0]} has no effect without -m. This is one run, on this machine.")
         return request

@@ -7,20 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
-
 import rlgrad
-from rlgrad.cli.compose import job_folder, plain_errors, to_config
 from rlgrad.cli.sweep.sharing import Share
-from rlgrad.config import Config, differences, parse_config
+from rlgrad.compose.messages import plain_errors
+from rlgrad.compose.running import current_job, to_config
+from rlgrad.config.annotations import MACHINE
+from rlgrad.config.keys import differences, flatten, role_of
+from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.runs.console import say
+from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
-from rlgrad.signals import Interrupted, under_submitit
-
-# A job may go on on another machine. Where these are `auto`, it keeps what it has resolved.
-_MACHINE_KEYS = ("device.name", "device.precision", "train.torch_threads", "env.processes")
+from rlgrad.system.signals import Interrupted, under_submitit
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,10 @@ class JobRunner:
 
     share: Share | None = None
 
-    def __call__(self, composed: DictConfig) -> Outcome:
-        folder, overrides = job_folder(), HydraConfig.get().overrides.task
+    def __call__(self, composed: Any) -> Outcome:
+        folder, overrides = current_job()
         try:
-            with plain_errors(overrides):
+            with plain_errors():
                 config = to_config(composed, overrides)
             if holds_a_run(folder):
                 if conflict := find_conflict(config, folder):
@@ -66,19 +64,19 @@ class JobRunner:
 
 def find_conflict(config: Config, folder: Path) -> str | None:
     """Why the run in `folder` is not this job, if it is not."""
-    changes = differences(parse_config(read_config(folder), ()), config)
+    changes = differences(stored_config(read_config(folder), ()), config, ignored=MACHINE)
     for key, (saved, wanted) in sorted(changes.items()):
-        if key not in _MACHINE_KEYS:
-            return (
-                f"{folder} holds a run with {key}={saved}, but this sweep has "
-                f"{key}={wanted}. Repeat the first command, or use a new hydra.sweep.dir."
-            )
+        return (
+            f"{folder} holds a run with {key}={saved}, but this sweep has "
+            f"{key}={wanted}. Repeat the first command, or use a new hydra.sweep.dir."
+        )
     return None
 
 
 def _train(config: Config, folder: Path) -> dict[str, Any]:
-    settings = config.flat()
-    machine = [f"{key}={settings[key]}" for key in _MACHINE_KEYS if settings[key] != "auto"]
+    # A job may go on on another machine. Where a key is `auto`, it keeps what it has resolved.
+    settings = flatten(config).items()
+    machine = [f"{k}={value}" for k, value in settings if MACHINE in role_of(k) and value != "auto"]
     while True:
         try:
             if holds_a_run(folder):

@@ -1,16 +1,14 @@
 """From the overrides that a sweeper proposes to the jobs that run, each with a name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from omegaconf import DictConfig, OmegaConf
-
-from rlgrad.cli.groups import GROUPS
-from rlgrad.cli.overrides import key_of
-from rlgrad.cli.sweep.arguments import SweepRequest, is_swept
-from rlgrad.config import flatten
+from rlgrad.cli.sweep.arguments import SweepRequest
+from rlgrad.compose.arguments import CHOICE_KEYS
+from rlgrad.compose.overrides import is_swept, key_of
+from rlgrad.compose.sweeping import Sweep
 from rlgrad.errors import InputError, suggest
 from rlgrad.runs.console import say
 from rlgrad.runs.names import folder_name
@@ -22,20 +20,10 @@ class Job(NamedTuple):
 
 
 class Planner:
-    def __init__(
-        self,
-        request: SweepRequest,
-        sweep: DictConfig,
-        compose: Callable[[Sequence[str]], DictConfig],
-    ) -> None:
-        self._request, self._compose = request, compose
-        hydra: Any = OmegaConf.to_container(sweep.hydra)  # with each ${...} as it was written
-        in_file = [
-            f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()
-        ]
-        given = {key_of(override): override for override in [*in_file, *hydra["overrides"]["task"]]}
+    def __init__(self, request: SweepRequest, sweep: Sweep) -> None:
+        self._request, self._keys_of = request, cache(sweep.keys)
+        given = {key_of(override): override for override in sweep.overrides}
         self._fixed = {key: override for key, override in given.items() if not is_swept(override)}
-        self._keys_of = cache(self._find_keys)
         self._announced: set[str] = set()
 
     def jobs(self, proposed: Sequence[str], trial: int | None) -> list[Job]:
@@ -72,13 +60,9 @@ class Planner:
             say(line)
         return False
 
-    def _find_keys(self, choices: tuple[str, ...]) -> set[str]:
-        values: Any = OmegaConf.to_container(self._compose(choices))
-        return set(flatten(values))
-
 
 def _choices(overrides: Sequence[str]) -> tuple[str, ...]:
-    return tuple(override for override in overrides if key_of(override) in (*GROUPS, "preset"))
+    return tuple(override for override in overrides if key_of(override) in CHOICE_KEYS)
 
 
 def _shortened(override: str) -> str:

@@ -10,7 +10,7 @@ from rlgrad.cli.sweep.plan import Job
 from rlgrad.errors import TrainingError
 from rlgrad.runs.console import say
 from rlgrad.runs.reading import read_error, read_summary
-from rlgrad.text import number, table
+from rlgrad.system.text import number, table
 
 
 class Results:

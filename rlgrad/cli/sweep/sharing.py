@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import filelock
-from omegaconf import DictConfig
 
-from rlgrad.cores import cores_limited, usable_cores
 from rlgrad.runs.console import warn
+from rlgrad.system.cores import cores_limited, usable_cores
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Share:
                 return
 
 
-def share_out(asked: int | None, configs: Sequence[DictConfig], locks: Path) -> Share:
+def share_out(asked: int | None, configs: Sequence[Any], locks: Path) -> Share:
     """So that the jobs' threads together never exceed the cores. `asked` is joblib's `n_jobs`."""
     cores, asked = usable_cores(), asked or 1
     settings = [v for config in configs for v in (config.train.torch_threads, config.env.processes)]

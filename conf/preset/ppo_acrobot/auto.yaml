@@ -1,4 +1,0 @@
-# @package _global_
-defaults:
-  - _self_
-  - optional auto: ${optimizer}

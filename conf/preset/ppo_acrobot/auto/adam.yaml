@@ -1,3 +1,0 @@
-# @package _global_
-optimizer:
-  lr: 2e-3

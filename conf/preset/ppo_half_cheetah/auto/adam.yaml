@@ -1,3 +1,0 @@
-# @package _global_
-optimizer:
-  lr: 5e-4

@@ -1,4 +1,0 @@
-# @package _global_
-defaults:
-  - ppo_atari
-  - optional ppo_pong: ${network}

@@ -1,3 +1,0 @@
-# @package _global_
-optimizer:
-  lr: 1.25e-3

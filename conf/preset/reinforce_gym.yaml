@@ -1,5 +1,0 @@
-# @package _global_
-# For an environment that has no tuned values, with any network.
-defaults:
-  - _self_
-  - optional reinforce_gym: ${optimizer}

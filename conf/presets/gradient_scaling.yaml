@@ -1,0 +1,25 @@
+# Tuned values for gradient scaling. ppo.yaml says how the sections apply.
+
+env=gym optimizer=adam:
+  optimizer: {lr: 3e-3}
+
+env=cartpole:
+  train: {total_steps: 400_000}
+  env: {num_envs: 32}
+  algo: {episodes_per_update: null, horizon: 32}
+env=cartpole network=mlp optimizer=adam:
+  optimizer: {lr: 5e-3}
+
+env=pong:
+  train: {total_steps: 1_500_000}
+  env:
+    num_envs: 32
+    actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
+  algo: {episodes_per_update: null, horizon: 16, gamma: 0.98, entropy_weight: 0.015}
+env=pong network=sparse_mlp:
+  env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
+  network:
+    hidden: [128]  # with no clip to hold it, a larger network soon freezes on a poor policy
+    init_std: 0.01
+env=pong network=sparse_mlp optimizer=adam:
+  optimizer: {lr: 1e-3}

@@ -1,0 +1,105 @@
+# Tuned values for PPO. A section applies when the run has the choices in its heading, and later
+# sections win. An environment that no heading names takes those of the one that it builds on.
+
+# For an environment that has no tuned values of its own.
+env=gym:
+  algo: {epochs: 8, gae_lambda: 0.9, refresh_advantages: lagged, entropy_weight: 0.003}
+env=gym optimizer=adam:
+  optimizer: {lr: 1e-3}
+
+env=cartpole:
+  train: {total_steps: 100_000}
+  env:
+    num_envs: 16
+    reward_scale: 0.1  # the value network learns returns near 5 much sooner than near 50
+  algo: {horizon: 64, epochs: 8, gamma: 0.98}
+env=cartpole network=mlp optimizer=adam:
+  optimizer: {lr: 1e-3}
+
+env=pong network=sparse_mlp:
+  train: {total_steps: 600_000}
+  env:
+    actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
+    frame_stack: 3
+    frame_size: [40, 40]
+    crop_rows: [34, 194]  # the field, without the score and the walls
+    max_pool: false
+  network: {patches: [4, 7]}
+  algo:
+    horizon: 128
+    minibatch_size: 512
+    epochs: 5
+    gamma: 0.98
+    gae_lambda: 0.8
+    refresh_advantages: lagged
+    value_weight: 2.0
+    entropy_weight: 0.015
+    entropy_schedule: linear
+env=pong network=sparse_mlp optimizer=adam:
+  optimizer: {lr: 1.25e-3}
+
+# Tuned on Breakout and on Pong with sticky actions.
+# Q*bert, Seaquest and Space Invaders are kept for testing it: do not tune on them.
+env=atari,pong network=small_cnn:
+  train: {total_steps: 2_000_000}
+  env: {frame_size: [42, 42], normalize_rewards: true}
+  network: {input: motion}
+  algo:
+    horizon: 64
+    epochs: 3
+    gamma: 0.98
+    gae_lambda: 0.85
+    refresh_advantages: lagged
+    entropy_weight: 0.02
+    entropy_schedule: linear
+env=atari,pong network=small_cnn optimizer=adam:
+  optimizer: {lr: 1e-3}
+
+# The classic set-up, with the RL Zoo's settings.
+env=atari,pong network=nature_cnn:
+  train: {total_steps: 10_000_000}
+  env: {num_envs: 8, return_ends_at: life}
+  algo: {horizon: 128, epochs: 4, minibatch_size: 256, clip: 0.1, clip_schedule: linear}
+env=atari,pong network=nature_cnn optimizer=adam:
+  optimizer: {lr: 2.5e-4}
+
+env=acrobot:
+  train: {total_steps: 300_000}
+  eval: {greedy: true}
+  env: {num_envs: 16}
+  algo: {epochs: 8, gae_lambda: 0.9, refresh_advantages: lagged, entropy_weight: 0.0}
+env=acrobot network=auto optimizer=adam:
+  optimizer: {lr: 2e-3}
+
+env=pendulum:
+  train: {total_steps: 100_000}
+  eval: {greedy: true}
+  network: {action_std: 0.5}
+  algo:
+    epochs: 10
+    minibatch_size: 128
+    gamma: 0.97
+    gae_lambda: 0.8
+    refresh_advantages: lagged
+    entropy_weight: 0.0
+env=pendulum network=auto optimizer=adam:
+  optimizer: {lr: 3e-3}
+
+env=lunar_lander:
+  train: {total_steps: 1_000_000}
+  eval: {greedy: true}
+  env: {num_envs: 16}
+  algo: {horizon: 256, epochs: 8, minibatch_size: 512, gamma: 0.999, gae_lambda: 0.98}
+env=lunar_lander network=auto optimizer=adam:
+  optimizer: {lr: 1e-3}
+
+env=half_cheetah:
+  train: {total_steps: 1_000_000}
+  eval: {greedy: true}
+  env: {num_envs: 16}
+  network: {action_std: 0.4}
+  algo: {epochs: 10, gamma: 0.98, gae_lambda: 0.92, refresh_advantages: lagged, entropy_weight: 0.0}
+env=half_cheetah network=auto:
+  network: {hidden: [128, 128], activation: relu}
+env=half_cheetah network=auto optimizer=adam:
+  optimizer: {lr: 5e-4}

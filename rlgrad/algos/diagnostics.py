@@ -1,0 +1,69 @@
+"""How noisy the policy gradient is, from independent parts of one rollout."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from rlgrad.algos import Algorithm
+from rlgrad.algos.learner import Learner
+from rlgrad.errors import InputError
+from rlgrad.experience.rollout import Rollout, WholeEpisodes
+from rlgrad.functional.statistics import signal_and_variance
+from rlgrad.system import ranks
+
+
+def check_measurable(algorithm: Algorithm, num_envs: int) -> None:
+    if ranks.count() > 1:
+        raise InputError("diagnostics.gradient_noise needs one process. Run it without torchrun.")
+    if type(algorithm).policy_loss is Algorithm.policy_loss:
+        raise InputError(
+            f"{type(algorithm).__name__} has no policy_loss method, so its gradient cannot be "
+            "measured. Add one, or use diagnostics.gradient_noise=false."
+        )
+    key, units = "env.num_envs", num_envs
+    if isinstance(wish := algorithm.wish, WholeEpisodes):
+        key, units = "algo.episodes_per_update", wish.count
+    if units < 2:
+        raise InputError(
+            f"diagnostics.gradient_noise compares independent parts of a batch, and {key}=1 "
+            f"gives only one. Use {key}=2 or more."
+        )
+
+
+def gradient_noise(
+    algorithm: Algorithm, rollout: Rollout, learner: Learner, most_groups: int
+) -> dict[str, float]:
+    """For the whole batch's gradient. It touches no weight, gradient or random stream."""
+    by_episode = isinstance(algorithm.wish, WholeEpisodes)
+    units, unit_count = _number_episodes(rollout) if by_episode else _number_envs(rollout)
+    groups = min(most_groups, unit_count)
+    if groups < 2:  # the end of the budget cut the batch short
+        return {}
+    size = unit_count // groups  # the estimate needs equal groups, so a remainder is left out
+
+    estimates = torch.zeros(groups, learner.parameter_count, device=units.device)
+    for group in range(groups):
+        part = replace(rollout, valid=rollout.valid & (units // size == group))
+        for indices, batch in learner.minibatches(part, None):  # none, if no return ended there
+            loss = algorithm.policy_loss(rollout, indices, learner.predict(batch)[0])
+            estimates[group] = learner.gradient(loss) * (unit_count / size)
+    signal, group_variance = signal_and_variance(estimates)
+    variance = group_variance * (size / unit_count)
+    return {
+        "gradient/signal": signal.item(),
+        "gradient/variance": variance.item(),
+        "gradient/signal_to_noise": (signal / variance).item(),
+    }
+
+
+def _number_envs(rollout: Rollout) -> tuple[Tensor, int]:
+    """Each step's environment, [T, N], and how many there are."""
+    envs = rollout.valid.shape[1]
+    return torch.arange(envs, device=rollout.valid.device).expand_as(rollout.valid), envs
+
+
+def _number_episodes(rollout: Rollout) -> tuple[Tensor, int]:
+    """Each step's episode, [T, N], counted column by column so that length plays no part."""
+    last = (rollout.episode_ends & rollout.valid).T.flatten().long()
+    return (last.cumsum(0) - last).view(rollout.valid.T.shape).T, int(last.sum())

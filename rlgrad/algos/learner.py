@@ -1,0 +1,146 @@
+"""What an algorithm trains with: the agent, its optimizer and a random stream for minibatches."""
+
+import inspect
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlgrad.config.schema import OptimizerConfig
+from rlgrad.errors import DivergedError, InputError
+from rlgrad.experience.rollout import Batch, Rollout
+from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.schedules import scheduled
+from rlgrad.functional.sequences import places, sequence_starts
+from rlgrad.nets.agent import Agent
+from rlgrad.system import ranks
+
+_EPSILON = 1e-6
+
+
+class Learner:
+    def __init__(self, agent: Agent, config: OptimizerConfig, seed: int) -> None:
+        self.progress = 0.0  # the share of the budget that is spent
+        self.learning_rate = config.lr
+        self._agent, self._config = agent, config
+        self._optimizer = _build_optimizer(config, list(agent.parameters()))
+        self._parameters = [p for p in agent.parameters() if p.requires_grad]
+        self._gradient = _joined_gradients(self._parameters)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._samples = 1  # in the current minibatch: this rank's weight among the others
+
+    def schedule(self, progress: float, steps: int) -> None:
+        """Before each update. `steps` are those of the environments, for the warm-up."""
+        config, self.progress = self._config, progress
+        warmth = min(1, steps / config.warmup_steps) if config.warmup_steps else 1
+        self.learning_rate = warmth * scheduled(config.lr, config.schedule, progress)
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self._gradient)
+
+    def minibatches(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
+        """One shuffled pass over the valid samples, each batch with its indices into [T * N].
+
+        A size of None gives them all at once, in order, and draws no random number.
+        For a recurrent agent, whole sequences are shuffled.
+        """
+        order = self._in_order(rollout.valid)
+        if size is not None and len(order):
+            order = self._shuffled(order, rollout)
+        # Every rank must take as many steps as the one with the most samples.
+        most = max(ranks.gathered(len(order)))
+        for start in range(0, most, size or most or 1):
+            end = min(start + (size or most), most)
+            indices = order[start * len(order) // most : end * len(order) // most]
+            self._samples = len(indices)
+            if not self._samples:
+                indices = order.new_zeros(1)  # this rank has none left, so this one gets no weight
+            yield indices, rollout.batch(indices, self._agent.sequence_length)
+
+    def _in_order(self, chosen: Tensor) -> Tensor:
+        """[T, N] flags as indices: row by row, or for a recurrent agent column by column."""
+        if not self._agent.sequence_length:
+            return chosen.flatten().nonzero().squeeze(1)
+        envs, rows = chosen.T.nonzero(as_tuple=True)
+        return rows * chosen.shape[1] + envs
+
+    def _shuffled(self, indices: Tensor, rollout: Rollout) -> Tensor:
+        lots = torch.randperm(len(indices), generator=self._generator).to(indices.device)
+        if not (length := self._agent.sequence_length):
+            return indices[lots]
+        sequences, _ = places(sequence_starts(indices, rollout.episode_ends, length))
+        return indices[lots[sequences].argsort(stable=True)]
+
+    def predict(self, batch: Batch) -> tuple[Distribution, Tensor]:
+        """The current policy and values for a batch, with gradients."""
+        return self._agent.advance(batch.obs, batch.masks, batch.states, batch.starts)[:2]
+
+    @torch.no_grad()
+    def values(self, rollout: Rollout, size: int | None) -> Tensor:
+        """The current value of every observation, [T, N], computed `size` at a time."""
+        order, values = self._in_order(torch.ones_like(rollout.valid)), rollout.values.clone()
+        for indices in order.split(size or len(order)):
+            batch = rollout.batch(indices, self._agent.sequence_length)
+            values.view(-1)[indices] = self.predict(batch)[1]
+        return values
+
+    def over_all_ranks(self, mean: Tensor) -> Tensor:
+        """From a mean over the current minibatch, the one over every rank's."""
+        return ranks.mean_over_samples(mean.flatten(), self._samples).view_as(mean)
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        """As one vector, and without a trace in what `step` uses."""
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in gradients])
+
+    def step(self, loss: Tensor) -> Tensor:
+        """Every optimizer step passes through here. Returns the gradient's norm before clipping."""
+        gradient, limit = self._gradient.zero_(), self._config.max_grad_norm or math.inf
+        loss.backward()
+        if ranks.count() > 1:
+            gradient.copy_(self.over_all_ranks(gradient))
+        norm = gradient.dot(gradient).sqrt()
+        if not gradient.is_cpu:  # reading the norm would stall a GPU, so NaN is found later
+            gradient.mul_((limit / (norm + _EPSILON)).clamp(max=1))
+        elif not math.isfinite(size := norm.item()):
+            raise DivergedError("the gradient")
+        elif size > limit:
+            gradient.mul_(limit / (size + _EPSILON))
+        for group in self._optimizer.param_groups:
+            group["lr"] = self.learning_rate
+        self._optimizer.step()
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"optimizer": self._optimizer.state_dict(), "generator": self._generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._generator.set_state(state["generator"])
+
+
+def _joined_gradients(parameters: list[nn.Parameter]) -> Tensor:
+    """One vector that holds every `.grad`, so that zeroing, clipping and sharing are one call."""
+    joined, start = parameters[0].new_zeros(sum(p.numel() for p in parameters)), 0
+    for parameter in parameters:
+        strides = torch.empty_like(parameter).stride()
+        parameter.grad = joined.as_strided(parameter.shape, strides, start)
+        start += parameter.numel()
+    return joined
+
+
+def _build_optimizer(
+    config: OptimizerConfig, parameters: list[nn.Parameter]
+) -> torch.optim.Optimizer:
+    accepted = inspect.signature(config.locate()).parameters
+    fastest = next(({name: True} for name in ("fused", "foreach") if name in accepted), {})
+    try:
+        optimizer = config.build(parameters, lr=config.lr, **fastest)
+    except ValueError as error:
+        raise InputError(f"An optimizer setting is out of range. {error}") from None
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise InputError(f"optimizer._target_={config.target} should make a torch Optimizer.")
+    return optimizer

@@ -1,0 +1,77 @@
+"""Catching what Hydra would let pass in silence, and mending what it would stumble over."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rlgrad.compose.overrides import parse
+from rlgrad.compose.presets import bundled_presets
+from rlgrad.compose.yaml_files import all_choices, check_folder, stem
+from rlgrad.config.files import GROUPS
+from rlgrad.config.schema import OPEN_KEYS
+from rlgrad.errors import InputError, suggest
+
+CHOICE_KEYS = (*GROUPS, "preset")
+_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+
+
+class Command(NamedTuple):
+    arguments: list[str]  # for Hydra
+    folder: Path | None  # of the user's own files, from --config-dir
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(self.arguments))
+
+
+def read_command(arguments: Sequence[str]) -> Command:
+    folder, others, remaining = None, [], iter(arguments)
+    for argument in remaining:
+        flag, equals, value = argument.partition("=")
+        if flag in ("--config-dir", "-cd"):
+            check_folder(folder := Path(value if equals else next(remaining, "")).expanduser())
+        else:
+            others.append("preset=none" if argument == "~preset" else argument)
+    return Command([_prepared(argument, folder) for argument in others], folder)
+
+
+def _prepared(argument: str, own_folder: Path | None) -> str:
+    key, equals, value = argument.partition("=")
+    if key in CHOICE_KEYS:
+        known = all_choices(key, own_folder) + [*bundled_presets()] * (key == "preset")
+        return f"{key}={','.join(_choice(key, name, known) for name in value.split(','))}"
+    if key in _FOLDER_KEYS and not value:
+        raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
+    is_path = key in _FOLDER_KEYS or (key == "init_from" and value and Path(value).exists())
+    if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
+        value = _quoted(value)
+    return f"{'++' * key.startswith(OPEN_KEYS)}{key}{equals}{value}"
+
+
+def _quoted(value: str) -> str:
+    return value if value.startswith(("'", '"')) else "'{}'".format(value.replace("'", "\\'"))
+
+
+def _is_plain_text(value: str) -> bool:
+    """Such as a path with accents, which Hydra's grammar cannot read without quotes."""
+    with suppress(InputError):
+        parse(f"key={value}")
+        return False
+    return not re.search(r"""[][{}'",]|^\w+\(""", value)
+
+
+def _choice(group: str, name: str, known: list[str]) -> str:
+    """`Gradient-Scaling` means `gradient_scaling`."""
+
+    def folded(text: str) -> str:
+        return stem(text.lower()).replace("-", "_")
+
+    if name not in known:
+        name = next((choice for choice in known if folded(choice) == folded(name)), name)
+    # Hydra crashes on a choice that it reads as a number, a truth value or null.
+    no_string = not name[:1].isalpha() or name.lower() in ("null", "true", "false")
+    if name not in known and (no_string or group == "preset"):
+        raise InputError(f"There is no {group} '{name}'. {suggest(name, known)}")
+    return _quoted(name) if name in known and (no_string or _is_plain_text(name)) else name

@@ -1,0 +1,1 @@
+"""The schema of a config, and what each key changes. Nothing here imports Hydra or torch."""

@@ -1,0 +1,73 @@
+"""Sections of a config, and those among them that name a class or function by `_target_`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Self, get_type_hints
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
+
+from rlgrad.config.importing import import_named
+
+
+class Section(BaseModel):
+    """A typed, frozen part of the config that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
+
+class Component(Section):
+    """A section whose undeclared keys are the keyword arguments of its `_target_`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    def declared_keys(self) -> list[str]:
+        return [field.alias or name for name, field in type(self).model_fields.items()]
+
+    def locate(self) -> Callable[..., Any]:
+        target: Callable[..., Any] = import_named(self.target)
+        return target
+
+    def build(self, *args: Any, **defaults: Any) -> Any:
+        return self.locate()(*args, **{**defaults, **self.options})
+
+
+# Either {_target_: NAME, argument: value}, or the name alone.
+Wrapper = Annotated[
+    Component, BeforeValidator(lambda given: {"_target_": given} if type(given) is str else given)
+]
+
+
+def options_schema(target: Callable[..., Any], supplied_arguments: int) -> type[BaseModel]:
+    """Turn a signature into a schema, so that a component's annotations are its config checks.
+
+    The first `supplied_arguments` parameters come from rlgrad and are no options.
+    """
+    try:
+        hints = get_type_hints(
+            target.__init__ if inspect.isclass(target) else target, include_extras=True
+        )
+    except NameError:  # annotations that exist for a type checker only
+        hints = {}
+    parameters = list(inspect.signature(target).parameters.values())
+    fields: dict[str, Any] = {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in parameters[supplied_arguments:]
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    takes_any_key = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    config = ConfigDict(extra="allow" if takes_any_key else "forbid", arbitrary_types_allowed=True)
+    return create_model("Options", __config__=config, **fields)
+
+
+def accepts(target: Callable[..., Any], key: str) -> bool:
+    parameters = inspect.signature(target).parameters
+    return key in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

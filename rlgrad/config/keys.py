@@ -1,0 +1,92 @@
+"""Configs by dotted key: the role and the default of each, and where two configs differ."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from rlgrad.config.annotations import AGENT, LEARNING, SCORE, Role
+from rlgrad.config.component import options_schema
+from rlgrad.config.files import bundled_values
+from rlgrad.config.importing import import_named
+from rlgrad.config.schema import Config
+
+Fields = Mapping[str, FieldInfo]
+# An option of a `_target_` has its section's role, unless its annotation names another.
+_SECTION_ROLES = {"env": SCORE, "network": LEARNING | AGENT}
+
+
+def flatten(config: Config | Mapping[str, Any]) -> dict[str, Any]:
+    """{"train": {"total_steps": 9}} -> {"train.total_steps": 9}. Deeper values stay whole."""
+    values = config.model_dump(mode="json") if isinstance(config, Config) else config
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_section = isinstance(value, Mapping)
+        flat |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
+    return flat
+
+
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in flat.items():
+        section, _, name = key.partition(".")
+        values[section] = {**values.get(section, {}), name: value} if name else value
+    return values
+
+
+def fields_of(schema: type[BaseModel], prefix: str = "") -> Fields:
+    fields: dict[str, FieldInfo] = {}
+    for name, field in schema.model_fields.items():
+        kind: Any = field.annotation
+        is_section = hasattr(kind, "model_fields")
+        fields |= fields_of(kind, f"{name}.") if is_section else {prefix + name: field}
+    return fields
+
+
+@cache
+def atari_fields() -> Fields:
+    """Its options are declared in its signature, since `Atari("pong")` works without a config."""
+    fields = fields_of(options_schema(import_named("rlgrad.envs.Atari"), 0), "env.")
+    return {key: field for key, field in fields.items() if key != "env.render_mode"}
+
+
+SCHEMA_FIELDS = fields_of(Config)
+
+
+def defaults(fields: Fields) -> dict[str, Any]:
+    return {k: to_jsonable_python(f.default) for k, f in fields.items() if not f.is_required()}
+
+
+def role_of(key: str, fields: Fields | None = None) -> Role:
+    """`fields` adds the options of a `_target_` that has been imported."""
+    field = SCHEMA_FIELDS.get(key) or (fields or atari_fields()).get(key)
+    named = (role for role in (field.metadata if field else ()) if isinstance(role, Role))
+    return next(named, _SECTION_ROLES.get(key.partition(".")[0], LEARNING))
+
+
+@cache
+def implied() -> dict[str, Any]:
+    """What a config means by lacking a key: a new key's default is always the old behaviour."""
+    options = {
+        f"{group}.{name}": value
+        for group in ("algo", "env", "network", "optimizer")
+        for values in bundled_values(group)
+        for name, value in values.items()
+    }
+    return options | defaults({**atari_fields(), **SCHEMA_FIELDS})
+
+
+def differences(
+    old: Config, new: Config, ignored: Role | None = None
+) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each key that differs, with None for one that is absent."""
+    before, after = flatten(old), flatten(new)
+    return {
+        key: (before.get(key), after.get(key))
+        for key in before | after
+        if before.get(key, implied().get(key)) != after.get(key, implied().get(key))
+        and not (ignored and role_of(key) & ignored)
+    }

@@ -1,0 +1,146 @@
+"""Every key that rlgrad reads itself: its type, its role, its default and its meaning.
+
+The files in `conf/` change some of these defaults, and add the options of each `_target_`.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import PrivateAttr
+
+from rlgrad.config.annotations import (
+    AGENT, EVALUATION, LEARNING, MACHINE, PLAY, RECORD, RESUME, SCORE,
+    Count, CountOrZero, Finite, Fraction, Positive, TwoOrMore,
+)  # fmt: skip
+from rlgrad.config.component import Component, Section, Wrapper
+
+FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has no importable name
+OPEN_KEYS = ("env.kwargs", "env.log_info")  # their inner keys are the user's to name
+BUDGET_KEYS = ("train.total_steps", "train.total_episodes")
+Auto = Literal["auto"]
+
+
+class EnvConfig(Component):
+    num_envs: Annotated[Count, LEARNING | PLAY] = 8  # copies that play side by side
+    processes: Annotated[Count | Auto, MACHINE | PLAY] = (
+        1  # that step them; auto: one for each core
+    )
+    render: Annotated[bool, RECORD] = False  # watch the first one in a window
+    clip_rewards: Annotated[bool, LEARNING] = False  # to [-1, 1]
+    reward_scale: Annotated[Positive, LEARNING] = 1.0  # a factor after clipping
+    # The score that counts as solved. auto: the environment's own, which is 18 for Pong.
+    target_score: Annotated[Finite | Auto | None, LEARNING] = "auto"
+    kwargs: Annotated[dict[str, Any], SCORE] = {}  # arguments for the environment
+    wrappers: Annotated[tuple[Wrapper, ...], SCORE] = ()  # innermost first
+    # Numbers from `info` to log for each episode.
+    log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], RECORD | PLAY] = {}
+    action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey info["action_mask"]
+    scale_actions: Annotated[bool, LEARNING | AGENT] = False  # -1 to 1 spans a Box's bounds
+    # By a running mean and deviation. auto: unless the network is the user's own.
+    normalize_observations: Annotated[bool | Auto, LEARNING | AGENT] = False
+    normalize_rewards: Annotated[bool, LEARNING] = False  # by the running size of a return
+    _given: Callable[..., Any] | None = PrivateAttr(None)  # from Python, in place of the target
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        arguments = self.options | self.kwargs
+        if self._given and self.target == FROM_PYTHON:
+            del arguments["name"]
+        return arguments
+
+    @property
+    def agent_options(self) -> dict[str, Any]:
+        """The keys that the agent carries out, although they are about the environment."""
+        keys = {"normalize_observations", "normalize_rewards", "scale_actions"}
+        return self.model_dump(include=keys)
+
+    @property
+    def label(self) -> str:
+        """What the user calls this environment."""
+        keys = ("id", "game", "name") if self.target.startswith("rlgrad.") else ()
+        return str(next((self.options[key] for key in keys if key in self.options), self.target))
+
+    def locate(self) -> Callable[..., Any]:
+        return self._given or super().locate()
+
+
+class NetworkConfig(Component):
+    # One encoder for the policy and the value, or one each. auto: one, if it is a CNN.
+    shared: Annotated[bool | Auto, LEARNING | AGENT] = "auto"
+    init: Annotated[Literal["orthogonal", "uniform"], LEARNING] = "orthogonal"  # uniform: torch's
+    action_std: Annotated[Positive, LEARNING] = 1.0  # of a Box action, at the start
+    memory: Annotated[Literal["gru", "lstm"] | None, LEARNING | AGENT] = None  # after the encoder
+    memory_size: Annotated[Count, LEARNING | AGENT] = 64
+    sequence_length: Annotated[Count, LEARNING] = 32  # the steps that a gradient flows back through
+
+
+class OptimizerConfig(Component):
+    lr: Annotated[Positive, LEARNING | RESUME]  # each optimizer's file has its own default
+    # linear: the rate falls to zero at the end of the budget.
+    schedule: Annotated[Literal["constant", "linear"], LEARNING | RESUME] = "linear"
+    warmup_steps: Annotated[CountOrZero, LEARNING] = 0  # it rises from zero over these agent steps
+    max_grad_norm: Annotated[Positive | None, LEARNING | RESUME] = 0.5  # null: no clipping
+
+
+class DeviceConfig(Section):
+    name: Annotated[Literal["auto", "cpu", "cuda", "mps"], MACHINE] = "auto"  # a GPU for a CNN
+    precision: Annotated[Literal["auto", "fp32", "bf16"], MACHINE] = "auto"  # bf16 where it gains
+
+
+class TrainConfig(Section):
+    total_steps: Annotated[Count, LEARNING | RESUME] = 1_000_000  # summed over the environments
+    total_episodes: Annotated[Count | None, LEARNING | RESUME] = None  # a second budget
+    max_episode_steps: Annotated[Count | None, LEARNING] = None  # cuts training episodes short
+    stop_when_solved: Annotated[bool, LEARNING | RESUME] = False
+    stop_window: Annotated[Count, LEARNING | RESUME] = 20  # the episodes that such a stop needs
+    torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
+    ranks: Annotated[Count, LEARNING] = 1  # a record of how many `torchrun` started, and no setting
+
+
+class EvalConfig(Section):
+    episodes: Annotated[CountOrZero, EVALUATION] = 20  # for the final policy; 0 skips it
+    greedy: Annotated[bool, EVALUATION] = False  # take the most likely action
+    max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
+    every_steps: Annotated[Count | None, RECORD] = None  # also during training, to pick best.pt
+    episodes_in_training: Annotated[Count, RECORD] = 10  # for each of those evaluations
+    video: Annotated[bool, RECORD] = False  # one episode of each evaluation, for TensorBoard
+    video_steps: Annotated[Count, RECORD | PLAY] = 3000  # the most that a video holds
+
+
+class LogConfig(Section):
+    every_steps: Annotated[Count, RECORD] = 2048  # between two rows of an update's metrics
+    print_every_episodes: Annotated[Count | None, RECORD] = None  # a line with the running score
+    running_return_smoothing: Annotated[Fraction, RECORD] = 0.99  # the share that an episode keeps
+
+
+class CheckpointConfig(Section):
+    every_steps: Annotated[Count, RECORD] = 100_000
+    every_episodes: Annotated[Count | None, RECORD] = None
+    every_seconds: Annotated[Positive | None, RECORD] = 120.0  # since the last one
+    best_window: Annotated[Count, RECORD] = 20  # best.pt follows the mean of this many episodes
+
+
+class DiagnosticsConfig(Section):
+    gradient_noise: Annotated[bool, RECORD] = False  # log the policy gradient's variance
+    groups: Annotated[TwoOrMore, RECORD] = 8  # the most parts of a batch that are compared for it
+
+
+class Config(Section):
+    seed: Annotated[CountOrZero, LEARNING | PLAY] = 0
+    init_from: Annotated[str | None, LEARNING] = None  # a run or checkpoint with the first weights
+    algo: Component
+    env: EnvConfig
+    network: NetworkConfig
+    optimizer: OptimizerConfig
+    device: DeviceConfig
+    train: TrainConfig
+    eval: EvalConfig
+    log: LogConfig
+    checkpoint: CheckpointConfig
+    diagnostics: DiagnosticsConfig
+
+    def with_env(self, factory: Callable[..., Any] | None) -> "Config":
+        """Environments then come from `factory`, whatever the saved config names."""
+        env = self.env.changed()
+        env._given = factory
+        return self.changed(env=env)

@@ -1,0 +1,124 @@
+"""The environments that one process steps, each of which fulfils the step contract."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from rlgrad.envs.checked import Checked
+from rlgrad.envs.saving import Saver
+from rlgrad.envs.spaces import choice_counts, flat_mask, to_env_action
+from rlgrad.envs.steps import StepOptions, Steps, Viewer
+from rlgrad.envs.tally import Tally
+from rlgrad.errors import NotRestorableError
+
+
+class AutoresetEnv:
+    """Resets its environment in the very step that ends an episode, and keeps the score."""
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        seed: int,
+        record: np.void,
+        options: StepOptions,
+        viewers: Sequence[Viewer],
+    ) -> None:
+        self._saver = Saver(Checked(env))
+        self._env, self._action_space = self._saver.env, env.action_space
+        self._record, self._options, self._viewers = record, options, viewers
+        self._choices = choice_counts(env.action_space) if record["mask"].size else None
+        self._tally = Tally(options.log_info)
+        self._reset(seed)
+
+    def step(self) -> None:
+        record = self._record
+        if not record["active"]:
+            record["reward"] = 0
+            record["terminated"] = record["truncated"] = record["return_ends"] = False
+            return
+        action = to_env_action(record["action"], self._action_space)
+        obs, reward, terminated, truncated, info = self._env.step(action)
+        self._score += float(reward)
+        self._length += 1
+        truncated = truncated or self._length == self._options.max_episode_steps
+        record["reward"] = float(reward)
+        record["terminated"] = terminated
+        record["truncated"] = truncated and not terminated
+        record["return_ends"] = terminated or info.get("return_ends", False)
+        record["score"] = self._score
+        record["length"] = self._length
+        if self._options.log_info:
+            record["info"] = self._tally.add(info)
+        for viewer in self._viewers:
+            viewer.show(self._env, terminated or truncated)
+        if terminated or truncated:
+            record["final_obs"] = obs
+            record["episode_info"] = self._tally.results()
+            self._reset()
+        else:
+            self._observe(obs, info)
+
+    def _reset(self, seed: int | None = None) -> None:
+        self._score, self._length, self._tally.seen = 0.0, 0, {}
+        self._observe(*self._env.reset(seed=seed))
+
+    def _observe(self, obs: NDArray[Any], info: Mapping[str, Any]) -> None:
+        self._record["obs"] = obs
+        if self._choices is not None:
+            mask = info.get("action_mask")
+            self._record["has_mask"] = mask is not None
+            self._record["mask"] = True if mask is None else flat_mask(mask, self._choices)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **self._saver.state_dict(),
+            "obs": self._record["obs"].tobytes(),
+            "mask": self._record["mask"].tolist(),
+            "score": self._score,
+            "length": self._length,
+            "info": dict(self._tally.seen),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """False if the episode had to restart instead."""
+        try:
+            self._saver.load_state_dict(state, state["length"])
+        except NotRestorableError:
+            self._reset()
+            return False
+        obs = self._record["obs"]
+        self._record["obs"] = np.frombuffer(state["obs"], obs.dtype).reshape(obs.shape)
+        self._record["mask"] = state.get("mask", True)  # earlier runs have no mask and no info
+        self._score, self._length = state["score"], state["length"]
+        self._tally.seen = dict(state.get("info", {}))
+        return True
+
+    def close(self) -> None:
+        self._env.close()
+
+
+class EnvGroup:
+    """`seeds` has one for each of its environments, by their place in `steps`."""
+
+    def __init__(
+        self,
+        envs: Iterator[gym.Env[Any, Any]],
+        seeds: dict[int, int],
+        steps: Steps,
+        options: StepOptions,
+        viewers: Sequence[Viewer] = (),
+    ) -> None:
+        self._envs = [
+            AutoresetEnv(next(envs), seed, steps[place], options, () if place else viewers)
+            for place, seed in seeds.items()
+        ]
+
+    def call(self, method: str, *arguments: Sequence[Any]) -> list[Any]:
+        """On each environment, with its own item of each of the `arguments`."""
+        return list(map(getattr(AutoresetEnv, method), self._envs, *arguments))
+
+    def close(self) -> None:
+        self.call("close")

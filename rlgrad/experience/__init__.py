@@ -1,0 +1,1 @@
+"""Play that fills a rollout."""

@@ -1,0 +1,119 @@
+"""Playing the environments with the current policy to fill a rollout."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rlgrad.envs.episodes import Episode, episode_quotas, finished_episode
+from rlgrad.envs.steps import Steps, has_ended
+from rlgrad.envs.vector import VectorEnv
+from rlgrad.errors import DivergedError
+from rlgrad.experience.actor import Actor
+from rlgrad.experience.carry_over import CarryOver
+from rlgrad.experience.rollout import FinishedReturns, Rollout, WholeEpisodes, Wish
+from rlgrad.experience.scaling import RewardScaling
+from rlgrad.experience.storage import Storage
+from rlgrad.nets.agent import Agent
+from rlgrad.system.stopwatch import Stopwatch
+
+_FIRST_ROWS_FOR_EPISODES = 256
+
+
+class Collector:
+    def __init__(self, envs: VectorEnv, agent: Agent, rewards: RewardScaling, seed: int) -> None:
+        self.envs, self._rewards, self._device = envs, rewards, agent.device
+        self._actor = Actor(agent, envs.num_envs)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._storage, self._carry_over = Storage(), CarryOver()
+
+    @torch.no_grad()
+    def collect(
+        self, wish: Wish, most_steps: int, stopwatch: Stopwatch
+    ) -> tuple[Rollout, list[Episode]]:
+        """Play until the wish is met or `most_steps` are spent, whichever comes first."""
+        envs = self.envs
+        if isinstance(wish, WholeEpisodes):
+            episodes_left = episode_quotas(wish.count, envs.num_envs).astype(float)
+            self._storage.begin(_FIRST_ROWS_FOR_EPISODES)
+        else:
+            most_steps = min(most_steps, wish.steps * envs.num_envs)
+            episodes_left = np.full(envs.num_envs, np.inf)
+            self._storage.begin(math.ceil(most_steps / envs.num_envs))
+
+        episodes: list[Episode] = []
+        last_step = envs.steps_taken + most_steps
+        while (before := envs.steps_taken) < last_step and (active := episodes_left > 0).any():
+            actions = self._act()
+            stopwatch.lap("inference")
+            steps = envs.step(actions, active)
+            self._storage.add_outcome(steps, self._actor.final_values(steps))
+            self._actor.follow(steps)
+            ended = has_ended(steps)
+            for env in ended.nonzero()[0]:
+                step = before + int(active[: env + 1].sum())
+                episodes.append(finished_episode(step, steps[env], envs.options.log_info))
+            episodes_left -= ended
+            stopwatch.lap("environment")
+
+        rollout = self._storage.rollout(last_values=self._actor.predict(envs.steps)[1])
+        return_size = self._rewards.apply(rollout)
+        if isinstance(wish, WholeEpisodes):
+            _drop_unfinished(rollout, envs.steps, episodes_left > 0)
+        if isinstance(wish, FinishedReturns):
+            rollout = self._carry_over.finished(rollout)
+        stopwatch.lap("inference")
+        return replace(rollout, rewards=rollout.rewards / return_size), episodes
+
+    def _act(self) -> NDArray[Any]:
+        policy, values = self._actor.predict(self.envs.steps)
+        actions = policy.sample(self._generator)
+        self._storage.add_decision(
+            self._actor.obs,
+            masks=self._actor.mask,
+            states=self._actor.state,
+            actions=actions,
+            log_probs=policy.log_prob(actions),
+            values=values,
+        )
+        array: NDArray[Any] = actions.cpu().numpy()  # the one point at which a GPU is waited for
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise DivergedError("an action")  # or the environment would get the blame
+        return array
+
+    @torch.no_grad()
+    def check_policy(self) -> None:
+        """A finite gradient can still ruin the weights, and those must never be saved."""
+        policy, values = self._actor.predict(self.envs.steps)
+        if not (policy.log_prob(policy.sample(torch.Generator())) + values).isfinite().all():
+            raise DivergedError("the network's output")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "steps": self.envs.steps_taken,
+            "generator": self._generator.get_state(),
+            "envs": self.envs.state_dict(),
+            "carry_over": self._carry_over.state_dict(),
+            "memory": self._actor.state,
+            "returns_so_far": self._rewards.returns_so_far,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> int:
+        """Returns the number of environments that had to restart their episode."""
+        self._generator.set_state(state["generator"])
+        restarted = self.envs.load_state_dict(state["envs"], state["steps"])
+        self._carry_over.load_state_dict(state["carry_over"], self._device, restarted)
+        tensors = {"memory": self._actor.state, "returns_so_far": self._rewards.returns_so_far}
+        for key, tensor in tensors.items():
+            tensor.copy_(state.get(key, tensor))  # the earliest runs have neither
+            tensor[restarted] = 0
+        return len(restarted)
+
+
+def _drop_unfinished(rollout: Rollout, steps: Steps, unfinished: NDArray[np.bool_]) -> None:
+    """Mask the episodes that the budget cut short: their returns are unknown."""
+    for env in (unfinished & ~has_ended(steps)).nonzero()[0]:
+        rollout.valid[-steps["length"][env] :, env] = False

@@ -1,0 +1,84 @@
+"""The running record of training episodes."""
+
+from collections import deque
+from collections.abc import Mapping
+from itertools import islice
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:  # it brings in the emulator, which --help should not wait for
+    from rlgrad.envs.episodes import Episode
+
+WINDOW = 20
+
+
+class ScoredEpisode(NamedTuple):
+    step: int
+    score: float
+    length: int
+    info: Mapping[str, float]
+    number: int  # counted from 1
+    running_score: float
+
+
+class Scores:
+    """Means of the latest raw scores, and the moment at which 20 first averaged the target."""
+
+    def __init__(
+        self,
+        target: float | None,
+        stop_window: int = WINDOW,
+        best_window: int = WINDOW,
+        smoothing: float = 0.99,
+    ) -> None:
+        self.episodes = 0
+        self.solved: dict[str, float] | None = None
+        self.good_enough_to_stop = False
+        self._target, self._smoothing = target, smoothing
+        self._stop_window, self._best_window = stop_window, best_window
+        self._recent: deque[float] = deque(maxlen=max(WINDOW, stop_window, best_window))
+        self._running = 0.0
+
+    @property
+    def mean(self) -> float | None:
+        """Of the last 20 scores, or of all if they are fewer."""
+        return self._mean_of_last(min(WINDOW, self.episodes))
+
+    @property
+    def mean_for_best(self) -> float | None:
+        return self._mean_of_last(self._best_window)
+
+    def _mean_of_last(self, count: int) -> float | None:
+        """None until there are that many: a few lucky episodes prove nothing."""
+        enough = 0 < count <= len(self._recent)
+        return fmean(islice(reversed(self._recent), count)) if enough else None
+
+    def add(self, episode: "Episode", seconds: float) -> ScoredEpisode:
+        kept = self._smoothing if self.episodes else 0
+        self._running = kept * self._running + (1 - kept) * episode.score
+        self.episodes += 1
+        self._recent.append(episode.score)
+        if self.solved is None and self._on_target(WINDOW):
+            self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
+        self.good_enough_to_stop = self.good_enough_to_stop or self._on_target(self._stop_window)
+        return ScoredEpisode(*episode, self.episodes, self._running)
+
+    def _on_target(self, window: int) -> bool:
+        if self._target is None:
+            return False
+        mean = self._mean_of_last(window)
+        return mean is not None and mean >= self._target
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "episodes": self.episodes,
+            "solved": self.solved,
+            "good_enough_to_stop": self.good_enough_to_stop,
+            "recent": list(self._recent),
+            "running": self._running,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes, self.solved = state["episodes"], state["solved"]
+        self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
+        self.good_enough_to_stop, self._running = state["good_enough_to_stop"], state["running"]

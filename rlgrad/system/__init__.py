@@ -1,0 +1,1 @@
+"""The machine and the process: cores, ranks, signals, seeds and clocks."""

@@ -1,0 +1,121 @@
+"""What the machine has, and how to get the most from it."""
+
+import ctypes
+import math
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from rlgrad.errors import InputError
+from rlgrad.system.cores import usable_cores
+
+# Below this size a second thread costs more in hand-overs than it saves.
+_PARAMETERS_WORTH_THREADS = 100_000
+_MOST_AUTO_THREADS = 8
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def cpu_name() -> str:
+    return _cpu_info("model name") or platform.processor() or platform.machine()
+
+
+def cpu_has_bf16() -> bool:
+    """Without these instructions bf16 is emulated, and several times slower than fp32."""
+    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()))
+
+
+def _is_faster_in_bf16(device: str) -> bool:
+    if device == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    # On Intel only AMX gains: its AVX-512 bf16 is slower than its fp32.
+    is_slow = _cpu_info("vendor_id") == "GenuineIntel" and "amx_bf16" not in _cpu_info("flags")
+    return device == "cpu" and cpu_has_bf16() and not is_slow
+
+
+def _cpu_info(key: str) -> str:
+    """py-cpuinfo would add a second to every start."""
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
+
+
+def available_devices() -> list[str]:
+    """Fastest first."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [name for name, is_present in present.items() if is_present] + ["cpu"]
+
+
+def check_device(name: str) -> None:
+    if name != "auto" and name not in available_devices():
+        others = " or ".join(f"device={other}" for other in available_devices())
+        raise InputError(
+            f"device={name} was asked for, but torch {torch.__version__} finds no such GPU. "
+            f"Use {others}."
+        )
+
+
+def choose_device(network: nn.Module, device: str, precision: str) -> tuple[str, str]:
+    """For `auto`. Only convolutions are enough work to repay a GPU's latency or casts to bf16."""
+    if device == "auto":
+        device = available_devices()[0] if is_convolutional(network) else "cpu"
+    if precision == "auto":
+        precision = "bf16" if is_convolutional(network) and _is_faster_in_bf16(device) else "fp32"
+    return device, precision
+
+
+def choose_threads(network: nn.Module) -> int:
+    is_large = sum(p.numel() for p in network.parameters()) >= _PARAMETERS_WORTH_THREADS
+    return min(usable_cores(), _MOST_AUTO_THREADS) if is_large else 1
+
+
+def is_convolutional(network: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) for layer in network.modules())
+
+
+def usable_memory() -> float:
+    """In bytes: the machine's or the container's. Infinite where the system does not tell."""
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return min(limits)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Tell glibc to keep up to 256 MB, for the rest of this process.
+
+    By default it hands a CNN's activations back to the system after each minibatch, and the next
+    one then pays a page fault for every 4 kB.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """Adam's moments for rarely lit pixels decay into denormals, which CPUs handle slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,0 +1,35 @@
+"""One seed, split into independent random streams."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+
+class Stream(IntEnum):
+    """Renumbering a stream would change every seeded run: only add to this list."""
+
+    WEIGHTS = 0
+    ACTIONS = 1
+    MINIBATCHES = 2
+    ENVS = 3
+    EVAL_ACTIONS = 4
+    EVAL_ENVS = 5
+    EVAL_IN_TRAINING = 6
+    DROPOUT = 7
+
+
+def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """A seed for one stream. Unlike `seed + index`, it shares nothing with the next run's."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(stream), index))
+    return int(sequence.generate_state(1)[0])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds torch's global generator, which layers draw from, and then puts it back."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,84 @@
+"""Refusing a run that cannot fit in memory, before the system kills it."""
+
+import math
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlgrad.algos import Algorithm, WholeEpisodes
+from rlgrad.config.annotations import SIZE
+from rlgrad.config.component import options_schema
+from rlgrad.config.keys import fields_of, role_of
+from rlgrad.config.schema import Config
+from rlgrad.errors import InputError
+from rlgrad.nets.agent import Agent, blank_observations
+from rlgrad.system.hardware import usable_memory
+from rlgrad.system.text import gigabytes
+
+_SMALLEST_ENV = 10_000  # bytes, with its record
+_SMALLEST_PROCESS = 30_000_000
+_COPIES_OF_A_WEIGHT = 4  # itself, its gradient and Adam's two moments
+_EXAMPLES = 2
+
+
+def check_fits(
+    config: Config, env: gym.Env[Any, Any], step: np.dtype[np.void], algorithm: Algorithm
+) -> None:
+    """Adds up the least that the run can need, so whatever it refuses would surely fail."""
+    envs, asked, wish = config.env.num_envs, config.env.processes, algorithm.wish
+    processes = 1 if asked == "auto" else min(asked, envs)
+    rows = 1 if isinstance(wish, WholeEpisodes) else wish.steps
+    samples = envs * min(rows, math.ceil(config.train.total_steps / envs))
+    batch = min(samples, config.algo.options.get("minibatch_size") or samples)
+    batch_key = "minibatch_size" if "minibatch_size" in config.algo.options else "horizon"
+    weights, state, activations = _network_bytes(config, env, algorithm.uses_values)
+    sample = step.itemsize - step["final_obs"].itemsize + state
+    options = fields_of(options_schema(config.network.locate(), 1), "network.")
+    sizes = [key for key in options if SIZE in role_of(key, options)]
+    sizes += ["network.memory_size"] * bool(config.network.memory)
+    needs = {  # what needs it, and what to lower
+        ("environments", "env.num_envs or env.processes"): (
+            envs * (step.itemsize + _SMALLEST_ENV) + processes * _SMALLEST_PROCESS
+        ),
+        ("rollout", "env.num_envs, algo.horizon or the size of an observation"): samples * sample,
+        ("network", " or ".join(sizes) or "the network's size"): _COPIES_OF_A_WEIGHT * weights,
+        ("batch", f"algo.{batch_key} or the network's size"): batch * activations,
+    }
+    if (total := sum(needs.values())) > usable_memory():
+        (part, keys), largest = max(needs.items(), key=lambda item: item[1])
+        raise InputError(
+            f"The run needs at least {gigabytes(total)} of memory, {gigabytes(largest)} of it for "
+            f"the {part}, and this machine has {gigabytes(usable_memory())}. Lower {keys}."
+        )
+
+
+def _network_bytes(
+    config: Config, env: gym.Env[Any, Any], has_values: bool
+) -> tuple[int, int, int]:
+    """Of the weights, of one state, and of what the backward pass keeps for one sample.
+
+    Torch's meta device has shapes but no data. What cannot run there counts as nothing.
+    """
+    weights = state = 0
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        if tensor.shape[:1] == (_EXAMPLES,):
+            kept[id(tensor.untyped_storage())] = tensor
+        return tensor
+
+    try:
+        with torch.random.fork_rng(devices=[]), torch.device("meta"):
+            spaces = env.observation_space, env.action_space
+            agent = Agent(*spaces, config.network, has_values, **config.env.agent_options)
+            weights, state = sum(p.nbytes for p in agent.parameters()), 4 * agent.state_size
+            with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+                agent(blank_observations(env.observation_space, _EXAMPLES))
+    except Exception as error:
+        if isinstance(error, MemoryError) or "overflow" in str(error).lower():
+            weights = sys.maxsize  # more than torch can count
+    return weights, state, sum(tensor.nbytes for tensor in kept.values()) // _EXAMPLES

@@ -1,0 +1,111 @@
+"""Scoring a frozen policy on whole episodes."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rlgrad.config.schema import Config
+from rlgrad.envs.episodes import Episode, episode_quotas, finished_episode
+from rlgrad.envs.spaces import choice_counts
+from rlgrad.envs.steps import Viewer, has_ended
+from rlgrad.envs.trace import Trace
+from rlgrad.envs.vector import VectorEnv
+from rlgrad.experience.actor import Actor
+from rlgrad.nets.agent import Agent
+from rlgrad.nets.heads import Choices
+from rlgrad.system.hardware import torch_threads
+from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.training.build import build_envs
+
+_Policy = Callable[[], NDArray[Any]]  # the next action for each environment
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    capped: int  # episodes stopped at `eval.max_episode_steps`, which count with their score so far
+    info: dict[str, float]  # the mean of each `env.log_info` key, over the episodes that had it
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "std": float(np.std(self.returns)),
+            "episodes": len(self.returns),
+            "returns": self.returns,
+            "capped": self.capped,
+            **({"info": self.info} if self.info else {}),
+        }
+
+
+def evaluate(
+    agent: Agent | None, config: Config, viewers: Sequence[Viewer] = (), trace: Trace | None = None
+) -> Evaluation:
+    played = list(play(agent, config, viewers, trace))
+    info = {
+        key: fmean(values)
+        for key in config.env.log_info
+        if (values := [e.info[key] for e, _ in played if math.isfinite(e.info[key])])
+    }
+    return Evaluation([e.score for e, _ in played], sum(capped for _, capped in played), info)
+
+
+@torch.no_grad()
+def play(
+    agent: Agent | None, config: Config, viewers: Sequence[Viewer] = (), trace: Trace | None = None
+) -> Iterator[tuple[Episode, bool]]:
+    """Each of `eval.episodes` as it ends, and whether it was capped. No agent means random play.
+
+    The environments are new, and the viewers see the first. `config.seed` decides all chance.
+    """
+    count, cap = min(config.env.num_envs, config.eval.episodes), config.eval.max_episode_steps
+    seeds = [derive_seed(config.seed, Stream.EVAL_ENVS, place) for place in range(count)]
+    seed = derive_seed(config.seed, Stream.EVAL_ACTIONS)
+    episodes_left = episode_quotas(config.eval.episodes, count)
+    with closing(build_envs(config.env, seeds, cap, viewers)) as envs, torch_threads(1):
+        act = _policy(agent, envs, seed, config.eval.greedy) if agent else _random(envs, seed)
+        if trace:
+            trace.begin(envs)
+        while (active := episodes_left > 0).any():
+            obs = envs.steps["obs"].copy()
+            steps = envs.step(act(), active)
+            if trace:
+                trace.add(obs)
+            episodes_left -= has_ended(steps)
+            for step in steps[has_ended(steps)]:
+                episode = finished_episode(envs.steps_taken, step, config.env.log_info)
+                yield episode, bool(step["truncated"]) and episode.length >= cap
+
+
+def _policy(agent: Agent, envs: VectorEnv, seed: int, greedy: bool) -> _Policy:
+    actor, generator = Actor(agent, envs.num_envs), torch.Generator().manual_seed(seed)
+
+    def act() -> NDArray[Any]:
+        actor.follow(envs.steps)  # before the first step none is active, so this does nothing
+        policy, _ = actor.predict(envs.steps)
+        return (policy.mode() if greedy else policy.sample(generator)).cpu().numpy()
+
+    return act
+
+
+def _random(envs: VectorEnv, seed: int) -> _Policy:
+    """Uniform over the allowed choices, or Gymnasium's own `sample` of a Box."""
+    space = copy.deepcopy(envs.action_space)
+    if isinstance(space, gym.spaces.Box):
+        space.seed(seed)
+        return lambda: np.stack([space.sample() for _ in range(envs.num_envs)])
+    choices, generator = Choices(space), torch.Generator().manual_seed(seed)
+    logits = torch.zeros(envs.num_envs, int(choice_counts(space).sum()))
+    return lambda: choices(logits, torch.tensor(envs.steps["mask"])).sample(generator).numpy()

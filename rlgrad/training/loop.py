@@ -1,0 +1,109 @@
+"""The one training loop, from a config to a finished run folder."""
+
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from rlgrad.config.schema import Config
+from rlgrad.envs.film import Film
+from rlgrad.errors import TrainingError
+from rlgrad.runs.console import Progress, describe_result, describe_start, say
+from rlgrad.runs.folder import folder_kind
+from rlgrad.system import ranks
+from rlgrad.system.hardware import denormals_flushed, keep_freed_memory
+from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.signals import StopRequest
+from rlgrad.training.build import open_trainer
+from rlgrad.training.evaluate import evaluate
+from rlgrad.training.record import Recorder
+from rlgrad.training.trainer import Trainer
+from rlgrad.training.warm_start import load_first_weights
+
+
+def train(config: Config, folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """Train an agent, write the run into `folder`, and return what `summary.json` holds.
+
+    Raises `InputError`, before anything is written, if the config cannot work or the folder
+    holds a run. Ctrl-C and SIGTERM save the run and then raise `KeyboardInterrupt`.
+    """
+    with ranks.joined(), denormals_flushed(), open_trainer(config) as trainer:
+        load_first_weights(trainer.agent, config)
+        with closing(folder_kind().create(Path(folder))) as run:
+            return run_to_end(trainer, Recorder(trainer, run))
+
+
+def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
+    """Train and evaluate, from step 0 or from where a checkpoint has put the two."""
+    config, folder = trainer.config, recorder.folder
+    keep_freed_memory()
+
+    def conclude(status: str) -> dict[str, Any]:
+        summary = recorder.save_summary(status)
+        say(describe_result(summary, folder.path, config.eval.max_episode_steps))
+        return summary
+
+    try:
+        with StopRequest() as stop:
+            folder.begin(config.model_dump(mode="json"), trainer.steps)
+            say(describe_start(config, trainer.steps, folder.path))
+            _learn(trainer, recorder, stop)
+            stop.raise_if_set()
+            trainer.collector.envs.close()
+            recorder.warn_of_unseen_info()
+            if config.eval.episodes:
+                say(f"Evaluating on {config.eval.episodes} fresh episodes...")
+                _evaluate(trainer, recorder, stop, final=True)
+            elif recorder.evaluation_due:
+                _evaluate(trainer, recorder, stop, final=False)
+            return ranks.gathered(conclude("finished"))[0]  # no rank goes on before all is written
+    except KeyboardInterrupt:
+        conclude("interrupted")
+        raise
+    except Exception as error:
+        if recorder.saved_at >= 0:
+            error.add_note(f"{folder.path} keeps its checkpoint from step {recorder.saved_at:,}.")
+        with suppress(TrainingError):  # a full disk must not hide the first error
+            recorder.save_summary("failed")
+        raise
+
+
+def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
+    with closing(Progress()) as progress:
+        recorder.save_checkpoints()
+        trainer.stopwatch.start()
+        while not (trainer.done or _is_stopping(stop)):
+            if recorder.evaluation_due:
+                mean = _evaluate(trainer, recorder, stop, final=False)
+                progress.say(f"Evaluation at {trainer.steps:,} steps: mean {mean:.1f}")
+                trainer.stopwatch.lap("evaluation")
+            episodes, metrics = trainer.advance()
+            recorder.record(episodes, metrics)
+            progress.report(episodes, trainer.config.log.print_every_episodes)
+            seconds = trainer.stopwatch.seconds
+            progress.show(trainer.progress, trainer.steps, seconds, trainer.scores.mean)
+            trainer.stopwatch.lap("recording")
+        recorder.save_checkpoints()
+        ranks.wait_for_all()  # torchrun kills the writer as soon as another rank has left
+
+
+def _is_stopping(stop: StopRequest) -> bool:
+    """A signal to one rank stops them all, after the same update."""
+    if is_stopping := ranks.any_of(bool(stop)):
+        stop.set()
+    return is_stopping
+
+
+def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> float:
+    config = trainer.config
+    if not final:  # those that pick `best.pt` play other episodes than the one that is reported
+        settings = config.eval.changed(episodes=config.eval.episodes_in_training)
+        seed = derive_seed(config.seed, Stream.EVAL_IN_TRAINING)
+        config = config.changed(eval=settings, seed=seed)
+    films = [Film(config.eval.video_steps)] if config.eval.video else []
+    recorder.save_checkpoints()  # so that a signal need not wait for the evaluation
+    with stop.at_once():
+        evaluation = evaluate(trainer.agent, config, films)
+        gif = films[0].gif() if films else None
+    recorder.record_evaluation(evaluation, gif, final)
+    return evaluation.mean

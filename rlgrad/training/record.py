@@ -1,0 +1,175 @@
+"""Deciding what of a run to write down, and when."""
+
+import copy
+import math
+import platform
+import time
+from importlib.metadata import version
+from typing import Any
+
+from rlgrad.envs.source import source_hash
+from rlgrad.runs.checkpoints import UnreadableCheckpointError, checkpoint_path, read_checkpoint
+from rlgrad.runs.console import warn
+from rlgrad.runs.folder import RunFolder
+from rlgrad.runs.formats import FORMAT
+from rlgrad.runs.scores import ScoredEpisode
+from rlgrad.system import ranks
+from rlgrad.system.hardware import cpu_name
+from rlgrad.training.build import env_factory
+from rlgrad.training.evaluate import Evaluation
+from rlgrad.training.trainer import Trainer
+
+_PACKAGES = ("rlgrad", "torch", "gymnasium", "ale-py", "numpy")
+_PHASES = ("environment", "inference", "learning")
+
+
+class Recorder:
+    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+        self._trainer, self.folder = trainer, folder
+        self._logged_at = self._timed_at = self._evaluated_at = 0
+        self.saved_at, self._saved_when = -1, time.monotonic()
+        self._unlogged: dict[str, float] = {}
+        self._best_score: float | None = None
+        self._unsaved_best: dict[str, Any] | None = None
+        self._evaluation: Evaluation | None = None
+        self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
+        source = source_hash(trainer.collector.envs.first_env, env_factory(trainer.config.env))
+        self._env_sources = [source] if source else []  # more, once a resumed run has seen an edit
+        self._info_seen: dict[str, bool] = {}
+
+    @property
+    def evaluation_due(self) -> bool:
+        return self._due(self._evaluated_at, self._trainer.config.eval.every_steps)
+
+    def record(self, episodes: list[ScoredEpisode], metrics: dict[str, float]) -> None:
+        """Call after every update."""
+        trainer, config = self._trainer, self._trainer.config
+        for episode in episodes:
+            row = {
+                "episode/return": episode.score,
+                "episode/length": episode.length,
+                "episode/running_return": episode.running_score,
+            }
+            for key, value in episode.info.items():
+                row[f"info/{key}"] = value
+                self._info_seen[key] = self._info_seen.get(key) or not math.isnan(value)
+            self.folder.log(episode.step, row)
+        self._unlogged = metrics or self._unlogged  # the last rollout may have no update
+        due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
+        if self._unlogged and (due or trainer.done):
+            self.folder.log(trainer.steps, self._unlogged | self._timings())
+            self._logged_at, self._unlogged = trainer.steps, {}
+
+        if config.eval.every_steps is None:
+            self._compete_for_best(trainer.scores.mean_for_best)
+        if not trainer.done and ranks.any_of(self._checkpoint_due(episodes)):
+            self.save_checkpoints()
+
+    def warn_of_unseen_info(self) -> None:
+        if unseen := [key for key, seen in self._info_seen.items() if not seen]:
+            warn(f"env.log_info: no step's info held {', '.join(unseen)}. Check the spelling.")
+
+    def record_evaluation(self, evaluation: Evaluation, gif: bytes | None, final: bool) -> None:
+        self._evaluated_at = steps = self._trainer.steps
+        if final:
+            self._evaluation = evaluation
+        result = evaluation.summary()
+        info = {f"eval/info/{key}": value for key, value in evaluation.info.items()}
+        self.folder.log(steps, {"eval/mean": result["mean"], "eval/std": result["std"], **info})
+        if gif:
+            self.folder.log_gif(steps, "eval/video", gif)
+        if self._trainer.config.eval.every_steps is not None:
+            self._compete_for_best(evaluation.mean)
+            self._save_best()
+
+    def save_checkpoints(self) -> None:
+        if self.saved_at == self._trainer.steps:
+            return
+        self._save_best()
+        self.folder.save_checkpoint("last", self._trainer.state_dict() | self.state_dict())
+        self.saved_at, self._saved_when = self._trainer.steps, time.monotonic()
+        self.save_summary("running")
+
+    def save_summary(self, status: str) -> dict[str, Any]:
+        trainer, seconds = self._trainer, self._trainer.stopwatch.seconds
+        summary = {
+            "format": FORMAT,
+            "status": status,
+            "steps": trainer.steps,
+            "episodes": trainer.scores.episodes,
+            "seconds": round(seconds, 3),
+            "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
+            "eval": self._evaluation.summary() if self._evaluation else None,
+            "solved": trainer.scores.solved,
+            "device": trainer.config.device.name,
+            "precision": trainer.config.device.precision,
+            "cpu": cpu_name(),
+            "versions": self._versions,
+            "env_sources": self._env_sources,
+        }
+        self.folder.save_summary(summary)
+        return summary
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {
+            "logged_at": self._logged_at,
+            "evaluated_at": self._evaluated_at,
+            "unlogged": self._unlogged,
+            "env_sources": self._env_sources,
+        }
+        return {"best_score": self._best_score, "recorder": own}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        own = state.get("recorder", {})  # the earliest runs have none
+        self._timed_at = steps = state["steps"]
+        self._logged_at = own.get("logged_at", steps)
+        self._evaluated_at = own.get("evaluated_at", steps)
+        self._unlogged = own.get("unlogged", {})
+        earlier = own.get("env_sources", [])
+        if earlier and self._env_sources and self._env_sources != earlier[-1:]:
+            warn("The environment's code has changed since this checkpoint.")
+        self._env_sources = [s for s in earlier if s not in self._env_sources] + self._env_sources
+        # The score to beat is that of the file, which may be newer than this state.
+        best = checkpoint_path(self.folder.path, "best")
+        try:
+            self._best_score = read_checkpoint(best).get("score")
+        except UnreadableCheckpointError:
+            warn(f"{best} is damaged or missing. It will hold the best weights from here on.")
+
+    def _due(self, last: int, interval: int | None) -> bool:
+        """Whether a multiple of the interval has passed, so that lateness does not add up."""
+        return interval is not None and self._trainer.steps // interval > last // interval
+
+    def _checkpoint_due(self, episodes: list[ScoredEpisode]) -> bool:
+        config = self._trainer.config.checkpoint
+        every, seconds = config.every_episodes, config.every_seconds
+        return (
+            self._due(self.saved_at, config.every_steps)
+            or any(every and episode.number % every == 0 for episode in episodes)
+            or (seconds is not None and time.monotonic() - self._saved_when >= seconds)
+        )
+
+    def _compete_for_best(self, score: float | None) -> None:
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            self._best_score = score
+            self._unsaved_best = copy.deepcopy(self._weights())  # cheaper than writing each one
+
+    def _save_best(self) -> None:
+        # Until there is a score to judge by, the latest weights are the best guess.
+        best = self._weights() if self._best_score is None else self._unsaved_best
+        if best is not None:
+            self.folder.save_checkpoint("best", {**best, "score": self._best_score})
+        self._unsaved_best = None
+
+    def _weights(self) -> dict[str, Any]:
+        return {"steps": self._trainer.steps, "agent": self._trainer.agent.state_dict()}
+
+    def _timings(self) -> dict[str, float]:
+        phases = self._trainer.stopwatch.take_phases()
+        seconds, steps = sum(phases.values()), self._trainer.steps - self._timed_at
+        self._timed_at = self._trainer.steps
+        return {
+            "time/seconds": self._trainer.stopwatch.seconds,
+            "time/steps_per_second": steps / seconds,
+            **{f"time/{phase}_share": phases[phase] / seconds for phase in _PHASES},
+        }

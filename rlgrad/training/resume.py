@@ -1,0 +1,141 @@
+"""Going on with a run from its checkpoint, and the few changes that its config can take."""
+
+import json
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from rlgrad.config.annotations import EVALUATION, MACHINE, RECORD, RESUME
+from rlgrad.config.keys import differences, flatten, role_of, unflatten
+from rlgrad.config.parsing import parse_config
+from rlgrad.config.schema import BUDGET_KEYS, Config
+from rlgrad.envs.factory import as_factory
+from rlgrad.errors import InputError, suggest
+from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of
+from rlgrad.runs.console import describe_result, resume_command, say, warn
+from rlgrad.runs.folder import folder_kind
+from rlgrad.runs.formats import stored_config
+from rlgrad.runs.reading import read_config, read_summary
+from rlgrad.system import ranks
+from rlgrad.system.hardware import available_devices, cpu_has_bf16, denormals_flushed
+from rlgrad.training.build import open_trainer
+from rlgrad.training.loop import run_to_end
+from rlgrad.training.record import Recorder
+from rlgrad.training.trainer import Trainer
+from rlgrad.training.warm_start import load_first_weights
+
+# The other keys shape what a checkpoint holds, or what its contents mean.
+_CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
+
+
+def resume_run(run: Path, overrides: Mapping[str, Any], env: Any = None) -> dict[str, Any]:
+    """`run` is a run folder or a checkpoint in one. Nothing is written until all is checked."""
+    # Flushing comes first, as in a new run: torch's threads keep the mode that they start in.
+    with ranks.joined(), denormals_flushed(), closing(folder_kind()(folder_of(run))) as folder:
+        file, state = find_resumable(run)
+        if len(set(ranks.gathered(state and state["steps"]))) > 1:
+            raise InputError(f"The ranks see different copies of {file}. Use a shared folder.")
+        saved, config = _configs(folder.path, state and state["config"], overrides)
+        with open_trainer(config.with_env(None if env is None else as_factory(env))) as trainer:
+            recorder, changes = Recorder(trainer, folder), differences(saved, trainer.config)
+            if state:
+                _restore(trainer, recorder, state, file)
+            else:
+                load_first_weights(trainer.agent, config)
+            _check_budget(trainer, changes)
+            # Gathering makes every rank read the summary before the first one writes it again.
+            summary = ranks.gathered(read_summary(folder.path))[0]
+            is_unchanged = changes.keys() <= {"train.ranks"}
+            if trainer.done and is_unchanged and summary.get("status") == "finished":
+                say(describe_result(summary, folder.path, config.eval.max_episode_steps))
+                say(f"To extend it: {resume_command(folder.path)} {_way_to_extend(trainer)}")
+                return summary
+            _announce(changes, config)
+            if file.resolve() != checkpoint_path(folder.path, "last").resolve():
+                folder.set_last_aside()
+            return run_to_end(trainer, recorder)
+
+
+def _configs(
+    folder: Path, in_checkpoint: Mapping[str, Any] | None, overrides: Mapping[str, Any]
+) -> tuple[Config, Config]:
+    """The saved config and the new one. An edit of `config.yaml` counts as an override."""
+    file = folder / "config.yaml"
+    try:
+        in_file = read_config(folder) if file.exists() else {}
+    except InputError as error:
+        raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
+    saved = stored_config(in_checkpoint or in_file)
+    values, edits = flatten(saved), flatten(in_file)
+    _check_changes(edits, values, f"Undo that edit of {file}")
+    _check_changes(overrides, values, "Leave it out")
+    values |= edits | dict(overrides)
+    device = values["device.name"]
+    if "device.name" not in overrides and device in {"cuda", "mps"} - {*available_devices()}:
+        warn(f"The run was on {device}, which this machine lacks. Going on with device=auto.")
+        device = values["device.name"] = "auto"
+    if device != saved.device.name and "device.precision" not in overrides:
+        values["device.precision"] = "auto"
+    if (device, values["device.precision"]) == ("cpu", "bf16") and not cpu_has_bf16():
+        warn("This CPU emulates bf16 slowly. device.precision=fp32 would be faster.")
+    return saved, parse_config(unflatten(values))
+
+
+def _check_changes(changes: Mapping[str, Any], saved: Mapping[str, Any], fix: str) -> None:
+    changeable = [key for key in saved if role_of(key) & _CHANGEABLE]
+    for key, value in changes.items():
+        if key not in saved:
+            raise InputError(f"The run has no key '{key}'. {suggest(key, saved)} {fix} or mend it.")
+        if value != saved[key] and key not in changeable:
+            raise InputError(
+                f"{key}={value}: a resumed run keeps its {key}={saved[key]}. {fix}, or start a "
+                f"new run.\nThese can change: {', '.join(changeable)}."
+            )
+
+
+def _restore(trainer: Trainer, recorder: Recorder, state: dict[str, Any], file: Path) -> None:
+    if not trainer.agent.fits(state["agent"]):
+        raise InputError(
+            f"The weights in {file} do not fit the network. Undo what has changed in the code of "
+            "the network or the environment, or start a new run."
+        )
+    if restarted := trainer.load_state_dict(state):
+        warn(
+            f"{restarted} of {trainer.config.env.num_envs} environments could not be restored, so "
+            "their episodes restart. The run will differ from an unbroken one."
+        )
+    recorder.load_state_dict(state)
+
+
+def _check_budget(trainer: Trainer, changes: Mapping[str, tuple[Any, Any]]) -> None:
+    for key, spent in zip(BUDGET_KEYS, (trainer.steps, trainer.scores.episodes), strict=True):
+        if key not in changes:
+            continue
+        old, new = changes[key]
+        if new is not None and new < spent:
+            raise InputError(f"{key}={new}: the run is at {spent:,} already. Give at least that.")
+        if trainer.done and old is not None and (new is None or new > old):
+            raise InputError(
+                f"{key}={'null' if new is None else new} would not extend the run, since another "
+                f"limit ends it. Add {_way_to_extend(trainer)}."
+            )
+
+
+def _way_to_extend(trainer: Trainer) -> str:
+    """The overrides that lift each limit which the run has reached."""
+    limits, episodes = trainer.config.train, trainer.scores.episodes
+    reached = {
+        f"train.total_steps={2 * limits.total_steps}": trainer.steps >= limits.total_steps,
+        f"train.total_episodes={2 * episodes}": episodes >= (limits.total_episodes or episodes + 1),
+        "train.stop_when_solved=false": trainer.stops_early,
+    }
+    return " ".join(override for override, applies in reached.items() if applies)
+
+
+def _announce(changes: Mapping[str, tuple[Any, Any]], config: Config) -> None:
+    for key, (old, new) in changes.items():
+        say(f"{key}: {json.dumps(old)} -> {json.dumps(new)}")
+    schedules = (config.optimizer.schedule, *config.algo.options.values())
+    if changes.keys() & BUDGET_KEYS and "linear" in schedules:
+        say("Linear schedules move to where a run with this budget would have them at this step.")

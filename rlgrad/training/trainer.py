@@ -1,0 +1,118 @@
+"""Everything that changes during training, and the step that changes it: collect, then update."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlgrad.algos import Algorithm
+from rlgrad.algos.diagnostics import gradient_noise
+from rlgrad.algos.learner import Learner
+from rlgrad.config.schema import Config
+from rlgrad.envs.episodes import interleaved
+from rlgrad.experience.collector import Collector
+from rlgrad.experience.rollout import Horizon, Rollout, Wish
+from rlgrad.experience.scaling import update_normalizer
+from rlgrad.nets.agent import Agent
+from rlgrad.runs.scores import ScoredEpisode, Scores
+from rlgrad.system import ranks
+from rlgrad.system.hardware import torch_threads
+from rlgrad.system.seeding import Stream, derive_seed, seeded
+from rlgrad.system.stopwatch import Stopwatch
+
+_SHARED_PARTS = ("agent", "algorithm", "scores")  # the same on every rank
+
+
+@dataclass
+class Trainer:
+    config: Config
+    agent: Agent
+    collector: Collector
+    algorithm: Algorithm
+    learner: Learner
+    scores: Scores
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    steps: int = 0  # of all ranks
+
+    def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
+        """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
+        steps_left, progress = self.config.train.total_steps - self.steps, self.progress
+        if self.steps == 0 and self.agent.calibration_steps and not self.config.init_from:
+            return self._calibrate(min(self.agent.calibration_steps, (steps_left + 1) // 2)), {}
+        rollout, episodes = self._collect(self.algorithm.wish, steps_left)
+        if not ranks.any_of(bool(rollout.valid.any())):  # no return has ended yet
+            return episodes, {}
+        self.learner.schedule(progress, self.steps)
+        with torch_threads(int(self.config.train.torch_threads)):
+            metrics = self._update(rollout)
+        with torch_threads(1):
+            # Only now, so that the update has seen the observations as the policy that played did.
+            for normalizer, part in self.agent.inputs.normalized_parts(rollout.obs, rollout.valid):
+                update_normalizer(normalizer, part)
+            self.collector.check_policy()
+        self.stopwatch.lap("learning")
+        return episodes, metrics
+
+    def _collect(self, wish: Wish, most_steps: int) -> tuple[Rollout, list[ScoredEpisode]]:
+        envs, own_share = self.collector.envs, math.ceil(most_steps / ranks.count())
+        before = envs.steps_taken
+        with torch_threads(1):  # the other cores belong to the environments now
+            rollout, episodes = self.collector.collect(wish, own_share, self.stopwatch)
+        played = ranks.gathered((range(before, envs.steps_taken), episodes))
+        episodes = interleaved(played, self.steps)
+        self.steps += sum(len(steps) for steps, _ in played)
+        return rollout, [self.scores.add(episode, self.stopwatch.seconds) for episode in episodes]
+
+    def _update(self, rollout: Rollout) -> dict[str, float]:
+        noise, diagnostics = {}, self.config.diagnostics
+        if diagnostics.gradient_noise:
+            noise = gradient_noise(self.algorithm, rollout, self.learner, diagnostics.groups)
+        # A user's dropout and batch norm are on during the update, and at no other time.
+        draw = self.steps * ranks.count() + ranks.own()
+        with seeded(derive_seed(self.config.seed, Stream.DROPOUT, draw)):
+            self.agent.train()
+            metrics = self.algorithm.update(rollout, self.learner)
+            self.agent.eval()
+        ranks.copy_from_first(self.agent.buffers())
+        return {**metrics, **noise, "train/learning_rate": self.learner.learning_rate}
+
+    def _calibrate(self, steps: int) -> list[ScoredEpisode]:
+        """Show the input layer some untrained play. Those steps count toward the budget."""
+        rollout, episodes = self._collect(Horizon(steps), steps)
+        with torch_threads(1):
+            self.agent.calibrate(rollout.obs.flatten(0, 1))
+        ranks.copy_from_first(self.agent.buffers())
+        self.stopwatch.lap("learning")
+        return episodes
+
+    @property
+    def progress(self) -> float:
+        """The spent share of whichever budget is nearer to its end."""
+        budget = self.config.train
+        by_episodes = self.scores.episodes / budget.total_episodes if budget.total_episodes else 0
+        return min(1.0, max(self.steps / budget.total_steps, by_episodes))
+
+    @property
+    def stops_early(self) -> bool:
+        return self.config.train.stop_when_solved and self.scores.good_enough_to_stop
+
+    @property
+    def done(self) -> bool:
+        return self.progress == 1 or self.stops_early
+
+    def state_dict(self) -> dict[str, Any]:
+        states = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
+        own = {"collector": self.collector.state_dict(), "shuffle": states["learner"]["generator"]}
+        first, *others = ranks.gathered(own)
+        states |= {"collector": first["collector"], "other_ranks": others}
+        return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
+
+    def load_state_dict(self, state: dict[str, Any]) -> int:
+        """Returns the number of this rank's environments that had to restart their episode."""
+        for name in _SHARED_PARTS:
+            getattr(self, name).load_state_dict(state[name])
+        self.steps, self.stopwatch = state["steps"], Stopwatch(state["seconds"])
+        first = {"collector": state["collector"], "shuffle": state["learner"]["generator"]}
+        own = dict(enumerate([first, *state.get("other_ranks", ())])).get(ranks.own())
+        shuffle = own["shuffle"] if own else self.learner.state_dict()["generator"]
+        self.learner.load_state_dict(state["learner"] | {"generator": shuffle})
+        return self.collector.load_state_dict(own["collector"]) if own else 0  # a rank may be new

@@ -1,0 +1,81 @@
+import platform
+
+import pytest
+import torch
+from torch import nn
+
+from rlgrad import make_config, train
+from rlgrad.system import hardware
+from rlgrad.training.build import resolve_hardware
+from tests.helpers import SHORT_PONG, checkpoint
+
+CNN, MLP = nn.Conv2d(128, 128, 3), nn.Linear(4, 4)
+
+
+@pytest.mark.parametrize(
+    ("network", "devices", "cpu", "expected"),
+    [
+        (CNN, ["cpu"], "AuthenticAMD: avx2 avx512_bf16", ("cpu", "bf16", 2)),
+        (CNN, ["cpu"], "AuthenticAMD: avx2 avx512f", ("cpu", "fp32", 2)),
+        (CNN, ["cpu"], "GenuineIntel: avx512_bf16 amx_bf16", ("cpu", "bf16", 2)),
+        (CNN, ["cpu"], "GenuineIntel: avx2 avx512_bf16", ("cpu", "fp32", 2)),
+        (CNN, ["cuda", "cpu"], "GenuineIntel: avx2", ("cuda", "bf16", 2)),
+        (MLP, ["cuda", "cpu"], "AuthenticAMD: avx512_bf16", ("cpu", "fp32", 1)),
+    ],
+)
+def test_auto_suits_the_network_and_the_machine(network, devices, cpu, expected, monkeypatch):
+    cpu_info = dict(zip(("vendor_id", "flags"), cpu.split(": "), strict=True))
+    monkeypatch.setattr(hardware, "available_devices", lambda: devices)
+    monkeypatch.setattr(hardware, "_cpu_info", cpu_info.get)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 2)
+    config = resolve_hardware(make_config(), network)
+    assert (config.device.name, config.device.precision, config.train.torch_threads) == expected
+
+
+def test_explicit_choices_stand():
+    config = make_config("device=cpu", "device.precision=bf16", "train.torch_threads=3")
+    assert resolve_hardware(config, MLP) == config
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+@pytest.mark.parametrize(
+    ("algo", "network"),
+    [
+        ("ppo", "sparse_mlp"),
+        ("ppo", "nature_cnn"),
+        ("reinforce", "small_cnn"),
+        ("gradient_scaling", "mlp"),
+    ],
+)
+def test_training_on_a_gpu(device, algo, network, tmp_path):
+    if device not in hardware.available_devices():
+        pytest.skip(f"no {device} device")
+    overrides = (
+        f"device={device}",
+        f"algo={algo}",
+        f"network={network}",
+        "diagnostics.gradient_noise=true",
+    )
+    short = [
+        override for override in SHORT_PONG if not override.startswith(("network.", "algo.mini"))
+    ]
+    evaluation = ("eval.episodes=2", "eval.max_episode_steps=20", "env.max_frames=100")
+    config = make_config(*short, *overrides, *evaluation, "train.total_steps=200")
+    assert train(config, tmp_path)["device"] == device
+    weights = checkpoint(tmp_path)["agent"].values()
+    assert all(w.device == torch.device("cpu") and w.isfinite().all() for w in weights)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_freed_memory_is_used_again_without_page_faults():
+    import resource
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        blocks = [bytearray(20 << 20) for _ in range(8)]  # 40,000 pages
+        del blocks
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    hardware.keep_freed_memory()
+    assert min(faults() for _ in range(3)) < 1000

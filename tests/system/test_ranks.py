@@ -1,0 +1,75 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from rlgrad import make_config, resume
+from rlgrad.experience.rollout import Rollout
+from tests.helpers import (
+    assert_same_run,
+    checkpoint,
+    open_trainer,
+    rows,
+    same_weights,
+    summary,
+    update_gradient,
+)
+from tests.system.two_ranks import ONE_STEP, UNEVEN, UPDATES
+
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    env = {"PYTHONPATH": str(Path(__file__).parents[2]), "GLOO_SOCKET_IFNAME": LOOPBACK}
+    command = [sys.executable, *TORCHRUN, "--nproc-per-node=2", "-m", "tests.system.two_ranks"]
+    subprocess.run(command, cwd=folder, env=os.environ | env, check=True, timeout=200)
+    return folder
+
+
+def both(folder, kind, name):
+    return [torch.load(folder / f"rank_{rank}.pt")[kind][name] for rank in range(2)]
+
+
+@pytest.mark.parametrize("algo", UPDATES)
+def test_the_gradient_is_that_of_one_process_on_the_joined_batch(algo, folder):
+    (first, gradient), (second, twin) = both(folder, "updates", algo)
+    assert first["valid"].sum() != second["valid"].sum()
+    joined = {key: pad_sequence([first[key], second[key]]).flatten(1, 2) for key in first}
+    with open_trainer(make_config(*ONE_STEP, *UPDATES[algo])) as trainer:
+        expected, _ = update_gradient(trainer, Rollout(**joined))
+    assert torch.equal(gradient, twin)
+    torch.testing.assert_close(gradient, expected, atol=1e-6, rtol=1e-4)
+
+
+@pytest.mark.parametrize("algo", UNEVEN)
+def test_weights_and_normalisers_stay_identical(algo, folder):
+    first, second = both(folder, "weights", algo)
+    assert same_weights(first, second)
+    assert first["returns.samples"] >= 192  # of both ranks
+
+
+def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(folder):
+    assert torch.load(folder / "stopped.pt")["steps"] == 160
+    assert_same_run(folder / "whole", folder / "broken")
+
+
+def test_one_rank_records_the_episodes_of_both(folder):
+    steps = [row["step"] for row in rows(folder / "whole", "episode/return")]
+    assert steps == sorted(steps)
+    assert len(steps) == summary(folder / "whole")["episodes"] == 192 // 3
+    assert len(list((folder / "whole").glob("events.*"))) == 1
+
+
+def test_one_process_can_go_on_with_the_run(folder, tmp_path):
+    run = shutil.copytree(folder / "whole", tmp_path / "run")
+    assert checkpoint(run)["config"]["train"]["ranks"] == 2
+    assert resume(run, "train.total_steps=224")["steps"] == 224
+    assert checkpoint(run)["config"]["train"]["ranks"] == 1
