@@ -11,6 +11,7 @@ Reduction = Literal["mean", "sum"]
 
 def reinforce_loss(log_probs: Tensor, weights: Tensor) -> Tensor:
     """L = -sum(weight * log p(action)) (Williams 1992). [B], [B] -> scalar."""
+    assert log_probs.shape == weights.shape
     return -(weights * log_probs).sum()
 
 
@@ -27,6 +28,7 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> T
 
     The minimum takes away the gain from moving a ratio past the clip, but never the penalty.
     """
+    assert ratios.shape == advantages.shape
     clipped = ratios.clamp(1 - clip, 1 + clip)
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 

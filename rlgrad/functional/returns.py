@@ -5,25 +5,17 @@ from torch import Tensor
 
 
 def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
-    """Reward-to-go: G[t] = r[t] + discount * G[t+1], with nothing carried across an end.
+    """Reward-to-go. `ends` is true where step t is the last of its return. All are [T, N].
 
-    Args:
-        rewards: [T, N]
-        ends: [T, N], true where step t is the last of its return.
+        G[t] = r[t] + discount * G[t+1], with nothing carried across an end
+
+    The loop runs in numpy, where a step costs a tenth of what it does in torch.
     """
-    returns = rewards.clone()
-    _add_what_follows(returns, discount * (~ends).to(rewards.dtype))
-    return returns
-
-
-def _add_what_follows(x: Tensor, weights: Tensor) -> None:
-    """x[t] += weights[t] * x[t+1], from the end backward, in log2(T) passes and not T. In place."""
-    if len(x) > 1:
-        # Fold each odd row into the even one before it. That leaves a problem of half the length.
-        x[:-1:2].addcmul_(weights[:-1:2], x[1::2])
-        weights[:-1:2].mul_(weights[1::2])
-        _add_what_follows(x[::2], weights[::2])
-        x[1:-1:2].addcmul_(weights[1:-1:2], x[2::2])
+    returns = rewards.numpy(force=True).copy()
+    carried = (discount * (~ends).to(rewards.dtype)).numpy(force=True)
+    for t in reversed(range(len(returns) - 1)):
+        returns[t] += carried[t] * returns[t + 1]
+    return torch.from_numpy(returns).to(rewards.device)
 
 
 def running_returns(rewards: Tensor, ends: Tensor, discount: float, before: Tensor) -> Tensor:
@@ -61,5 +53,6 @@ def generalized_advantages(
     Where a return ends, the future is worth nothing. After a time limit it is still worth
     V(s[t+1]), of the episode's true last observation. The sum stops at both.
     """
+    assert rewards.shape == values.shape == next_values.shape
     deltas = rewards + gamma * next_values.masked_fill(return_ends, 0) - values
     return discounted_returns(deltas, return_ends | truncated, gamma * gae_lambda)

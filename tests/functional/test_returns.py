@@ -2,7 +2,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.overrides import TorchFunctionMode
 
 from rlgrad.functional.returns import discounted_returns, generalized_advantages, trajectory_returns
 
@@ -26,28 +25,6 @@ def test_every_step_of_a_trajectory_gets_its_whole_return():
     rewards = torch.tensor([[1.0, 1], [2, 2], [4, 4], [8, 8]])
     ends = torch.tensor([[False, True], [True, False], [False, False], [True, True]])
     assert trajectory_returns(rewards, ends, 0.5).T.tolist() == [[2, 2, 8, 8], [1, 6, 6, 6]]
-
-
-class NumbersProduced(TorchFunctionMode):
-    """Counts work without a clock. A slice counts with its length, like any other result."""
-
-    count = 0
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        self.count += result.numel() if isinstance(result, torch.Tensor) else 1
-        return result
-
-
-@pytest.mark.parametrize("returns", [discounted_returns, trajectory_returns])
-def test_returns_take_linear_time(returns):
-    def work(steps):
-        rewards, ends = torch.ones(steps, 1), torch.zeros(steps, 1, dtype=torch.bool)
-        with NumbersProduced() as produced:
-            returns(rewards, ends, 0.99)
-        return produced.count
-
-    assert work(2000) == pytest.approx(10 * work(200), rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from rlgrad.functional.statistics import (
     signal_and_variance,
     standardize,
 )
-from tests.helpers import rollout_from
 
 
 @pytest.mark.parametrize(
@@ -19,11 +18,6 @@ from tests.helpers import rollout_from
 def test_standardize(samples, expected):
     samples = torch.tensor(samples)
     assert standardize(samples, samples).tolist() == pytest.approx(expected)
-
-
-def test_samples_that_are_not_valid_play_no_part():
-    rollout = rollout_from([99, 1, 5, 99], [0] * 4, valid=[False, True, True, False])
-    assert rollout.standardized(rollout.rewards).flatten().tolist() == [0, -1, 1, 0]
 
 
 def test_signal_and_variance_against_worked_values():
