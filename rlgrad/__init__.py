@@ -4,6 +4,7 @@ The names below and those of `rlgrad.algos` are the whole Python API.
 Everything else may change.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from rlgrad.training.loop import train
 
 __all__ = ["InputError", "TrainingError", "load_agent", "make_config", "resume", "train"]
+
+# Torch's threads otherwise spin while they wait for each other, which makes a run several times
+# slower beside any busy program. This counts only if it is set before torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Imported on first use, so that `--help` and environment workers do not wait for torch.
 _LAZY = {

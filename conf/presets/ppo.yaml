@@ -38,6 +38,12 @@ env=pong network=sparse_mlp:
 env=pong network=sparse_mlp optimizer=adam:
   optimizer: {lr: 1.25e-3}
 
+# With no budget from the user, and outside a sweep, a run ends once it has won.
+env=pong budget=open:
+  train: {stop_when_solved: confirmed, stop_is_default: true}
+env=pong network=sparse_mlp budget=open:
+  train: {total_steps: 1_000_000}
+
 # Tuned on Breakout and on Pong with sticky actions.
 # Q*bert, Seaquest and Space Invaders are kept for testing it: do not tune on them.
 env=atari,pong network=small_cnn:

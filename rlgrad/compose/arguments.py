@@ -1,13 +1,14 @@
 """Catching what Hydra would let pass in silence, and mending what it would stumble over."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrad.compose.overrides import parse
-from rlgrad.compose.presets import bundled_presets
+from rlgrad.compose.overrides import key_of, parse
+from rlgrad.compose.presets import OWN_BUDGET_KEYS, bundled_presets
 from rlgrad.compose.yaml_files import all_choices, check_folder, stem
 from rlgrad.config.files import GROUPS
 from rlgrad.config.schema import OPEN_KEYS
@@ -24,6 +25,18 @@ class Command(NamedTuple):
     @property
     def is_sweep(self) -> bool:
         return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(self.arguments))
+
+    @property
+    def choices(self) -> list[str]:
+        """The arguments that pick a file."""
+        groups = (*CHOICE_KEYS, *(os.listdir(self.folder) if self.folder else ()))
+        return [argument for argument in self.arguments if key_of(argument) in groups]
+
+    @property
+    def has_budget(self) -> bool:
+        """A sweep counts too: its jobs are compared, so they need equal steps."""
+        given = (o for o in self.arguments if o != "train.stop_when_solved=confirmed")
+        return self.is_sweep or any(key_of(override) in OWN_BUDGET_KEYS for override in given)
 
 
 def read_command(arguments: Sequence[str]) -> Command:

@@ -8,11 +8,11 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from rlgrad.compose.arguments import Command
-from rlgrad.compose.overrides import is_swept, key_of, parse
+from rlgrad.compose.overrides import is_swept, parse
 from rlgrad.compose.private import unknown_key
 from rlgrad.compose.running import composed, plain
 from rlgrad.compose.yaml_files import all_choices
-from rlgrad.config.files import GROUPS, choices
+from rlgrad.config.files import choices
 from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError, suggest
 
@@ -59,7 +59,7 @@ def _suggest_env(name: str) -> str | None:
 
 def _suggest_key(key: str, command: Command) -> str:
     """The keys depend on the chosen groups, so compose those alone and look."""
-    chosen = [o for o in command.arguments if key_of(o) in GROUPS and not is_swept(o)]
+    chosen = [o for o in command.choices if not is_swept(o)]
     values = plain(composed(command._replace(arguments=chosen)))
     keys = [*values, *flatten(values), "resume"]
     if same_name := [k for k in keys if k.rpartition(".")[2] == key.rpartition(".")[2]]:

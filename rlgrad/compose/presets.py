@@ -8,7 +8,10 @@ from typing import Any
 from rlgrad.compose.yaml_files import File, find, read, stem
 from rlgrad.config.files import choices
 from rlgrad.config.keys import flatten, unflatten
+from rlgrad.config.schema import BUDGET_KEYS
 
+# With any of these, the user has said when the run should end.
+OWN_BUDGET_KEYS = (*BUDGET_KEYS, "train.stop_when_solved")
 Layer = tuple[str, dict[str, Any]]  # where some values come from, and the values
 Section = tuple[Layer, dict[str, list[str]]]  # with the choices that it is for
 
@@ -28,7 +31,7 @@ def bundled_presets() -> dict[str, list[Section]]:
     return presets
 
 
-def tuned_values(chosen: Mapping[str, str], folder: Path | None) -> list[Layer]:
+def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: bool) -> list[Layer]:
     """For one choice of each group. They leave alone what the user's files among those set."""
     lines = {group: dict(_lineage(group, name, folder)) for group, name in chosen.items()}
     preset, includes = chosen["preset"], []
@@ -48,6 +51,7 @@ def tuned_values(chosen: Mapping[str, str], folder: Path | None) -> list[Layer]:
     }
     # A file of the user's stands for the first bundled one that it builds on.
     facts = {g: next((n for n in line if n in choices(g)), None) for g, line in lines.items()}
+    facts["budget"] = "set" if has_budget or own_keys & {*OWN_BUDGET_KEYS, "hydra.mode"} else "open"
     layers = [
         (origin, unflatten({k: v for k, v in flatten(values).items() if k not in own_keys}))
         for (origin, values), conditions in bundled_presets()[base]

@@ -13,7 +13,7 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from rlgrad.compose.arguments import CHOICE_KEYS, Command
+from rlgrad.compose.arguments import Command
 from rlgrad.compose.overrides import key_of
 from rlgrad.compose.own_parts import drop_leftovers, with_python_env
 from rlgrad.compose.private import own_hydra
@@ -29,18 +29,16 @@ from rlgrad.errors import InputError
 def composed(command: Command, origins: bool = False) -> DictConfig:
     with (
         own_hydra(lambda name: find(name, command.folder) is not None),
-        serving(command.folder, origins),
+        serving(command, origins),
         hydra.initialize_config_dir(str(CONF), version_base="1.3"),
     ):
-        return hydra.compose("config", command.arguments)
+        return hydra.compose("config", command.choices if origins else command.arguments)
 
 
 def origins(command: Command) -> dict[str, str]:
     """For each key, the file or the argument that had the last word on it."""
-    groups = (*CHOICE_KEYS, *(os.listdir(command.folder) if command.folder else ()))
-    chosen = [argument for argument in command.arguments if key_of(argument) in groups]
-    in_files = flatten(plain(composed(command._replace(arguments=chosen), origins=True)))
-    given = (argument for argument in command.arguments if argument not in chosen)
+    in_files = flatten(plain(composed(command, origins=True)))
+    given = (argument for argument in command.arguments if argument not in command.choices)
     return in_files | {".".join(key_of(o).split(".")[:2]): o.lstrip("+") for o in given}
 
 
@@ -84,7 +82,7 @@ def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
     OmegaConf.register_new_resolver(
         "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
     )
-    with serving(command.folder):
+    with serving(command):
         hydra.main(str(CONF), "config", version_base="1.3")(task)()
 
 

@@ -13,6 +13,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
+from rlgrad.compose.arguments import Command
 from rlgrad.compose.presets import Layer, bundled_presets, tuned_values
 from rlgrad.compose.yaml_files import all_choices, find, read, stem
 from rlgrad.config.files import CONF
@@ -22,12 +23,13 @@ _address: ContextVar[str | None] = ContextVar("source_address", default=None)
 
 
 @contextmanager
-def serving(folder: Path | None, origins: bool = False) -> Iterator[None]:
+def serving(command: Command, origins: bool = False) -> Iterator[None]:
     """Around Hydra's start. With `origins`, each value is replaced by where it comes from."""
     Plugins.instance().register(RlgradSource)
     Plugins.instance().register(_SearchPath)
     # A sweep's workers build the source again from its address, so that holds all it knows.
-    settings = {"folder": folder and folder.absolute(), "origins": origins}
+    folder = command.folder and command.folder.absolute()
+    settings = {"folder": folder, "has_budget": command.has_budget, "origins": origins}
     token = _address.set("rlgrad://" + urlencode({k: v for k, v in settings.items() if v}))
     try:
         yield
@@ -59,7 +61,9 @@ class RlgradSource(ConfigSource):
     def _layers(self, name: str) -> tuple[str, list[Layer]]:
         if name.startswith("tuned/"):  # as `conf/config.yaml` spells it
             pairs = (pair.split("=", 1) for pair in name.removeprefix("tuned/").split("|"))
-            return "_global_", tuned_values(dict(pairs), self._folder)
+            return "_global_", tuned_values(
+                dict(pairs), self._folder, "has_budget" in self._settings
+            )
         if (file := read(name, self._folder)) is None:
             return "_global_", []  # a bundled preset, whose values come through `tuned`
         origin = f"conf/{name}.yaml" if file.is_bundled else str(file.path)

@@ -91,7 +91,9 @@ class TrainConfig(Section):
     total_steps: Annotated[Count, LEARNING | RESUME] = 1_000_000  # summed over the environments
     total_episodes: Annotated[Count | None, LEARNING | RESUME] = None  # a second budget
     max_episode_steps: Annotated[Count | None, LEARNING] = None  # cuts training episodes short
-    stop_when_solved: Annotated[bool, LEARNING | RESUME] = False
+    # true: once training episodes average env.target_score. confirmed: once fresh ones do too.
+    stop_when_solved: Annotated[bool | Literal["confirmed"], LEARNING | RESUME] = False
+    stop_is_default: Annotated[bool, RECORD] = False  # a preset's stop, which yields to a budget
     stop_window: Annotated[Count, LEARNING | RESUME] = 20  # the episodes that such a stop needs
     torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
     ranks: Annotated[Count, LEARNING] = 1  # a record of how many `torchrun` started, and no setting

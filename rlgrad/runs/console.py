@@ -4,8 +4,9 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -78,22 +79,41 @@ def resume_command(folder: Path) -> str:
     return f"rlgrad-train resume={shlex.quote(str(folder))}"
 
 
-def describe_start(config: Config, steps: int, folder: Path) -> str:
-    budget = f"{config.train.total_steps:,} steps"
-    if config.train.total_episodes:
-        budget = f"{config.train.total_episodes:,} episodes or {budget}"
+def describe_start(config: Config, target: float | None, steps: int, folder: Path) -> str:
+    train = config.train
+    budget = f"{train.total_steps:,} steps"
+    if train.total_episodes:
+        budget = f"{train.total_episodes:,} episodes or {budget}"
+    end = "the whole budget"
+    if train.stop_when_solved and target is not None:
+        kind = (
+            "training episodes average"
+            if train.stop_when_solved is True
+            else "fresh episodes confirm"
+        )
+        budget, end = f"at most {budget}", f"until {train.stop_window} {kind} a score of {target:g}"
     opening = f"Resuming at step {steps:,} of a run of" if steps else "Training for"
     return (
-        f"{opening} {budget} on {config.device.name} ({config.device.precision}), "
+        f"{opening} {budget} ({end}) on {config.device.name} ({config.device.precision}), "
         f"seed {config.seed}, into {folder}"
     )
 
 
+def describe_confirmation(passed: bool, scores: Sequence[float], steps: int) -> str:
+    return (
+        f"{'Confirmed' if passed else 'Not yet confirmed'} at {steps:,} steps: mean "
+        f"{fmean(scores):.1f}, worst {min(scores):g}, over {_fresh_episodes(len(scores))}"
+    )
+
+
+def _fresh_episodes(count: int) -> str:
+    return f"{count} fresh episode{'s' * (count > 1)}"
+
+
 def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> str:
-    episodes = f"{result['episodes']} fresh episode{'s' * (result['episodes'] > 1)}"
     text = (
         f"Evaluation:  mean {result['mean']:.1f}, standard deviation {result['std']:.1f}, "
-        f"over {episodes}"
+        f"over {_fresh_episodes(result['episodes'])}"
     )
     if result["capped"]:
         text += (
@@ -117,6 +137,10 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
         )
     if result := summary["eval"]:
         lines.append(describe_evaluation(result, max_episode_steps))
+    if best := summary.get("eval_best"):
+        command = f"rlgrad-eval {shlex.quote(str(folder))} --checkpoint best"
+        advice = f"Use best.pt: {command}" if best["mean"] > result["mean"] else "Keep to last.pt."
+        lines.append(f"best.pt:     mean {best['mean']:.1f} on the same episodes. {advice}")
     lines.append(f"Run folder:  {folder}")
     logdir = "runs" if folder.parts[:1] == ("runs",) else str(folder)
     lines.append(f"Curves:      tensorboard --logdir {shlex.quote(logdir)}")

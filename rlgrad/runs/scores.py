@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # it brings in the emulator, which --help should not wait for
     from rlgrad.envs.episodes import Episode
 
 WINDOW = 20
+_FRESH_WINDOW = 5  # a longer mean trails the policy, and a confirmation guards against luck
 
 
 class ScoredEpisode(NamedTuple):
@@ -22,7 +23,10 @@ class ScoredEpisode(NamedTuple):
 
 
 class Scores:
-    """Means of the latest raw scores, and the moment at which 20 first averaged the target."""
+    """Means of the latest raw scores, and the moment at which the run was solved.
+
+    That is when 20 first average the target or, with `needs_confirmation`, when fresh ones do.
+    """
 
     def __init__(
         self,
@@ -30,11 +34,15 @@ class Scores:
         stop_window: int = WINDOW,
         best_window: int = WINDOW,
         smoothing: float = 0.99,
+        needs_confirmation: bool = False,
     ) -> None:
         self.episodes = 0
         self.solved: dict[str, float] | None = None
         self.good_enough_to_stop = False
-        self._target, self._smoothing = target, smoothing
+        self.target, self._smoothing = target, smoothing
+        self._needs_confirmation = needs_confirmation
+        # The steps played in all confirmations, and the step and episode that the next waits for.
+        self._confirmations = {"steps": 0, "next_step": 0, "next_episode": 0}
         self._stop_window, self._best_window = stop_window, best_window
         self._recent: deque[float] = deque(maxlen=max(WINDOW, stop_window, best_window))
         self._running = 0.0
@@ -58,16 +66,33 @@ class Scores:
         self._running = kept * self._running + (1 - kept) * episode.score
         self.episodes += 1
         self._recent.append(episode.score)
-        if self.solved is None and self._on_target(WINDOW):
+        if self.solved is None and not self._needs_confirmation and self._on_target(WINDOW):
             self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
         self.good_enough_to_stop = self.good_enough_to_stop or self._on_target(self._stop_window)
         return ScoredEpisode(*episode, self.episodes, self._running)
 
+    @property
+    def is_confirmed(self) -> bool:
+        return "confirmation_steps" in (self.solved or {})
+
+    def is_worth_confirming(self, step: int) -> bool:
+        waits = self._confirmations
+        has_waited = step >= waits["next_step"] and self.episodes >= waits["next_episode"]
+        return self._needs_confirmation and has_waited and self._on_target(_FRESH_WINDOW)
+
+    def add_confirmation(self, passed: bool, played: int, step: int, seconds: float) -> None:
+        """The run then trains for as long as it has played, so it spends at most half on tests."""
+        total = self._confirmations["steps"] + played
+        waits = {"next_step": step + played, "next_episode": self.episodes + _FRESH_WINDOW}
+        self._confirmations = {"steps": total, **waits}
+        if passed:
+            self.solved = {"steps": step, "seconds": round(seconds, 2), "confirmation_steps": total}
+
     def _on_target(self, window: int) -> bool:
-        if self._target is None:
+        if self.target is None:
             return False
         mean = self._mean_of_last(window)
-        return mean is not None and mean >= self._target
+        return mean is not None and mean >= self.target
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -76,9 +101,11 @@ class Scores:
             "good_enough_to_stop": self.good_enough_to_stop,
             "recent": list(self._recent),
             "running": self._running,
+            "confirmations": self._confirmations,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self.solved = state["episodes"], state["solved"]
         self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
         self.good_enough_to_stop, self._running = state["good_enough_to_stop"], state["running"]
+        self._confirmations = state.get("confirmations", self._confirmations)

@@ -19,6 +19,7 @@ class Stream(IntEnum):
     EVAL_ENVS = 5
     EVAL_IN_TRAINING = 6
     DROPOUT = 7
+    CONFIRMATION = 8
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -43,7 +43,8 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     with closing(_training_envs(config, algorithm)) as envs:
         algorithm.check_actions(envs.action_space)
         agent = build_agent(config, envs, algorithm.uses_values)
-        config = resolve_hardware(config, agent)
+        target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
+        config = resolve_hardware(_without_target(config) if target is None else config, agent)
         agent.place(config.device.name, config.device.precision)
 
         def seed(stream: Stream) -> int:
@@ -55,12 +56,24 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
         collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
         learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES))
         scores = Scores(
-            envs.target_score if env.target_score == "auto" else env.target_score,
+            target,
             config.train.stop_window,
             config.checkpoint.best_window,
             config.log.running_return_smoothing,
+            needs_confirmation=config.train.stop_when_solved == "confirmed",
         )
         yield Trainer(config, agent, collector, algorithm, learner, scores)
+
+
+def _without_target(config: Config) -> Config:
+    if config.train.stop_is_default:
+        return config.changed(train=config.train.changed(stop_when_solved=False))
+    if config.train.stop_when_solved == "confirmed":
+        raise InputError(
+            f"train.stop_when_solved=confirmed needs a score to reach, and {config.env.label} has "
+            "none. Add env.target_score=NUMBER."
+        )
+    return config
 
 
 def _training_envs(config: Config, algorithm: Algorithm) -> VectorEnv:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
@@ -65,7 +65,7 @@ def evaluate(
 @torch.no_grad()
 def play(
     agent: Agent | None, config: Config, viewers: Sequence[Viewer] = (), trace: Trace | None = None
-) -> Iterator[tuple[Episode, bool]]:
+) -> Generator[tuple[Episode, bool], None, None]:
     """Each of `eval.episodes` as it ends, and whether it was capped. No agent means random play.
 
     The environments are new, and the viewers see the first. `config.seed` decides all chance.

@@ -8,14 +8,21 @@ from typing import Any
 from rlgrad.config.schema import Config
 from rlgrad.envs.film import Film
 from rlgrad.errors import TrainingError
-from rlgrad.runs.console import Progress, describe_result, describe_start, say
+from rlgrad.runs.console import (
+    Progress,
+    describe_confirmation,
+    describe_result,
+    describe_start,
+    say,
+)
 from rlgrad.runs.folder import folder_kind
 from rlgrad.system import ranks
 from rlgrad.system.hardware import denormals_flushed, keep_freed_memory
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.signals import StopRequest
 from rlgrad.training.build import open_trainer
-from rlgrad.training.evaluate import evaluate
+from rlgrad.training.confirm import confirm
+from rlgrad.training.evaluate import Evaluation, evaluate
 from rlgrad.training.record import Recorder
 from rlgrad.training.trainer import Trainer
 from rlgrad.training.warm_start import load_first_weights
@@ -46,14 +53,14 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
     try:
         with StopRequest() as stop:
             folder.begin(config.model_dump(mode="json"), trainer.steps)
-            say(describe_start(config, trainer.steps, folder.path))
+            say(describe_start(config, trainer.scores.target, trainer.steps, folder.path))
             _learn(trainer, recorder, stop)
             stop.raise_if_set()
             trainer.collector.envs.close()
             recorder.warn_of_unseen_info()
             if config.eval.episodes:
                 say(f"Evaluating on {config.eval.episodes} fresh episodes...")
-                _evaluate(trainer, recorder, stop, final=True)
+                _check_best(trainer, recorder, stop, _evaluate(trainer, recorder, stop, final=True))
             elif recorder.evaluation_due:
                 _evaluate(trainer, recorder, stop, final=False)
             return ranks.gathered(conclude("finished"))[0]  # no rank goes on before all is written
@@ -74,9 +81,12 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
         trainer.stopwatch.start()
         while not (trainer.done or _is_stopping(stop)):
             if recorder.evaluation_due:
-                mean = _evaluate(trainer, recorder, stop, final=False)
+                mean = _evaluate(trainer, recorder, stop, final=False).mean
                 progress.say(f"Evaluation at {trainer.steps:,} steps: mean {mean:.1f}")
                 trainer.stopwatch.lap("evaluation")
+            if trainer.scores.is_worth_confirming(trainer.steps):
+                progress.say(_confirm(trainer, recorder, stop))
+                continue
             episodes, metrics = trainer.advance()
             recorder.record(episodes, metrics)
             progress.report(episodes, trainer.config.log.print_every_episodes)
@@ -94,7 +104,7 @@ def _is_stopping(stop: StopRequest) -> bool:
     return is_stopping
 
 
-def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> float:
+def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> Evaluation:
     config = trainer.config
     if not final:  # those that pick `best.pt` play other episodes than the one that is reported
         settings = config.eval.changed(episodes=config.eval.episodes_in_training)
@@ -106,4 +116,22 @@ def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bo
         evaluation = evaluate(trainer.agent, config, films)
         gif = films[0].gif() if films else None
     recorder.record_evaluation(evaluation, gif, final)
-    return evaluation.mean
+    return evaluation
+
+
+def _confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> str:
+    assert trainer.scores.target is not None
+    recorder.save_checkpoints()  # a run that is stopped meanwhile plays the same episodes again
+    with stop.at_once():
+        verdict = confirm(trainer.agent, trainer.config, trainer.scores.target, trainer.steps)
+    trainer.stopwatch.lap("evaluation")
+    recorder.record_confirmation(verdict := ranks.gathered(verdict)[0])
+    return describe_confirmation(verdict.is_confirmed, verdict.scores, trainer.steps)
+
+
+def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:
+    if weights := recorder.better_weights(final):
+        say("The final policy seems worse than best.pt, which now plays the same episodes...")
+        trainer.agent.load_state_dict(weights)  # the final ones are saved, and training is over
+        with stop.at_once():
+            recorder.record_best_evaluation(evaluate(trainer.agent, trainer.config))

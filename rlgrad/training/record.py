@@ -5,6 +5,7 @@ import math
 import platform
 import time
 from importlib.metadata import version
+from statistics import fmean
 from typing import Any
 
 from rlgrad.envs.source import source_hash
@@ -16,6 +17,7 @@ from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.system import ranks
 from rlgrad.system.hardware import cpu_name
 from rlgrad.training.build import env_factory
+from rlgrad.training.confirm import Verdict, standard_error
 from rlgrad.training.evaluate import Evaluation
 from rlgrad.training.trainer import Trainer
 
@@ -30,8 +32,9 @@ class Recorder:
         self.saved_at, self._saved_when = -1, time.monotonic()
         self._unlogged: dict[str, float] = {}
         self._best_score: float | None = None
-        self._unsaved_best: dict[str, Any] | None = None
-        self._evaluation: Evaluation | None = None
+        self._best: dict[str, Any] = {}  # the steps and the weights with that score
+        self._is_best_saved = False
+        self._evaluations: dict[str, Any] = {"eval": None}  # as the summary holds them
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
         source = source_hash(trainer.collector.envs.first_env, env_factory(trainer.config.env))
         self._env_sources = [source] if source else []  # more, once a resumed run has seen an edit
@@ -56,14 +59,18 @@ class Recorder:
             self.folder.log(episode.step, row)
         self._unlogged = metrics or self._unlogged  # the last rollout may have no update
         due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
-        if self._unlogged and (due or trainer.done):
-            self.folder.log(trainer.steps, self._unlogged | self._timings())
-            self._logged_at, self._unlogged = trainer.steps, {}
+        if due or trainer.done:
+            self._log_update()
 
         if config.eval.every_steps is None:
             self._compete_for_best(trainer.scores.mean_for_best)
         if not trainer.done and ranks.any_of(self._checkpoint_due(episodes)):
             self.save_checkpoints()
+
+    def _log_update(self) -> None:
+        if self._unlogged:
+            self.folder.log(self._trainer.steps, self._unlogged | self._timings())
+            self._logged_at, self._unlogged = self._trainer.steps, {}
 
     def warn_of_unseen_info(self) -> None:
         if unseen := [key for key, seen in self._info_seen.items() if not seen]:
@@ -71,9 +78,9 @@ class Recorder:
 
     def record_evaluation(self, evaluation: Evaluation, gif: bytes | None, final: bool) -> None:
         self._evaluated_at = steps = self._trainer.steps
-        if final:
-            self._evaluation = evaluation
         result = evaluation.summary()
+        if final:
+            self._evaluations["eval"] = result
         info = {f"eval/info/{key}": value for key, value in evaluation.info.items()}
         self.folder.log(steps, {"eval/mean": result["mean"], "eval/std": result["std"], **info})
         if gif:
@@ -82,8 +89,27 @@ class Recorder:
             self._compete_for_best(evaluation.mean)
             self._save_best()
 
-    def save_checkpoints(self) -> None:
-        if self.saved_at == self._trainer.steps:
+    def record_confirmation(self, verdict: Verdict) -> None:
+        trainer = self._trainer
+        seconds = trainer.stopwatch.seconds
+        trainer.scores.add_confirmation(verdict.is_confirmed, verdict.steps, trainer.steps, seconds)
+        if verdict.is_confirmed:
+            self._log_update()
+            self._compete_for_best(fmean(verdict.scores))
+            self.save_checkpoints(again=True)
+
+    def better_weights(self, final: Evaluation) -> dict[str, Any] | None:
+        """Those of `best.pt`, if its score is clearly above what the final policy has reached."""
+        if self._best_score is None or self._best["steps"] == self._trainer.steps:
+            return None
+        is_clear = self._best_score > final.mean + 2 * standard_error(final.returns)
+        return self._best["agent"] if is_clear else None
+
+    def record_best_evaluation(self, evaluation: Evaluation) -> None:
+        self._evaluations["eval_best"] = evaluation.summary()
+
+    def save_checkpoints(self, again: bool = False) -> None:
+        if self.saved_at == self._trainer.steps and not again:
             return
         self._save_best()
         self.folder.save_checkpoint("last", self._trainer.state_dict() | self.state_dict())
@@ -99,7 +125,7 @@ class Recorder:
             "episodes": trainer.scores.episodes,
             "seconds": round(seconds, 3),
             "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
-            "eval": self._evaluation.summary() if self._evaluation else None,
+            **self._evaluations,
             "solved": trainer.scores.solved,
             "device": trainer.config.device.name,
             "precision": trainer.config.device.precision,
@@ -132,7 +158,8 @@ class Recorder:
         # The score to beat is that of the file, which may be newer than this state.
         best = checkpoint_path(self.folder.path, "best")
         try:
-            self._best_score = read_checkpoint(best).get("score")
+            self._best, self._is_best_saved = read_checkpoint(best), True
+            self._best_score = self._best.get("score")
         except UnreadableCheckpointError:
             warn(f"{best} is damaged or missing. It will hold the best weights from here on.")
 
@@ -151,15 +178,15 @@ class Recorder:
 
     def _compete_for_best(self, score: float | None) -> None:
         if score is not None and (self._best_score is None or score >= self._best_score):
-            self._best_score = score
-            self._unsaved_best = copy.deepcopy(self._weights())  # cheaper than writing each one
+            self._best_score, self._is_best_saved = score, False
+            self._best = copy.deepcopy(self._weights())  # cheaper than writing each one
 
     def _save_best(self) -> None:
-        # Until there is a score to judge by, the latest weights are the best guess.
-        best = self._weights() if self._best_score is None else self._unsaved_best
-        if best is not None:
-            self.folder.save_checkpoint("best", {**best, "score": self._best_score})
-        self._unsaved_best = None
+        if self._best_score is None:  # until there is a score, the latest are the best guess
+            self.folder.save_checkpoint("best", {**self._weights(), "score": None})
+        elif not self._is_best_saved:
+            self.folder.save_checkpoint("best", {**self._best, "score": self._best_score})
+        self._is_best_saved = True
 
     def _weights(self) -> dict[str, Any]:
         return {"steps": self._trainer.steps, "agent": self._trainer.agent.state_dict()}

@@ -70,7 +70,10 @@ def _configs(
     values, edits = flatten(saved), flatten(in_file)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")
-    values |= edits | dict(overrides)
+    changed = {key for key in edits if edits[key] != values[key]} | overrides.keys()
+    if saved.train.stop_is_default and changed & {*BUDGET_KEYS, "train.stop_when_solved"}:
+        values |= {"train.stop_when_solved": False, "train.stop_is_default": False}
+    values |= {key: edits[key] for key in changed & edits.keys()} | dict(overrides)
     device = values["device.name"]
     if "device.name" not in overrides and device in {"cuda", "mps"} - {*available_devices()}:
         warn(f"The run was on {device}, which this machine lacks. Going on with device=auto.")

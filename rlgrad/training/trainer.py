@@ -93,7 +93,9 @@ class Trainer:
 
     @property
     def stops_early(self) -> bool:
-        return self.config.train.stop_when_solved and self.scores.good_enough_to_stop
+        if (stop := self.config.train.stop_when_solved) == "confirmed":
+            return self.scores.is_confirmed
+        return stop and self.scores.good_enough_to_stop
 
     @property
     def done(self) -> bool:

@@ -3,12 +3,13 @@ from contextlib import closing
 import pytest
 import torch
 
-from rlgrad import TrainingError, make_config, train
+from rlgrad import TrainingError, make_config, resume, train
+from rlgrad.trained.loading import load_trained
 from rlgrad.training import loop
 from rlgrad.training.build import build_agent, build_envs
 from rlgrad.training.evaluate import Evaluation, evaluate
 from tests.helpers import board, checkpoint, gif_frames, rows, toy_config
-from tests.toy_envs import Counter
+from tests.toy_envs import Bandit, Counter
 
 
 def evaluation_of(config, seed=0, policy_bias=None):
@@ -73,7 +74,7 @@ def test_evaluations_come_at_the_same_steps_whatever_the_number_of_environments(
 @pytest.mark.parametrize("final_episodes", [0, 1])
 @pytest.mark.parametrize(("means", "step"), [([1, 3, 2], 40), ([1, 3, 4], 60)])
 def test_they_pick_the_best_checkpoint(means, step, final_episodes, tmp_path, monkeypatch):
-    results = (Evaluation([mean], capped=0, info={}) for mean in means)
+    results = (Evaluation([mean], capped=0, info={}) for mean in [*means, 0])
     monkeypatch.setattr(loop, "evaluate", lambda *_: next(results))
     overrides = ("env.num_envs=1", "algo.horizon=20", "train.total_steps=60", "eval.every_steps=20")
     overrides += ("checkpoint.best_window=1", f"eval.episodes={final_episodes}")
@@ -109,3 +110,35 @@ def test_no_two_seeds_or_evaluations_share_an_environments_random_stream(tmp_pat
     for seed in (0, 1):
         train(make_config("train.total_steps=8", f"seed={seed}", env=Seeded), tmp_path / str(seed))
     assert len(seeds) == len(set(seeds)) == 32
+
+
+class Fickle(Bandit):
+    """In training it pays 1 for one action at first, and then 0.5 for the other."""
+
+    steps = 0
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.steps += 1
+        return obs, reward if self.steps <= 300 else (1 - reward) / 2, *rest
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_policy_that_fell_back_is_compared_with_the_best_one(resumed, tmp_path, capsys):
+    settings = ("env.num_envs=1", "algo.horizon=20", "optimizer.lr=3e-3", "algo.entropy_weight=0.3")
+    settings += ("optimizer.schedule=constant", f"train.total_steps={400 if resumed else 700}")
+    result = train(make_config(*settings, env=Fickle), tmp_path)
+    if resumed:
+        result = resume(tmp_path, "eval.episodes=30")
+    assert result["eval"]["mean"] < 0.6 < 0.8 < result["eval_best"]["mean"]
+    assert result["eval"]["mean"] == rows(tmp_path)[-1]["eval/mean"]
+    assert f"Use best.pt: rlgrad-eval {tmp_path} --checkpoint best" in capsys.readouterr().out
+    for name, key in (("last", "eval"), ("best", "eval_best")):
+        same = {"seed": 0, "eval.episodes": result["eval"]["episodes"]}
+        again = load_trained(tmp_path, name, trust=True, overrides=same)
+        assert evaluate(again.agent, again.config).returns == result[key]["returns"]
+
+
+def test_a_policy_that_kept_its_level_is_evaluated_once(tmp_path):
+    overrides = ("env.num_envs=1", "algo.horizon=100", "train.total_steps=300")
+    assert "eval_best" not in train(toy_config("Counter", *overrides), tmp_path)
