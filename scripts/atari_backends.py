@@ -13,7 +13,7 @@ from rlgrad.envs.vector import VectorEnv
 from rlgrad.system.cores import usable_cores
 from rlgrad.system.hardware import cpu_name
 
-SLOTS, STEPS, ROUNDS = 16, 150, 5
+ENVS, STEPS, ROUNDS = 16, 150, 5
 SET_UPS = {
     "84x84, 4 frames, max-pooled": (
         {},
@@ -27,7 +27,7 @@ SET_UPS = {
 
 
 def speed(envs: VectorEnv | AtariVectorEnv) -> float:
-    actions = np.random.default_rng(0).integers(6, size=(STEPS, SLOTS))
+    actions = np.random.default_rng(0).integers(6, size=(STEPS, ENVS))
     start = time.perf_counter()
     for row in actions:
         envs.step(row)
@@ -36,11 +36,11 @@ def speed(envs: VectorEnv | AtariVectorEnv) -> float:
 
 def main() -> None:
     cores = usable_cores()
-    print(f"{cpu_name()}, {cores} cores; Pong, {SLOTS} environments, median of {ROUNDS} rounds")
+    print(f"{cpu_name()}, {cores} cores; Pong, {ENVS} environments, median of {ROUNDS} rounds")
     for name, (our_options, their_options) in SET_UPS.items():
-        theirs = AtariVectorEnv("pong", SLOTS, num_threads=cores, **their_options)
+        theirs = AtariVectorEnv("pong", ENVS, num_threads=cores, **their_options)
         theirs.reset()
-        with closing(VectorEnv(partial(Atari, "pong", **our_options), range(SLOTS), cores)) as ours:
+        with closing(VectorEnv(partial(Atari, "pong", **our_options), range(ENVS), cores)) as ours:
             rounds = [(speed(ours), speed(theirs)) for _ in range(ROUNDS)]
         our_speed, their_speed = map(statistics.median, zip(*rounds, strict=True))
         print(f"{name}: rlgrad {our_speed:.0f}, AtariVectorEnv {their_speed:.0f} steps/s")

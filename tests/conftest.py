@@ -1,13 +1,12 @@
 import logging
-import os
 import sys
 
 import pytest
 from hypothesis import settings
 
-# Before torch loads. Its idle threads would otherwise spin on the core that another test is using.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+import rlgrad  # noqa: F401 (before torch, whose idle threads would otherwise spin)
 
+# isort: split
 import torch
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

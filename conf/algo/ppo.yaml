@@ -15,5 +15,6 @@ clip_schedule: constant     # or linear: falls to zero at the end of the budget
 value_loss: mse             # or smooth_l1
 value_weight: 0.5
 entropy_weight: 0.01
-entropy_schedule: constant  # or linear
+entropy_schedule: constant  # linear: falls to zero at the end of the budget;
+                            # score: or sooner, as the score nears env.target_score
 max_kl: null                # if set, an update stops once a minibatch's KL exceeds it

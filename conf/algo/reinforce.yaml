@@ -9,4 +9,5 @@ standardize: true       # the weights, over the batch, after the baseline
 reduction: mean         # over steps; or sum: within each trajectory, with a mean over them
 value_weight: 0.5
 entropy_weight: 0.0
-entropy_schedule: constant  # or linear: falls to zero at the end of the budget
+entropy_schedule: constant  # linear: falls to zero at the end of the budget;
+                            # score: or sooner, as the score nears env.target_score

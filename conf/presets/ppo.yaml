@@ -29,12 +29,12 @@ env=pong network=sparse_mlp:
     horizon: 128
     minibatch_size: 512
     epochs: 5
-    gamma: 0.98
-    gae_lambda: 0.8
+    gamma: 0.99
+    gae_lambda: 0.85
     refresh_advantages: lagged
     value_weight: 2.0
-    entropy_weight: 0.015
-    entropy_schedule: linear
+    entropy_weight: 0.1  # half of the serves need a shot that a sure policy never tries
+    entropy_schedule: score
 env=pong network=sparse_mlp optimizer=adam:
   optimizer: {lr: 1.25e-3}
 
@@ -42,7 +42,7 @@ env=pong network=sparse_mlp optimizer=adam:
 env=pong budget=open:
   train: {stop_when_solved: confirmed, stop_is_default: true}
 env=pong network=sparse_mlp budget=open:
-  train: {total_steps: 1_000_000}
+  train: {total_steps: 800_000}
 
 # Tuned on Breakout and on Pong with sticky actions.
 # Q*bert, Seaquest and Space Invaders are kept for testing it: do not tune on them.

@@ -13,9 +13,10 @@ from rlgrad.config.annotations import Count, Fraction, Weight
 from rlgrad.errors import InputError
 from rlgrad.experience.rollout import Rollout, Wish, finished_experience
 from rlgrad.functional.distributions import Categorical, Distribution
-from rlgrad.functional.losses import Reduction, squared_errors
+from rlgrad.functional.losses import Reduction, squared_errors, value_loss
 from rlgrad.functional.returns import discounted_returns
-from rlgrad.functional.schedules import Schedule, scheduled
+from rlgrad.functional.schedules import EntropySchedule
+from rlgrad.functional.statistics import explained_variance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,16 +26,21 @@ class GradientScaling(Algorithm):
     episodes_per_update: Count | None
     horizon: Count
     loss: Literal["cross_entropy", "squared_error"]
-    signal: Literal["return", "reward"]
+    signal: Literal["return", "reward", "advantage"]
     gamma: Fraction
     standardize: bool
     reduction: Reduction
     entropy_weight: Weight
-    entropy_schedule: Schedule
+    entropy_schedule: EntropySchedule
+    value_weight: Weight = 0.5
 
     @property
     def wish(self) -> Wish:
         return finished_experience(self.episodes_per_update, self.horizon)
+
+    @property
+    def uses_values(self) -> bool:
+        return self.signal == "advantage"
 
     def check_actions(self, space: gym.Space[Any]) -> None:
         if self.loss == "squared_error" and isinstance(space, gym.spaces.Box):
@@ -45,17 +51,21 @@ class GradientScaling(Algorithm):
 
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
         indices, batch = next(learner.minibatches(rollout, None))
-        policy, _ = learner.predict(batch)
+        policy, values = learner.predict(batch)
         supervised, entropies = self.policy_loss(rollout, indices, policy), policy.entropy()
         share = step_share(rollout, self.reduction)
-        bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
+        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         loss = supervised - bonus * entropies.sum() * share
-        return {
-            "loss/total": loss.item(),
-            "loss/policy": supervised.item(),
-            "train/entropy": entropies.mean().item(),
-            "train/gradient_norm": learner.step(loss).item(),
-        }
+        metrics = {"loss/policy": supervised, "train/entropy": entropies.mean()}
+        if self.uses_values:
+            returns = discounted_returns(rollout.rewards, rollout.ends, self.gamma).flatten()[
+                indices
+            ]
+            metrics["loss/value"] = value_loss(values, returns, "mse")
+            metrics["train/explained_variance"] = explained_variance(values, returns)
+            loss = loss + self.value_weight * metrics["loss/value"] * len(indices) * share
+        metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
+        return {key: value.item() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         """Its value is the plain supervised loss. Only its gradient knows of the signal."""
@@ -71,6 +81,8 @@ class GradientScaling(Algorithm):
     def signals(self, rollout: Rollout) -> Tensor:
         """The factor for each step's gradient, [T, N]."""
         signals = rollout.rewards
-        if self.signal == "return":
+        if self.signal != "reward":
             signals = discounted_returns(signals, rollout.ends, self.gamma)
+        if self.signal == "advantage":
+            signals = signals - rollout.values
         return standardized(signals, rollout.valid) if self.standardize else signals

@@ -12,7 +12,7 @@ from rlgrad.config.schema import OptimizerConfig
 from rlgrad.errors import DivergedError, InputError
 from rlgrad.experience.rollout import Batch, Rollout
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.schedules import scheduled
+from rlgrad.functional.schedules import EntropySchedule, scheduled
 from rlgrad.functional.sequences import places, sequence_starts
 from rlgrad.nets.agent import Agent
 from rlgrad.system import ranks
@@ -23,7 +23,7 @@ _EPSILON = 1e-6
 class Learner:
     def __init__(self, agent: Agent, config: OptimizerConfig, seed: int) -> None:
         self.progress = 0.0  # the share of the budget that is spent
-        self.learning_rate = config.lr
+        self.learning_rate, self._closeness = config.lr, 0.0
         self._agent, self._config = agent, config
         self._optimizer = _build_optimizer(config, list(agent.parameters()))
         self._parameters = [p for p in agent.parameters() if p.requires_grad]
@@ -31,11 +31,14 @@ class Learner:
         self._generator = torch.Generator().manual_seed(seed)
         self._samples = 1  # in the current minibatch: this rank's weight among the others
 
-    def schedule(self, progress: float, steps: int) -> None:
-        """Before each update. `steps` are those of the environments, for the warm-up."""
-        config, self.progress = self._config, progress
+    def begin_update(self, steps: int, progress: float, closeness: float = 0.0) -> None:
+        """`steps` are those of the environments, for the warm-up."""
+        config, self.progress, self._closeness = self._config, progress, closeness
         warmth = min(1, steps / config.warmup_steps) if config.warmup_steps else 1
-        self.learning_rate = warmth * scheduled(config.lr, config.schedule, progress)
+        self.learning_rate = warmth * self.scheduled(config.lr, config.schedule)
+
+    def scheduled(self, start: float, schedule: EntropySchedule) -> float:
+        return scheduled(start, schedule, self.progress, self._closeness)
 
     @property
     def parameter_count(self) -> int:

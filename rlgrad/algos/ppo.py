@@ -15,7 +15,7 @@ from rlgrad.experience.rollout import Horizon, Rollout, WholeEpisodes
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import clipped_surrogate_loss, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
-from rlgrad.functional.schedules import Schedule, scheduled
+from rlgrad.functional.schedules import EntropySchedule, Schedule
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
 
 
@@ -41,12 +41,12 @@ class PPO(Algorithm):
     value_loss: Literal["mse", "smooth_l1"]
     value_weight: Weight
     entropy_weight: Weight
-    entropy_schedule: Schedule
+    entropy_schedule: EntropySchedule
     max_kl: Positive | None
 
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
-        clip = scheduled(self.clip, self.clip_schedule, learner.progress)
-        bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
+        clip = learner.scheduled(self.clip, self.clip_schedule)
+        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         targets = self.value_targets(rollout)  # [T, N]
         advantages = self._advantages(rollout, targets)  # [T, N]
         explained = explained_variance(rollout.values[rollout.valid], targets[rollout.valid])

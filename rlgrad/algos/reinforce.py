@@ -13,7 +13,7 @@ from rlgrad.experience.rollout import Rollout, Wish, finished_experience
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
-from rlgrad.functional.schedules import Schedule, scheduled
+from rlgrad.functional.schedules import EntropySchedule
 from rlgrad.functional.statistics import explained_variance
 
 
@@ -30,7 +30,7 @@ class Reinforce(Algorithm):
     reduction: Reduction
     value_weight: Weight
     entropy_weight: Weight
-    entropy_schedule: Schedule
+    entropy_schedule: EntropySchedule
 
     @property
     def wish(self) -> Wish:
@@ -46,7 +46,7 @@ class Reinforce(Algorithm):
         actor, entropy = self.policy_loss(rollout, indices, policy), policy.entropy().mean()
         metrics = {"loss/policy": actor, "train/entropy": entropy}
 
-        bonus = scheduled(self.entropy_weight, self.entropy_schedule, learner.progress)
+        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         side_loss = -bonus * entropy
         if self.uses_values:
             returns = self._returns(rollout).flatten()[indices]

@@ -1,5 +1,6 @@
 """The running record of training episodes."""
 
+import math
 from collections import deque
 from collections.abc import Mapping
 from itertools import islice
@@ -10,7 +11,7 @@ if TYPE_CHECKING:  # it brings in the emulator, which --help should not wait for
     from rlgrad.envs.episodes import Episode
 
 WINDOW = 20
-_FRESH_WINDOW = 5  # a longer mean trails the policy, and a confirmation guards against luck
+_FRESH_WINDOW = 5  # a mean of more episodes would trail the policy too far
 
 
 class ScoredEpisode(NamedTuple):
@@ -45,7 +46,7 @@ class Scores:
         self._confirmations = {"steps": 0, "next_step": 0, "next_episode": 0}
         self._stop_window, self._best_window = stop_window, best_window
         self._recent: deque[float] = deque(maxlen=max(WINDOW, stop_window, best_window))
-        self._running = 0.0
+        self._running, self._lowest = 0.0, math.inf
 
     @property
     def mean(self) -> float | None:
@@ -55,6 +56,14 @@ class Scores:
     @property
     def mean_for_best(self) -> float | None:
         return self._mean_of_last(self._best_window)
+
+    @property
+    def closeness(self) -> float:
+        """How far the latest scores have come from their lowest mean toward the target, 0 to 1."""
+        if self.target is None or (mean := self._mean_of_last(_FRESH_WINDOW)) is None:
+            return 0.0
+        lowest = min(self._lowest, mean)
+        return 1.0 if mean >= self.target else (mean - lowest) / (self.target - lowest)
 
     def _mean_of_last(self, count: int) -> float | None:
         """None until there are that many: a few lucky episodes prove nothing."""
@@ -66,6 +75,8 @@ class Scores:
         self._running = kept * self._running + (1 - kept) * episode.score
         self.episodes += 1
         self._recent.append(episode.score)
+        if (fresh := self._mean_of_last(_FRESH_WINDOW)) is not None:
+            self._lowest = min(self._lowest, fresh)
         if self.solved is None and not self._needs_confirmation and self._on_target(WINDOW):
             self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
         self.good_enough_to_stop = self.good_enough_to_stop or self._on_target(self._stop_window)
@@ -81,9 +92,9 @@ class Scores:
         return self._needs_confirmation and has_waited and self._on_target(_FRESH_WINDOW)
 
     def add_confirmation(self, passed: bool, played: int, step: int, seconds: float) -> None:
-        """The run then trains for as long as it has played, so it spends at most half on tests."""
+        """A long test is followed by a long stretch of training, so that tests never take over."""
         total = self._confirmations["steps"] + played
-        waits = {"next_step": step + played, "next_episode": self.episodes + _FRESH_WINDOW}
+        waits = {"next_step": step + played // 2, "next_episode": self.episodes + _FRESH_WINDOW}
         self._confirmations = {"steps": total, **waits}
         if passed:
             self.solved = {"steps": step, "seconds": round(seconds, 2), "confirmation_steps": total}
@@ -101,6 +112,7 @@ class Scores:
             "good_enough_to_stop": self.good_enough_to_stop,
             "recent": list(self._recent),
             "running": self._running,
+            "lowest": self._lowest,
             "confirmations": self._confirmations,
         }
 
@@ -108,4 +120,5 @@ class Scores:
         self.episodes, self.solved = state["episodes"], state["solved"]
         self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
         self.good_enough_to_stop, self._running = state["good_enough_to_stop"], state["running"]
+        self._lowest = state.get("lowest", math.inf)  # earlier runs have neither
         self._confirmations = state.get("confirmations", self._confirmations)

@@ -13,7 +13,7 @@ from rlgrad.training.evaluate import play
 # More would play faster, but every episode that is under way is wasted when the test gives up.
 _MOST_ENVS = 4
 # A run may try many times, and the final evaluation has luck of its own, so two are too few.
-_STANDARD_ERRORS = 3
+_STANDARD_ERRORS = 4
 
 
 class Verdict(NamedTuple):

@@ -8,20 +8,15 @@ from typing import Any
 from rlgrad.config.schema import Config
 from rlgrad.envs.film import Film
 from rlgrad.errors import TrainingError
-from rlgrad.runs.console import (
-    Progress,
-    describe_confirmation,
-    describe_result,
-    describe_start,
-    say,
-)
+from rlgrad.runs import console
+from rlgrad.runs.console import Progress, say
 from rlgrad.runs.folder import folder_kind
 from rlgrad.system import ranks
 from rlgrad.system.hardware import denormals_flushed, keep_freed_memory
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.signals import StopRequest
 from rlgrad.training.build import open_trainer
-from rlgrad.training.confirm import confirm
+from rlgrad.training.confirm import confirm, standard_error
 from rlgrad.training.evaluate import Evaluation, evaluate
 from rlgrad.training.record import Recorder
 from rlgrad.training.trainer import Trainer
@@ -47,20 +42,21 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
 
     def conclude(status: str) -> dict[str, Any]:
         summary = recorder.save_summary(status)
-        say(describe_result(summary, folder.path, config.eval.max_episode_steps))
+        say(console.describe_result(summary, folder.path, config.eval.max_episode_steps))
         return summary
 
     try:
         with StopRequest() as stop:
             folder.begin(config.model_dump(mode="json"), trainer.steps)
-            say(describe_start(config, trainer.scores.target, trainer.steps, folder.path))
+            say(console.describe_start(config, trainer.scores.target, trainer.steps, folder.path))
             _learn(trainer, recorder, stop)
             stop.raise_if_set()
             trainer.collector.envs.close()
             recorder.warn_of_unseen_info()
             if config.eval.episodes:
                 say(f"Evaluating on {config.eval.episodes} fresh episodes...")
-                _check_best(trainer, recorder, stop, _evaluate(trainer, recorder, stop, final=True))
+                evaluation = _evaluate(trainer, recorder, stop, final=True)
+                _check_best(trainer, recorder, stop, evaluation)
             elif recorder.evaluation_due:
                 _evaluate(trainer, recorder, stop, final=False)
             return ranks.gathered(conclude("finished"))[0]  # no rank goes on before all is written
@@ -125,13 +121,16 @@ def _confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> str:
     with stop.at_once():
         verdict = confirm(trainer.agent, trainer.config, trainer.scores.target, trainer.steps)
     trainer.stopwatch.lap("evaluation")
-    recorder.record_confirmation(verdict := ranks.gathered(verdict)[0])
-    return describe_confirmation(verdict.is_confirmed, verdict.scores, trainer.steps)
+    verdict = ranks.gathered(verdict)[0]  # all ranks must stop together, whatever their hardware
+    recorder.record_confirmation(verdict)
+    return console.describe_confirmation(verdict.is_confirmed, verdict.scores, trainer.steps)
 
 
 def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:
-    if weights := recorder.better_weights(final):
+    best = recorder.best
+    ceiling = final.mean + 2 * standard_error(final.returns)  # of what the final policy can score
+    if best.score is not None and best.score > ceiling and best.steps != trainer.steps:
         say("The final policy seems worse than best.pt, which now plays the same episodes...")
-        trainer.agent.load_state_dict(weights)  # the final ones are saved, and training is over
+        trainer.agent.load_state_dict(best.weights)  # the final ones are saved already
         with stop.at_once():
             recorder.record_best_evaluation(evaluate(trainer.agent, trainer.config))

@@ -1,6 +1,5 @@
 """Deciding what of a run to write down, and when."""
 
-import copy
 import math
 import platform
 import time
@@ -9,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rlgrad.envs.source import source_hash
-from rlgrad.runs.checkpoints import UnreadableCheckpointError, checkpoint_path, read_checkpoint
+from rlgrad.runs.best import BestWeights
 from rlgrad.runs.console import warn
 from rlgrad.runs.folder import RunFolder
 from rlgrad.runs.formats import FORMAT
@@ -17,7 +16,7 @@ from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.system import ranks
 from rlgrad.system.hardware import cpu_name
 from rlgrad.training.build import env_factory
-from rlgrad.training.confirm import Verdict, standard_error
+from rlgrad.training.confirm import Verdict
 from rlgrad.training.evaluate import Evaluation
 from rlgrad.training.trainer import Trainer
 
@@ -31,13 +30,11 @@ class Recorder:
         self._logged_at = self._timed_at = self._evaluated_at = 0
         self.saved_at, self._saved_when = -1, time.monotonic()
         self._unlogged: dict[str, float] = {}
-        self._best_score: float | None = None
-        self._best: dict[str, Any] = {}  # the steps and the weights with that score
-        self._is_best_saved = False
+        self.best = BestWeights(trainer.agent, folder)
         self._evaluations: dict[str, Any] = {"eval": None}  # as the summary holds them
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
         source = source_hash(trainer.collector.envs.first_env, env_factory(trainer.config.env))
-        self._env_sources = [source] if source else []  # more, once a resumed run has seen an edit
+        self._env_sources = [source] if source else []  # a resumed run adds one for each edit
         self._info_seen: dict[str, bool] = {}
 
     @property
@@ -63,7 +60,7 @@ class Recorder:
             self._log_update()
 
         if config.eval.every_steps is None:
-            self._compete_for_best(trainer.scores.mean_for_best)
+            self.best.offer(trainer.scores.mean_for_best, trainer.steps)
         if not trainer.done and ranks.any_of(self._checkpoint_due(episodes)):
             self.save_checkpoints()
 
@@ -86,8 +83,8 @@ class Recorder:
         if gif:
             self.folder.log_gif(steps, "eval/video", gif)
         if self._trainer.config.eval.every_steps is not None:
-            self._compete_for_best(evaluation.mean)
-            self._save_best()
+            self.best.offer(evaluation.mean, steps)
+            self.best.save(steps)
 
     def record_confirmation(self, verdict: Verdict) -> None:
         trainer = self._trainer
@@ -95,15 +92,8 @@ class Recorder:
         trainer.scores.add_confirmation(verdict.is_confirmed, verdict.steps, trainer.steps, seconds)
         if verdict.is_confirmed:
             self._log_update()
-            self._compete_for_best(fmean(verdict.scores))
+            self.best.offer(fmean(verdict.scores), trainer.steps)
             self.save_checkpoints(again=True)
-
-    def better_weights(self, final: Evaluation) -> dict[str, Any] | None:
-        """Those of `best.pt`, if its score is clearly above what the final policy has reached."""
-        if self._best_score is None or self._best["steps"] == self._trainer.steps:
-            return None
-        is_clear = self._best_score > final.mean + 2 * standard_error(final.returns)
-        return self._best["agent"] if is_clear else None
 
     def record_best_evaluation(self, evaluation: Evaluation) -> None:
         self._evaluations["eval_best"] = evaluation.summary()
@@ -111,7 +101,7 @@ class Recorder:
     def save_checkpoints(self, again: bool = False) -> None:
         if self.saved_at == self._trainer.steps and not again:
             return
-        self._save_best()
+        self.best.save(self._trainer.steps)
         self.folder.save_checkpoint("last", self._trainer.state_dict() | self.state_dict())
         self.saved_at, self._saved_when = self._trainer.steps, time.monotonic()
         self.save_summary("running")
@@ -143,7 +133,7 @@ class Recorder:
             "unlogged": self._unlogged,
             "env_sources": self._env_sources,
         }
-        return {"best_score": self._best_score, "recorder": own}
+        return {"best_score": self.best.score, "recorder": own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         own = state.get("recorder", {})  # the earliest runs have none
@@ -155,13 +145,7 @@ class Recorder:
         if earlier and self._env_sources and self._env_sources != earlier[-1:]:
             warn("The environment's code has changed since this checkpoint.")
         self._env_sources = [s for s in earlier if s not in self._env_sources] + self._env_sources
-        # The score to beat is that of the file, which may be newer than this state.
-        best = checkpoint_path(self.folder.path, "best")
-        try:
-            self._best, self._is_best_saved = read_checkpoint(best), True
-            self._best_score = self._best.get("score")
-        except UnreadableCheckpointError:
-            warn(f"{best} is damaged or missing. It will hold the best weights from here on.")
+        self.best.load()
 
     def _due(self, last: int, interval: int | None) -> bool:
         """Whether a multiple of the interval has passed, so that lateness does not add up."""
@@ -175,21 +159,6 @@ class Recorder:
             or any(every and episode.number % every == 0 for episode in episodes)
             or (seconds is not None and time.monotonic() - self._saved_when >= seconds)
         )
-
-    def _compete_for_best(self, score: float | None) -> None:
-        if score is not None and (self._best_score is None or score >= self._best_score):
-            self._best_score, self._is_best_saved = score, False
-            self._best = copy.deepcopy(self._weights())  # cheaper than writing each one
-
-    def _save_best(self) -> None:
-        if self._best_score is None:  # until there is a score, the latest are the best guess
-            self.folder.save_checkpoint("best", {**self._weights(), "score": None})
-        elif not self._is_best_saved:
-            self.folder.save_checkpoint("best", {**self._best, "score": self._best_score})
-        self._is_best_saved = True
-
-    def _weights(self) -> dict[str, Any]:
-        return {"steps": self._trainer.steps, "agent": self._trainer.agent.state_dict()}
 
     def _timings(self) -> dict[str, float]:
         phases = self._trainer.stopwatch.take_phases()

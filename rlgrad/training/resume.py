@@ -140,5 +140,5 @@ def _announce(changes: Mapping[str, tuple[Any, Any]], config: Config) -> None:
     for key, (old, new) in changes.items():
         say(f"{key}: {json.dumps(old)} -> {json.dumps(new)}")
     schedules = (config.optimizer.schedule, *config.algo.options.values())
-    if changes.keys() & BUDGET_KEYS and "linear" in schedules:
+    if changes.keys() & BUDGET_KEYS and ("linear" in schedules or "score" in schedules):
         say("Linear schedules move to where a run with this budget would have them at this step.")

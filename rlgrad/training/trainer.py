@@ -41,7 +41,7 @@ class Trainer:
         rollout, episodes = self._collect(self.algorithm.wish, steps_left)
         if not ranks.any_of(bool(rollout.valid.any())):  # no return has ended yet
             return episodes, {}
-        self.learner.schedule(progress, self.steps)
+        self.learner.begin_update(self.steps, progress, self.scores.closeness)
         with torch_threads(int(self.config.train.torch_threads)):
             metrics = self._update(rollout)
         with torch_threads(1):

@@ -10,10 +10,14 @@ ALGO = "algo=gradient_scaling"
 PENDULUM = ("env=gym", "env.id=Pendulum-v1", "train.max_episode_steps=10")
 
 
-@pytest.mark.parametrize(("signal", "expected"), [("return", [1.5, 1, 2]), ("reward", [1, 0, 2])])
+@pytest.mark.parametrize(
+    ("signal", "expected"),
+    [("return", [1.5, 1, 2]), ("reward", [1, 0, 2]), ("advantage", [0.5, -1, 3])],
+)
 def test_the_signals_against_worked_values(signal, expected):
     config = make_config(ALGO, "algo.gamma=0.5", "algo.standardize=false", f"algo.signal={signal}")
-    assert config.algo.build().signals(rollout_from([1, 0, 2], [0, 0, 1])).T.tolist() == [expected]
+    rollout = rollout_from([1, 0, 2], [0, 0, 1], values=[1.0, 2, -1])
+    assert config.algo.build().signals(rollout).T.tolist() == [expected]
 
 
 @pytest.mark.parametrize("env", [("env=cartpole",), PENDULUM], ids=["discrete", "continuous"])
@@ -28,6 +32,16 @@ def test_cross_entropy_with_the_return_gives_the_gradient_of_reinforce(env, redu
     (scaled, scaled_metrics), (weighted, weighted_metrics) = results
     assert (scaled - weighted).norm() < 1e-5 * weighted.norm()
     assert scaled_metrics["loss/policy"] != pytest.approx(weighted_metrics["loss/policy"], rel=0.1)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_the_advantage_gives_the_gradient_of_reinforce_with_a_baseline(reduction):
+    gradients = []
+    for algo in ((ALGO, "algo.signal=advantage"), ("algo=reinforce", "algo.baseline=value")):
+        config = make_config(*algo, "preset=none", f"algo.reduction={reduction}")
+        with open_trainer(config) as trainer:
+            gradients.append(update_gradient(trainer, collect(trainer)[0])[0])
+    assert (gradients[0] - gradients[1]).norm() < 1e-5 * gradients[1].norm()
 
 
 def one_steps_loss(name, logits, action):

@@ -13,7 +13,7 @@ def sgd_step(*overrides, gradient=(3.0, 4.0), progress=0.0):
     nn.init.zeros_(layer.weight)
     config = make_config("optimizer=sgd", "optimizer.lr=1", *overrides)
     learner = Learner(layer, config.optimizer, seed=0)
-    learner.schedule(progress, steps=0)
+    learner.begin_update(0, progress)
     norm = learner.step(layer(torch.tensor(gradient)).sum())
     return layer.weight.flatten().tolist(), norm.item()
 
@@ -29,6 +29,16 @@ def test_gradient_clipping(limit, weights):
 def test_learning_rate_schedule(schedule, rate):
     weights, _ = sgd_step(f"optimizer.schedule={schedule}", gradient=(0.1, 0.0), progress=0.75)
     assert weights[0] == pytest.approx(-0.1 * rate)
+
+
+def test_gradients_do_not_pile_up():
+    layer = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(layer.weight)
+    plain = ("optimizer.lr=1", "optimizer.momentum=0", "optimizer.max_grad_norm=null")
+    learner = Learner(layer, make_config("optimizer=sgd", *plain).optimizer, seed=0)
+    for gradient in (3.0, 4.0):
+        learner.step(layer(torch.tensor([gradient])).sum())
+    assert layer.weight.item() == -7
 
 
 def test_a_gradient_that_is_not_finite_stops_the_run():

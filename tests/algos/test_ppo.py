@@ -7,6 +7,7 @@ import torch
 from rlgrad import make_config
 from rlgrad.experience.rollout import Rollout
 from rlgrad.functional.distributions import Categorical
+from rlgrad.functional.schedules import scheduled
 from tests.helpers import SHORT_PONG, collect, finish, open_trainer, toy_config
 
 ONE_STEP = ("algo.epochs=1", "algo.minibatch_size=null")
@@ -18,6 +19,9 @@ class FixedLearner:
 
     def __init__(self, progress=0.0):
         self.progress, self.losses = progress, []
+
+    def scheduled(self, start, schedule):
+        return scheduled(start, schedule, self.progress, 0)
 
     def minibatches(self, rollout, size):
         yield torch.arange(2), rollout.batch(torch.arange(2))

@@ -272,3 +272,12 @@ def test_a_run_that_is_older_than_a_key_pools_with_a_newer_one(command):
     write_runs("runs/old", [1], changes={"env": env})
     write_runs("runs/new", [2], first_seed=1)
     assert [group["runs"] for group in json.loads(command("runs", "--json")[1])["groups"]] == [2]
+
+
+@pytest.mark.parametrize(("patches", "runs"), [("[]", [2]), ("[4]", [1, 1])])
+def test_so_does_one_that_is_older_than_an_option_left_at_its_old_behaviour(patches, runs, report):
+    settings = ("env=pong", f"network.patches={patches}")
+    network = {k: v for k, v in config_values(*settings)["network"].items() if k != "patches"}
+    write_runs("runs/old", [1], *settings, changes={"network": network})
+    write_runs("runs/new", [2], *settings, first_seed=1)
+    assert [group["runs"] for group in report()["groups"]] == runs

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rlgrad import InputError, make_config, train
+from rlgrad.compose.presets import bundled_presets
 from rlgrad.config.files import choices
-from tests.helpers import rows
+from rlgrad.config.keys import flatten
+from tests.helpers import checkpoint
 
 
 def test_a_preset_beats_the_group_and_the_command_line_beats_the_preset():
@@ -94,6 +96,7 @@ def test_each_network_on_each_kind_of_environment_trains_or_is_refused(
 ):
     overrides = [f"algo={algo}", f"env={env}", f"network={network}", f"optimizer={optimizer}"]
     overrides += ["train.max_episode_steps=5"]  # so that every algorithm has returns to learn from
+    overrides += ["algo.entropy_weight=0.1"]  # which moves the weights even with no reward
     overrides += ["env.id=Pendulum-v1"] * (env == "gym")
     short = ("env.num_envs=2", "env.processes=1", "train.total_steps=40", "eval.episodes=1")
     config = make_config(*overrides, *short, "eval.max_episode_steps=5")
@@ -102,10 +105,19 @@ def test_each_network_on_each_kind_of_environment_trains_or_is_refused(
             train(config, tmp_path)
     else:
         assert train(config, tmp_path)["steps"] == 40
-        assert rows(tmp_path, "train/gradient_norm")
+        first, last = (checkpoint(tmp_path, name)["agent"] for name in ("previous", "last"))
+        layers = [key for key in last if key.endswith("weight") and "value" not in key]
+        assert [key for key in layers if first[key].equal(last[key])] == []
 
 
-@pytest.mark.parametrize(("algo", "env"), list(itertools.product(choices("algo"), choices("env"))))
-def test_every_preset_composes(algo, env):
-    config = make_config(f"algo={algo}", f"env={env}", *["env.id=Any-v0"] * (env == "gym"))
-    assert config.algo.target.lower().endswith(algo.replace("_", ""))
+@pytest.mark.parametrize(
+    "preset", [name for name, sections in bundled_presets().items() if sections]
+)
+def test_every_value_of_a_preset_reaches_its_run(preset):
+    algo, env = next((a, preset[len(a) + 1 :]) for a in choices("algo") if preset.startswith(a))
+    for (origin, values), conditions in bundled_presets()[preset]:
+        chosen = [f"{group}={names[0]}" for group, names in conditions.items() if group != "budget"]
+        chosen += ["env.id=Any-v0"] * (env == "gym")
+        chosen += ["train.total_episodes=9"] * ("budget" not in conditions)
+        found = flatten(make_config(f"algo={algo}", f"env={env}", *chosen))
+        assert {key: found[key] for key in flatten(values)} == flatten(values), origin

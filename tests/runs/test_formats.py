@@ -8,7 +8,8 @@ import torch
 import yaml
 
 from rlgrad import load_agent, resume
-from rlgrad.config.parsing import parse_config
+from rlgrad.config.keys import flatten
+from rlgrad.runs.formats import stored_config
 from tests.helpers import checkpoint, open_trainer, rows, summary
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -30,8 +31,8 @@ def test_a_format_1_run_opens_whole(name):
     assert summary(folder)["format"] == last["format"] == best["format"] == 1
     assert rows(folder)[-1]["step"] == summary(folder)["steps"] == 64
 
-    config = parse_config(yaml.safe_load((folder / "config.yaml").read_text()))
-    assert parse_config(last["config"]) == config
+    config = stored_config(yaml.safe_load((folder / "config.yaml").read_text()))
+    assert stored_config(last["config"]) == config
     with open_trainer(config) as trainer:
         trainer.agent.load_state_dict(best["agent"])
         trainer.load_state_dict(last)
@@ -52,3 +53,30 @@ def test_a_format_1_run_goes_on_and_its_agent_acts(name, tmp_path, capsys):
         agent = load_agent(sample, checkpoint=which)
         env = agent.make_env()
         assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
+
+
+def test_what_the_earliest_runs_imply_does_not_follow_the_defaults():
+    """If this fails because a default has changed, enter the old one in `formats.py`."""
+    values = checkpoint(SAMPLES / "format_1" / "cartpole")["config"]
+    found = flatten(stored_config(values))
+    assert {key: found[key] for key in found.keys() - flatten(values).keys()} == {
+        "init_from": None,
+        "env.kwargs": {},
+        "env.wrappers": [],
+        "env.log_info": {},
+        "env.action_mask": False,
+        "env.scale_actions": False,
+        "env.normalize_observations": False,
+        "env.normalize_rewards": False,
+        "network.action_std": 1.0,
+        "network.memory": None,
+        "network.memory_size": 64,
+        "network.sequence_length": 32,
+        "train.stop_is_default": False,
+        "train.ranks": 1,
+        "eval.every_steps": None,
+        "eval.episodes_in_training": 10,
+        "eval.video": False,
+        "eval.video_steps": 3000,
+        "checkpoint.every_seconds": 120,
+    }

@@ -1,4 +1,8 @@
+import os
 import platform
+import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,6 +14,25 @@ from rlgrad.training.build import resolve_hardware
 from tests.helpers import SHORT_PONG, checkpoint
 
 CNN, MLP = nn.Conv2d(128, 128, 3), nn.Linear(4, 4)
+FAULTS = """
+import resource, rlgrad
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [bytearray(20 << 20) for _ in range(8)]  # 40,000 pages
+    del blocks
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+config = rlgrad.make_config("train.total_steps=1", "eval.episodes=0")
+before = min(faults() for _ in range(3))
+rlgrad.train(config, "run")
+print(before, min(faults() for _ in range(3)))
+"""
+
+
+def run_python(code, **options):
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, **options)
 
 
 @pytest.mark.parametrize(
@@ -68,14 +91,19 @@ def test_training_on_a_gpu(device, algo, network, tmp_path):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
-def test_freed_memory_is_used_again_without_page_faults():
-    import resource
+def test_a_run_uses_freed_memory_again_without_page_faults(tmp_path):
+    """In a new process, since the setting lasts and any earlier test may have made it."""
+    before, after = map(int, run_python(FAULTS, cwd=tmp_path).split()[-2:])
+    assert after < 1000 < 20_000 < before
 
-    def faults():
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        blocks = [bytearray(20 << 20) for _ in range(8)]  # 40,000 pages
-        del blocks
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-    hardware.keep_freed_memory()
-    assert min(faults() for _ in range(3)) < 1000
+def test_torchs_threads_sleep_while_they_wait_unless_the_user_says_otherwise(tmp_path):
+    def spin_count(**settings):
+        env = {k: v for k, v in os.environ.items() if k != "OMP_WAIT_POLICY"} | settings
+        code = "import rlgrad.cli.train, torch"
+        shown = run_python(code, cwd=tmp_path, env=env | {"OMP_DISPLAY_ENV": "verbose"})
+        if not (found := re.search(r"GOMP_SPINCOUNT = '(\d+)'", shown)):
+            pytest.skip("this torch does not use GNU OpenMP")
+        return int(found[1])
+
+    assert spin_count() == 0 < spin_count(OMP_WAIT_POLICY="ACTIVE")

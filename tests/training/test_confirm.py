@@ -37,8 +37,8 @@ def scripted(fresh_scores, seeds=None):
         ([], 10, 20),
         ([17], 20, 1 + 20),  # it gives up at the first
         ([21, 21, -21], 20, 3 + 20),
-        ([21] * 19 + [-21], 30, 20 + 20),  # a mean of 18.9, but too unsure; then it waits 20 steps
-        ([21] * 19 + [15], 10, 20),
+        ([21] * 19 + [-21], 20, 20 + 20),  # a mean of 18.9, but too unsure
+        ([21] * 19 + [17], 10, 20),
     ],
 )
 def test_fresh_episodes_decide_when_the_run_ends(fresh, steps, played, tmp_path):

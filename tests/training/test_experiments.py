@@ -1,7 +1,6 @@
 """The reference experiments run, and have none of the bugs of the scripts that they replace."""
 
 import math
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import torch
 
 from rlgrad import make_config, train
 from rlgrad.config.files import choices
-from rlgrad.experience.actor import Actor
 from tests.helpers import checkpoint, collect, open_trainer, rows, same_weights, update_gradient
 
 every_experiment = pytest.mark.parametrize("name", choices("experiment"))
@@ -56,16 +54,13 @@ def test_logits_get_one_softmax_and_no_relu_and_entropy_covers_all_actions(name)
     assert entropy == pytest.approx(-0.9 * math.log(0.9) - 0.1 * math.log(rest), rel=1e-4)
 
 
-@every_experiment
-def test_each_layer_is_applied_once(name):
-    calls = Counter()
-    with open_trainer(short(name)) as trainer:
-        obs = collect(trainer, most_steps=1)[0].obs[0]
-    layers = [layer for layer in trainer.agent.modules() if hasattr(layer, "weight")]
-    for layer in layers:
-        layer.register_forward_hook(lambda layer, *_: calls.update([layer]))
-    trainer.agent(obs)
-    assert calls == Counter(layers)
+def test_the_network_is_the_one_hidden_layer_that_it_should_be():
+    with open_trainer(short("pong_reinforce")) as trainer:
+        obs = collect(trainer)[0].obs[-1]
+    w1, b1, w2, b2 = trainer.agent.parameters()
+    assert obs.any()
+    expected = (obs.flatten(1) @ w1.T + b1).relu() @ w2.T + b2
+    torch.testing.assert_close(trainer.agent(obs)[0].logits, expected)
 
 
 @pytest.mark.parametrize("name", ["pong_reward_scaling", "episodic_ppo"])
@@ -80,14 +75,6 @@ def test_a_row_holds_the_observation_before_its_action_and_the_reward_after(name
         obs, reward, *_ = env.step(action)
         assert rollout.rewards[t, 0] == reward
     assert rollout.rewards.any()
-
-
-def test_gradients_do_not_pile_up():
-    with open_trainer(short("pong_reward_scaling", "optimizer.lr=1e-30")) as trainer:
-        rollout, _ = collect(trainer)
-        first, second = (trainer.algorithm.update(rollout, trainer.learner) for _ in range(2))
-    assert first["train/gradient_norm"] == pytest.approx(second["train/gradient_norm"])
-    assert first["train/gradient_norm"] > 0
 
 
 def test_rmsprop_averages_squared_gradients():
@@ -138,16 +125,6 @@ def test_capped_episodes_are_scored_and_saved_and_evaluation_has_no_such_cap(tmp
     mean = np.mean([row["episode/return"] for row in episodes])
     assert checkpoint(tmp_path, "best")["score"] == mean <= -0.5  # raw, not divided by 100
     assert summary["eval"]["capped"] == 1
-
-
-def test_observations_go_to_the_agents_device():
-    def report(_, inputs):
-        raise LookupError(inputs[0].device.type)
-
-    with open_trainer(short("pong_reinforce")) as trainer:
-        trainer.agent.to("meta").inputs.register_forward_pre_hook(report)
-        with pytest.raises(LookupError, match="meta"):
-            Actor(trainer.agent, 1).predict(trainer.collector.envs.steps)
 
 
 def test_ppo_starts_from_the_played_actions_and_weights_and_trains_both_heads():

@@ -1,11 +1,16 @@
+from itertools import pairwise
+from unittest import mock
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from ale_py import Action
 
 from rlgrad import make_config
 from rlgrad.envs import Atari
 
 UP, DOWN, FIRE = 2, 3, 1
+BALL, PADDLE = 236, 147  # their shades of grey
 
 
 def play(env, actions):
@@ -55,41 +60,50 @@ def test_a_game_is_truncated_at_max_frames():
     assert [result[2:4] for result in play(env, [0] * 50)] == [(False, False)] * 9 + [(False, True)]
 
 
+def frames_until_the_ball(env):
+    """Pong serves at a fixed frame, so this shows from outside how many have gone before."""
+    return next(n for n in range(1, 99) if (env.step(0)[0][-1, 35:194] == BALL).any())
+
+
 def test_games_start_after_1_to_30_idle_frames():
-    env = Atari("pong")
-    env.reset(seed=0)
-    idle = set()
-    for _ in range(150):
-        env.reset()
-        idle.add(env._ale.getEpisodeFrameNumber())
+    options = {"frame_skip": 1, "frame_size": (210, 160), "resize": "nearest", "frame_stack": 1}
+    prompt, env = Atari("pong", noop_max=0, **options), Atari("pong", **options)
+    prompt.reset(seed=0)
+    serve, idle = frames_until_the_ball(prompt), set()
+    for seed in range(150):
+        env.reset(seed=seed)
+        idle.add(serve - frames_until_the_ball(env))
     assert idle == set(range(1, 31))
 
 
-def test_sticky_actions_repeat_the_last_one_with_the_stated_chance():
+def test_sticky_actions_reach_the_emulator_with_the_stated_chance():
     env = Atari("pong", frame_skip=1, sticky_actions=0.25, max_pool=False, resize="nearest")
     env.reset(seed=0)
-    stuck = 0
+    env._ale = emulator = mock.Mock(wraps=env._ale)
+    played = [Action.NOOP]
     for _ in range(2000):
-        wanted = DOWN if env._held_action == env._actions[UP] else UP
-        env.step(wanted)
-        stuck += env._held_action != env._actions[wanted]
-    assert stuck / 2000 == pytest.approx(0.25, abs=0.03)
+        env.step(DOWN if played[-1] == Action.RIGHT else UP)  # always another than the last
+        played.append(emulator.act.call_args.args[0])
+    assert np.mean([a == b for a, b in pairwise(played)]) == pytest.approx(0.25, abs=0.03)
 
 
-def test_a_subset_of_actions_plays_like_the_same_actions_of_the_whole_set():
-    whole = Atari("pong", sticky_actions=0.9)
-    subset = Atari("pong", sticky_actions=0.9, actions=("LEFT", "RIGHT"))
-    whole.reset(seed=0)
-    subset.reset(seed=0)
-    assert subset.action_space.n == 2
-    for action in np.random.default_rng(0).integers(2, size=100):
-        assert np.array_equal(subset.step(action)[0], whole.step([DOWN, UP][action])[0])
+@pytest.mark.parametrize(("action", "direction"), [(0, 1), (1, -1)])
+def test_a_subset_of_actions_keeps_their_order_and_meaning(action, direction):
+    env = Atari("pong", actions=("LEFT", "RIGHT"), frame_size=(210, 160), noop_max=0)
+    env.reset(seed=0)
+    first, *_, last = (np.argmax(obs[-1, :, 141] == PADDLE) for obs, *_ in play(env, [action] * 3))
+    assert (env.action_space.n, np.sign(last - first)) == (2, direction)
 
 
 def test_cropping_keeps_the_named_rows():
-    whole = Atari("pong", frame_size=(210, 160))
-    cropped = Atari("pong", frame_size=(80, 80), crop_rows=(34, 194), resize="nearest")
-    assert np.array_equal(cropped.reset(seed=0)[0], whole.reset(seed=0)[0][:, 34:194:2, ::2])
+    cropped = {"frame_size": (80, 80), "crop_rows": (34, 194), "resize": "nearest"}
+    env = Atari("pong", max_pool=False, noop_max=0, **cropped)
+    theirs = gym.make("PongNoFrameskip-v4", obs_type="grayscale", frameskip=4)
+    env.reset(seed=0)
+    theirs.reset(seed=0)
+    for (obs, *_), (screen, *_) in zip(play(env, [0] * 30), play(theirs, [0] * 30), strict=True):
+        assert np.array_equal(obs[-1], screen[34:194:2, ::2])
+    assert BALL in obs
 
 
 def test_a_range_of_frame_skips_is_drawn_evenly():

@@ -1,0 +1,67 @@
+import inspect
+from importlib import import_module
+
+import pytest
+
+from rlgrad import make_config
+from rlgrad.config.annotations import EVALUATION, LEARNING, MACHINE, RECORD, SCORE, Role
+from rlgrad.config.files import choices
+from rlgrad.config.keys import SCHEMA_FIELDS, differences, flatten, role_of, unflatten
+from rlgrad.config.parsing import parse_config
+
+MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD
+
+
+def test_every_declared_key_names_one_main_role():
+    for key, field in SCHEMA_FIELDS.items():
+        if not key.endswith(".target"):
+            (role,) = (mark for mark in field.metadata if isinstance(mark, Role))
+            assert len(role & MAIN_ROLES) == 1, key
+
+
+@pytest.mark.parametrize(
+    ("key", "role"),
+    [
+        ("env.sticky_actions", SCORE),
+        ("env.frame_size", LEARNING),
+        ("env.an_option_of_the_users", SCORE),
+        ("algo.an_option_of_the_users", LEARNING),
+    ],
+)
+def test_an_option_has_its_annotations_role_or_its_sections(key, role):
+    assert role_of(key) & MAIN_ROLES == role
+
+
+@pytest.mark.parametrize(("key", "other"), [("network.patches", [2]), ("train.stop_window", 5)])
+def test_a_run_that_is_older_than_a_key_differs_only_from_another_value(key, other):
+    values = flatten(make_config("env=pong", "preset=none"))
+    old = parse_config(unflatten({k: v for k, v in values.items() if k != key}))
+    assert differences(old, parse_config(unflatten(values))) == {}
+    assert list(differences(old, parse_config(unflatten(values | {key: other})))) == [key]
+
+
+@pytest.mark.parametrize(
+    "choice", [f"{group}={name}" for group in ("algo", "network") for name in choices(group)]
+)
+def test_where_a_class_has_a_default_its_file_has_the_same(choice):
+    """An older run gets the class's, and a report takes that to be the file's."""
+    section = getattr(make_config(choice, "preset=none"), choice.partition("=")[0])
+    for name, parameter in inspect.signature(section.locate()).parameters.items():
+        if parameter.default is not parameter.empty:
+            assert section.options[name] == parameter.default, name
+
+
+PUBLIC = {
+    "rlgrad": "make_config train resume load_agent InputError TrainingError",
+    "rlgrad.algos": "PPO Reinforce GradientScaling Algorithm Horizon FinishedReturns "
+    "WholeEpisodes discounted_returns",
+    "rlgrad.nets": "MLP Auto CNN SparseMLP",
+    "rlgrad.envs": "Atari make_gym from_python",
+    "rlgrad.envs.atari": "Atari",
+    **{f"rlgrad.cli.{command}": "main" for command in ("train", "eval", "report", "export")},
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_the_names_that_stored_configs_and_programs_hold(module):
+    assert all(callable(getattr(import_module(module), name)) for name in PUBLIC[module].split())
