@@ -1,5 +1,6 @@
-# Values merge in this order, and `rlgrad-train --explain` shows where each one came from:
-# rlgrad/config/schema.py < the groups' files < the preset < your own files < the experiment < the command line
+# rlgrad/config/schema.py declares each key, with its default and its meaning. The groups' files,
+# the preset, the experiment and the command line then change values, in that order.
+# `rlgrad-train --explain` shows where each value came from.
 defaults:
   - _self_
   - algo: ppo

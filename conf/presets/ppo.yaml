@@ -33,7 +33,9 @@ env=pong network=sparse_mlp:
     gae_lambda: 0.85
     refresh_advantages: lagged
     value_weight: 2.0
-    entropy_weight: 0.1  # half of the serves need a shot that a sure policy never tries
+    # A stalled run wins the serves that come toward it and loses the others. A high bonus keeps
+    # it trying shots there, and fades as the score rises, so that the end is played cleanly.
+    entropy_weight: 0.1
     entropy_schedule: score
 env=pong network=sparse_mlp optimizer=adam:
   optimizer: {lr: 1.25e-3}

@@ -15,11 +15,19 @@ env=pong:
   env:
     num_envs: 32
     actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
-  algo: {episodes_per_update: null, horizon: 16, gamma: 0.98, entropy_weight: 0.015, baseline: value}
+  algo:
+    episodes_per_update: null
+    horizon: 16
+    gamma: 0.97
+    baseline: value  # gradient_scaling.yaml says why
+    value_weight: 1.0
+    entropy_weight: 0.03
+    entropy_schedule: linear
 env=pong network=sparse_mlp:
   env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
   network:
     hidden: [128]  # with no clip to hold it, a larger network soon freezes on a poor policy
     init_std: 0.01
+    patches: [4, 7]
 env=pong network=sparse_mlp optimizer=adam:
-  optimizer: {lr: 1e-3}
+  optimizer: {lr: 1.3e-3}

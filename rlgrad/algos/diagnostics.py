@@ -45,7 +45,8 @@ def gradient_noise(
     estimates = torch.zeros(groups, learner.parameter_count, device=units.device)
     for group in range(groups):
         part = replace(rollout, valid=rollout.valid & (units // size == group))
-        for indices, batch in learner.minibatches(part, None):  # none, if no return ended there
+        # A group in which no return has ended yields no batch, and its estimate stays zero.
+        for indices, batch in learner.minibatches(part, None):
             loss = algorithm.policy_loss(rollout, indices, learner.predict(batch)[0])
             estimates[group] = learner.gradient(loss) * (unit_count / size)
     signal, group_variance = signal_and_variance(estimates)

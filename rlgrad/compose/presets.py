@@ -35,7 +35,7 @@ def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: boo
     """For one choice of each group. They leave alone what the user's files among those set."""
     lines = {group: dict(_lineage(group, name, folder)) for group, name in chosen.items()}
     preset, includes = chosen["preset"], []
-    if preset == "auto":  # that of the nearest algorithm and environment to have one
+    if preset == "auto":  # the nearest algorithm and environment that have a preset decide
         names = (f"{algo}_{env}" for algo in lines["algo"] for env in lines["env"])
         found = (n for n in names if n in bundled_presets() or find(f"preset/{n}", folder))
         preset = next(found, "none")

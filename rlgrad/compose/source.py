@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
@@ -40,8 +41,9 @@ def serving(command: Command, origins: bool = False) -> Iterator[None]:
 class _SearchPath(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         if address := _address.get():  # any other use of Hydra in this process is left alone
+            # This source comes first, unless --config-path has replaced the bundled files.
             is_replaced = all(entry.path != str(CONF) for entry in search_path.get_path())
-            add = search_path.append if is_replaced else search_path.prepend  # by --config-path
+            add = search_path.append if is_replaced else search_path.prepend
             add("rlgrad", address, SearchPathQuery(provider="main"))
 
 
@@ -87,8 +89,10 @@ class RlgradSource(ConfigSource):
         is_own = self._folder is not None and (self._folder / config_path).is_dir()
         return is_own or config_path in ("preset", "tuned")
 
-    def list(self, config_path: str, results_filter: Any) -> list[str]:
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         presets = bundled_presets() if config_path == "preset" else ()
+        if results_filter == ObjectType.GROUP:
+            return []
         return [*presets, *all_choices(config_path, self._folder)]
 
     def available(self) -> bool:

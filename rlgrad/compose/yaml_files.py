@@ -58,8 +58,7 @@ def read(name: str, own_folder: Path | None) -> File | None:
     if not isinstance(values, dict) or text.strip() in values:
         raise InputError(f"{path} should hold lines of KEY: VALUE.")
     header = re.match(r"(?:\s*#.*\n)*?\s*#\s*@package +(\S+)", text)
-    group = name.rpartition("/")[0]
-    is_whole = group.partition("/")[0] in ("", "experiment", "preset")
+    is_whole = name.partition("/")[0] in ("config", "experiment", "preset")
     return File(path, header[1] if header else "_global_" if is_whole else "", values)
 
 

@@ -23,7 +23,8 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self._packing = Packing(env.observation_space)
-        passed = ("seed",) if env is env.unwrapped else ("seed", "options")  # as wrappers do
+        # Wrappers always pass `options` on, so a wrapped environment must take that too.
+        passed = ("seed",) if env is env.unwrapped else ("seed", "options")
         try:
             inspect.signature(env.unwrapped.reset).bind(**dict.fromkeys(passed))
         except TypeError:
@@ -41,7 +42,7 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         try:
             result: Any = self.env.step(action)
         except ValueError as error:
-            if "(expected 5, got 4)" in str(error):  # a wrapper has met it first
+            if "(expected 5, got 4)" in str(error):  # a wrapper failed to unpack the result
                 raise EnvFaultError(_OLD_STEP) from None
             raise
         count = len(result) if isinstance(result, tuple | list) else 0

@@ -17,7 +17,7 @@ from rlgrad.errors import InputError, suggest
 _EXTRAS = ("box2d", "mujoco")
 _NOISE = (
     ".*is out of date",  # the user chose that version
-    ".*Overriding environment",  # a worker is told of it, and then imports its module
+    ".*Overriding environment",  # a worker registers an id before it imports its module
     "builtin type .* has no __module__",  # Box2D crashes if this one is turned into an error
     ".*compiler attribute .* is deprecated",  # in Gymnasium's own MuJoCo models
 )

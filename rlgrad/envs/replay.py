@@ -60,7 +60,8 @@ class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
             result = self.step(np.array(action, self.action_space.dtype) if is_array else action)
             if any(result[2:4]):
                 raise NotRestorableError
-        if state.get("outcome") not in (None, self._outcome()):  # the earliest runs have none
+        # The earliest checkpoints hold no outcome, so their replay cannot be checked.
+        if state.get("outcome") not in (None, self._outcome()):
             raise NotRestorableError
 
     def _outcome(self) -> list[Any]:

@@ -11,7 +11,8 @@ from torch import Tensor
 from rlgrad.functional.backward import scale_gradient
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-_NEVER = -1e30  # as a logit. With -inf the entropy would hold 0 * inf.
+# The logit of a forbidden choice. With -inf, the entropy would hold 0 * inf.
+_NEVER = -1e30
 
 
 def masked(logits: Tensor, allowed: Tensor) -> Tensor:

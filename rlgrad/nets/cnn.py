@@ -30,7 +30,8 @@ class CNN(nn.Module):
     ) -> None:
         super().__init__()
         depth, height, width = shape = image_shape(space, "A CNN")
-        self.input: nn.Module = nn.Identity()  # for floats, which are no shades
+        # Only bytes are shades of a picture. Floats go in as they are.
+        self.input: nn.Module = nn.Identity()
         if holds_bytes(space) and input == "unit_scale":
             self.input = UnitScale()
         elif holds_bytes(space):

@@ -49,7 +49,7 @@ class Inputs(nn.Module):
     def normalized_parts(self, obs: Tensor, valid: Tensor) -> list[tuple[Normalizer, Tensor]]:
         """Each normaliser, with its part of a rollout's valid steps. [T, N, ...], [T, N]."""
         if not any(isinstance(layer, Normalizer) for layer in self.layers):
-            return []  # which spares a copy of all the frames
+            return []  # selecting the valid steps would copy every frame
         pairs = zip(self.layers, self._split(obs[valid]), strict=True)
         return [(layer, part) for layer, part in pairs if isinstance(layer, Normalizer)]
 

@@ -17,7 +17,8 @@ class Memory(nn.Module):
         self.state_size = size if kind == "gru" else 2 * size
         for name, parameter in self.rnn.named_parameters():
             (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
-        with torch.no_grad():  # the second gate of either kind is the one that keeps the past
+        # The second gate keeps the past. These biases let some units remember long from the start.
+        with torch.no_grad():
             self.rnn.get_parameter("bias_hh_l0")[size : 2 * size] = torch.linspace(0, 4, size)
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 
 _SMALLEST_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
-_STILL_GAIN = 0.25  # of what stands still, beside what moves
+_STILL_GAIN = 0.25  # what stands still counts this much, and what moves counts in full
 
 
 def is_image(space: Box) -> bool:

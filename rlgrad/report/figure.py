@@ -20,7 +20,7 @@ MOST_CURVES = 10
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.")  # for print in grey
 _STYLE: Any = {
-    "text.parse_math": False,  # a dollar in a name is a dollar
+    "text.parse_math": False,  # a dollar sign in a name must not start a formula
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "axes.spines.top": False,
@@ -47,7 +47,7 @@ def draw(comparisons: Sequence[Comparison], axes: Sequence[str], look: Look, kin
     lines = [sum(label.count("\n") + 1 for label in legend) for legend in legends]
     heights = [look.size[1] + _INCHES_PER_LEGEND_LINE * count for count in lines]
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        if kind == "svg":  # there the reader's fonts draw the text
+        if kind == "svg":  # the viewer's fonts draw an SVG, so no glyph of ours is missed
             warnings.filterwarnings("ignore", "Glyph")
         figure = Figure(figsize=(width, sum(heights)), layout="constrained")
         rows = figure.subfigures(len(comparisons), squeeze=False, height_ratios=heights)[:, 0]

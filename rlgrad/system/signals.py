@@ -37,7 +37,7 @@ class StopRequest:
     def __enter__(self) -> Self:
         numbers = [signal.SIGINT, signal.SIGTERM]
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-            numbers.append(signal.SIGHUP)  # but not under nohup
+            numbers.append(signal.SIGHUP)  # under nohup it is ignored, and stays so
         if under_submitit():
             numbers.append(signal.SIGUSR2)  # Slurm's notice that the job's time is nearly up
         if threading.current_thread() is threading.main_thread():

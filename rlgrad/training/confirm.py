@@ -19,7 +19,7 @@ _STANDARD_ERRORS = 4
 class Verdict(NamedTuple):
     is_confirmed: bool
     scores: list[float]
-    steps: int  # that were played for it
+    steps: int
 
 
 def confirm(agent: Agent, config: Config, target: float, at_step: int) -> Verdict:

@@ -128,7 +128,7 @@ def _confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> str:
 
 def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:
     best = recorder.best
-    ceiling = final.mean + 2 * standard_error(final.returns)  # of what the final policy can score
+    ceiling = final.mean + 2 * standard_error(final.returns)  # allows for bad luck
     if best.score is not None and best.score > ceiling and best.steps != trainer.steps:
         say("The final policy seems worse than best.pt, which now plays the same episodes...")
         trainer.agent.load_state_dict(best.weights)  # the final ones are saved already

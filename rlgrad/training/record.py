@@ -136,7 +136,7 @@ class Recorder:
         return {"best_score": self.best.score, "recorder": own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        own = state.get("recorder", {})  # the earliest runs have none
+        own = state.get("recorder", {})  # the earliest checkpoints lack this part
         self._timed_at = steps = state["steps"]
         self._logged_at = own.get("logged_at", steps)
         self._evaluated_at = own.get("evaluated_at", steps)

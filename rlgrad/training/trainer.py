@@ -117,4 +117,5 @@ class Trainer:
         own = dict(enumerate([first, *state.get("other_ranks", ())])).get(ranks.own())
         shuffle = own["shuffle"] if own else self.learner.state_dict()["generator"]
         self.learner.load_state_dict(state["learner"] | {"generator": shuffle})
-        return self.collector.load_state_dict(own["collector"]) if own else 0  # a rank may be new
+        # A rank that the saved run did not have keeps its fresh environments.
+        return self.collector.load_state_dict(own["collector"]) if own else 0

@@ -90,7 +90,7 @@ class _Launcher:
                 parallel["n_jobs"] = self._runner.share.jobs
             try:
                 returned = self._engine.launch(overrides, initial_job_idx=self._launched)
-            except RuntimeError as error:  # as joblib and submitit report a process that is gone
+            except RuntimeError as error:  # joblib and submitit report a dead process this way
                 cause = str(error).strip().splitlines()[0]
                 raise TrainingError(f"The launcher stopped the sweep: {cause}") from None
         self._launched += len(jobs)

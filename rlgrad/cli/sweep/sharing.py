@@ -19,8 +19,8 @@ from rlgrad.system.cores import cores_limited, usable_cores
 
 @dataclass(frozen=True)
 class Share:
-    jobs: int  # at once
-    cores: int  # for each
+    jobs: int  # that run at once
+    cores: int  # for each job
     locks: Path  # a folder in which each running job holds one of `jobs` locks
     parent: int  # the process that started the sweep
 
@@ -68,5 +68,6 @@ def _end_with(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
-    if sys.platform != "win32":  # there a launcher stands between the two
+    # On Windows a launcher program is the direct parent, so this check would end every job.
+    if sys.platform != "win32":
         threading.Thread(target=watch, daemon=True).start()
