@@ -19,7 +19,7 @@ from contestants import ZOO_CARTPOLE, Threads, Timing, rlgrad_steps
 
 from rlgrad.system.cores import usable_cores
 
-PARTS = ("same-work", "own-settings", "time-to-score")
+PARTS = ("same-work", "own-settings", "time-to-score", "busy")
 SB3_STEPS = {"pong": 2048, "cartpole": 8192}
 # Where CleanRL's published curve, with the same settings as the RL Zoo's, reaches +18.
 PEER_STEPS_TO_SOLVE_PONG = 3_300_000
@@ -93,6 +93,14 @@ def own_settings(rounds: int) -> None:
     race("Each with its own settings: Pong", rounds, entries)
 
 
+def beside_a_busy_program(rounds: int) -> None:
+    entries = {
+        "beside one busy process": partial(contestants.rlgrad_beside_busy, 20_000, "env=pong"),
+        "alone": partial(rlgrad_steps, 20_000, "env=pong"),
+    }
+    race("Pong on a machine that is doing something else", rounds, entries)
+
+
 def seconds_to_target(name: str, results: Sequence[Result]) -> float:
     """The median, in which a run that never got there counts as the slowest."""
     seconds = [result.timing.seconds if result.timing else float("inf") for result in results]
@@ -147,6 +155,8 @@ def main() -> None:
         own_settings(args.rounds)
     if "time-to-score" in args.parts:
         time_to_score(args.rounds, args.pong_seeds)
+    if "busy" in args.parts:
+        beside_a_busy_program(args.rounds)
 
 
 if __name__ == "__main__":

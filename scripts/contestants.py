@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -44,6 +46,14 @@ def rlgrad_steps(steps: int, *overrides: str) -> Timing:
     """With calibration, logging and checkpoints, as in any run, and with no warm-up."""
     summary = _summary(f"train.total_steps={steps}", *overrides)
     return Timing(summary["steps"], summary["seconds"])
+
+
+def rlgrad_beside_busy(steps: int, *overrides: str) -> Timing:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            return rlgrad_steps(steps, *overrides)
+        finally:
+            busy.kill()
 
 
 def rlgrad_to_target(seed: int, env: str) -> Timing | None:

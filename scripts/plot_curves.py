@@ -7,7 +7,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import yaml
 from matplotlib.figure import Figure
 from run_metrics import read_series
 
@@ -34,12 +33,10 @@ def main() -> None:
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
     for run in args.runs:
         steps, minutes, means = read_curve(run)
-        seed = yaml.safe_load((run / "config.yaml").read_text())["seed"]
-        by_steps.plot(steps / 1000, means)
-        by_time.plot(minutes, means, label=f"seed {seed}")
+        by_steps.plot(steps / 1000, means, linewidth=1)
+        by_time.plot(minutes, means, linewidth=1)
     by_steps.set(xlabel="Thousands of steps", ylabel=f"Mean score of the last {WINDOW} episodes")
     by_time.set(xlabel="Minutes")
-    by_time.legend(frameon=False, loc="lower right")
     for axes in (by_steps, by_time):
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_xlim(left=0)

@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 train:
-  total_steps: 800_000
+  total_steps: 600_000
   max_episode_steps: 5000  # room for a whole game, so that few returns are cut short
 algo:
   # Once wins and losses balance, the batch's mean says nothing about any one rally.
@@ -14,7 +14,7 @@ algo:
   # An update every 512 steps, from eight games at once, which also plays much faster.
   episodes_per_update: null
   horizon: 64
-  entropy_weight: 0.01  # keeps the policy trying other shots
+  entropy_weight: 0.03  # keeps the policy trying other shots
 env:
   num_envs: 8
   frame_skip: 4          # a quarter of the decisions share the credit for each point

@@ -6,7 +6,7 @@ defaults:
   - override /optimizer: adam  # its momentum averages out noise, and halves the steps needed
 
 train:
-  total_steps: 800_000
+  total_steps: 600_000
   max_episode_steps: 5000  # room for a whole game, so that few returns are cut short
 algo:
   # The return lets credit reach the move that won a point. The learned estimate keeps the
@@ -17,7 +17,7 @@ algo:
   # An update every 512 steps, from eight games at once, which also plays much faster.
   episodes_per_update: null
   horizon: 64
-  entropy_weight: 0.01  # keeps the policy trying other shots
+  entropy_weight: 0.03  # keeps the policy trying other shots
 env:
   num_envs: 8
   # With Pong-v0's random skips and sticky actions, one difference of frames shows neither the

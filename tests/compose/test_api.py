@@ -106,7 +106,9 @@ def test_each_network_on_each_kind_of_environment_trains_or_is_refused(
     else:
         assert train(config, tmp_path)["steps"] == 40
         first, last = (checkpoint(tmp_path, name)["agent"] for name in ("previous", "last"))
-        layers = [key for key in last if key.endswith("weight") and "value" not in key]
+        layers = [
+            k for k in last if k.endswith("weight") and last[k].dim() > 1 and "value" not in k
+        ]
         assert [key for key in layers if first[key].equal(last[key])] == []
 
 

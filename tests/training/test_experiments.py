@@ -8,6 +8,7 @@ import torch
 
 from rlgrad import make_config, train
 from rlgrad.config.files import choices
+from rlgrad.config.keys import differences
 from tests.helpers import checkpoint, collect, open_trainer, rows, same_weights, update_gradient
 
 every_experiment = pytest.mark.parametrize("name", choices("experiment"))
@@ -15,7 +16,8 @@ every_experiment = pytest.mark.parametrize("name", choices("experiment"))
 
 def short(name, *overrides):
     quick = ["train.max_episode_steps=100", "eval.episodes=0"]
-    quick += ["network.calibration_steps=100"] * (name == "episodic_ppo")
+    quick += ["network.calibration_steps=100"] * name.startswith("episodic_ppo")
+    quick += ["env.num_envs=1"] * name.endswith("_tuned")
     return make_config(f"experiment={name}", *quick, *overrides)
 
 
@@ -52,6 +54,15 @@ def test_logits_get_one_softmax_and_no_relu_and_entropy_covers_all_actions(name)
     torch.testing.assert_close(rollout.log_probs.exp(), expected)
     entropy = update_gradient(trainer, rollout)[1]["train/entropy"]
     assert entropy == pytest.approx(-0.9 * math.log(0.9) - 0.1 * math.log(rest), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["pong_reward_scaling", "pong_reinforce", "episodic_ppo"])
+def test_a_tuned_twin_keeps_the_algorithm_the_loss_and_the_kind_of_input(name):
+    changed = differences(*(make_config(f"experiment={name}{end}") for end in ("", "_tuned")))
+    kept = {"algo._target_", "algo.loss", "algo.returns", "algo.targets", "algo.value_loss"}
+    kept |= {"env.channel", "env.binarize", "env.frame_difference", "env.frame_stack"}
+    assert changed
+    assert not changed.keys() & kept
 
 
 def test_the_network_is_the_one_hidden_layer_that_it_should_be():

@@ -70,8 +70,9 @@ def test_games_start_after_1_to_30_idle_frames():
     prompt, env = Atari("pong", noop_max=0, **options), Atari("pong", **options)
     prompt.reset(seed=0)
     serve, idle = frames_until_the_ball(prompt), set()
-    for seed in range(150):
-        env.reset(seed=seed)
+    env.reset(seed=0)
+    for _ in range(150):
+        env.reset()
         idle.add(serve - frames_until_the_ball(env))
     assert idle == set(range(1, 31))
 
