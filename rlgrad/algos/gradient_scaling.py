@@ -58,9 +58,8 @@ class GradientScaling(Algorithm):
         loss = supervised - bonus * entropies.sum() * share
         metrics = {"loss/policy": supervised, "train/entropy": entropies.mean()}
         if self.uses_values:
-            returns = discounted_returns(rollout.rewards, rollout.ends, self.gamma).flatten()[
-                indices
-            ]
+            returns = discounted_returns(rollout.rewards, rollout.ends, self.gamma)
+            returns = returns.flatten()[indices]
             metrics["loss/value"] = value_loss(values, returns, "mse")
             metrics["train/explained_variance"] = explained_variance(values, returns)
             loss = loss + self.value_weight * metrics["loss/value"] * len(indices) * share

@@ -34,12 +34,15 @@ def bundled_presets() -> dict[str, list[Section]]:
 def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: bool) -> list[Layer]:
     """For one choice of each group. They leave alone what the user's files among those set."""
     lines = {group: dict(_lineage(group, name, folder)) for group, name in chosen.items()}
-    preset, includes = chosen["preset"], []
+    preset = chosen["preset"]
+    includes: list[Any] = []  # the user's own presets, as entries of a defaults list
     if preset == "auto":  # the nearest algorithm and environment that have a preset decide
-        names = (f"{algo}_{env}" for algo in lines["algo"] for env in lines["env"])
+        names = [f"{algo}_{env}" for algo in lines["algo"] for env in lines["env"]]
         found = (n for n in names if n in bundled_presets() or find(f"preset/{n}", folder))
         preset = next(found, "none")
-        includes.append(f"preset/{preset}")
+        # The exact pair's file may also lie where only Hydra looks, in hydra.searchpath.
+        own = preset if find(f"preset/{preset}", folder) else names[0]
+        includes.append({"optional /preset@_global_": own})
         lines["preset"] = dict(_lineage("preset", preset, folder))
     base = next((name for name in lines["preset"] if name in bundled_presets()), "none")
     own_keys = {
@@ -60,8 +63,8 @@ def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: boo
     # The user may add to a bundled preset, for a network or an optimizer of their own.
     network, optimizer = (chosen[group] for group in ("network", "optimizer"))
     additions = (f"preset/{base}/{n}" for n in (network, optimizer, f"{network}/{optimizer}"))
-    includes += [name for name in additions if find(name, folder)][:1]
-    return [*layers, ("", {"defaults": ["_self_", *(f"/{name}@_global_" for name in includes)]})]
+    includes += [f"/{name}@_global_" for name in additions if find(name, folder)][:1]
+    return [*layers, ("", {"defaults": ["_self_", *includes]})]
 
 
 def _lineage(group: str, name: str, folder: Path | None) -> Iterator[tuple[str, File | None]]:

@@ -62,10 +62,8 @@ class RlgradSource(ConfigSource):
 
     def _layers(self, name: str) -> tuple[str, list[Layer]]:
         if name.startswith("tuned/"):  # as `conf/config.yaml` spells it
-            pairs = (pair.split("=", 1) for pair in name.removeprefix("tuned/").split("|"))
-            return "_global_", tuned_values(
-                dict(pairs), self._folder, "has_budget" in self._settings
-            )
+            chosen = dict(pair.split("=", 1) for pair in name.removeprefix("tuned/").split("|"))
+            return "_global_", tuned_values(chosen, self._folder, "has_budget" in self._settings)
         if (file := read(name, self._folder)) is None:
             return "_global_", []  # a bundled preset, whose values come through `tuned`
         origin = f"conf/{name}.yaml" if file.is_bundled else str(file.path)
@@ -75,9 +73,8 @@ class RlgradSource(ConfigSource):
             del declared["train.ranks"]  # it is a record, and no setting
             layers.insert(0, ("rlgrad/config/schema.py", unflatten(declared)))
         if name == "env/atari":
-            layers.insert(
-                0, ("rlgrad/envs/atari/game.py", unflatten(defaults(atari_fields()))["env"])
-            )
+            declared = defaults(atari_fields())
+            layers.insert(0, ("rlgrad/envs/atari/game.py", unflatten(declared)["env"]))
         return file.package, layers
 
     def is_config(self, config_path: str) -> bool:

@@ -96,6 +96,16 @@ def test_the_users_preset_may_build_on_a_bundled_one(chosen, with_files):
     assert with_files(files, "algo=mine", *chosen) == make_config("algo.gamma=0.5")
 
 
+def test_a_preset_on_hydras_own_search_path_applies_too(with_files, tmp_path):
+    with_files(
+        {
+            "algo/mine": "defaults: [ppo]",
+            "preset/mine_cartpole": "# @package _global_\nalgo: {gamma: 0.5}",
+        }
+    )
+    assert make_config(f"hydra.searchpath=['{tmp_path / 'conf'}']", "algo=mine").algo.gamma == 0.5
+
+
 def test_the_user_may_add_to_a_bundled_preset_for_a_network_of_their_own(with_files):
     files = {
         "network/mine": "_target_: rlgrad.nets.MLP\nhidden: [3]\nactivation: relu",

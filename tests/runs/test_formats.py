@@ -80,3 +80,12 @@ def test_what_the_earliest_runs_imply_does_not_follow_the_defaults():
         "eval.video_steps": 3000,
         "checkpoint.every_seconds": 120,
     }
+
+
+def test_a_confirmed_run_keeps_its_verdict(tmp_path):
+    folder = shutil.copytree(SAMPLES / "format_1" / "confirmed", tmp_path / "run")
+    stored = summary(folder)
+    assert resume(folder) == stored
+    longer = resume(folder, "train.stop_when_solved=false", "train.total_steps=512")
+    assert (longer["steps"], longer["solved"]) == (512, stored["solved"])
+    assert stored["solved"]["confirmation_steps"] > 0
