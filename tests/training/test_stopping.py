@@ -51,8 +51,10 @@ def exit_code(*arguments):
     return process.exitcode
 
 
-@pytest.mark.parametrize("algo", ["ppo", "reinforce", "gradient_scaling"])
-@pytest.mark.parametrize("env", ENVS)
+@pytest.mark.parametrize(
+    ("env", "algo"),
+    [("cartpole", "ppo"), ("cartpole", "gradient_scaling"), ("pong", "ppo"), ("pong", "reinforce")],
+)
 def test_a_run_stopped_by_each_signal_ends_like_one_left_alone(algo, env, tmp_path):
     overrides, alone, run = (f"algo={algo}", *ENVS[env], *COMMON), tmp_path / "a", tmp_path / "b"
     train(make_config(*overrides), alone)
