@@ -7,14 +7,14 @@ from rlgrad.config.files import GROUPS, choices
 _INTRODUCTION = """\
 Train a policy-gradient agent.
 
-Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--explain] [-m]
+Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--check] [--explain] [-m]
        rlgrad-train resume=RUN [KEY=VALUE ...]
 
 Examples:
   rlgrad-train algo=ppo env=pong
   rlgrad-train env=cartpole seed=3 train.total_steps=2e5 optimizer.lr=5e-4
-  rlgrad-train env=atari env.game=breakout network=nature_cnn
-  rlgrad-train env=gym env.id=Acrobot-v1 hydra.run.dir=runs/acrobot
+  rlgrad-train env=breakout network=nature_cnn
+  rlgrad-train env=Acrobot-v1 train.total_steps=300k hydra.run.dir=runs/acrobot
   rlgrad-train env=gym env.id=my_module:Maze-v0 env.kwargs.size=9 network=gru
   rlgrad-train algo=reinforce env=cartpole diagnostics.gradient_noise=true
   rlgrad-train experiment=trajectory_reinforce
@@ -25,6 +25,7 @@ Examples:
 
 _OPTIONS = """\
 Options:
+  --check          Try the environment and the config for a few seconds, and write no run.
   --explain        Show every key, its value and where that came from, and do not train.
   --cfg job        Show the same values as YAML.
   --config-dir DIR Also choose from your own files, such as DIR/experiment/NAME.yaml.

@@ -12,7 +12,7 @@ from rlgrad.report.board import write_bands
 from rlgrad.report.comparison import compare
 from rlgrad.report.groups import group_runs
 from rlgrad.report.runs import read_runs
-from rlgrad.runs.console import say, warn
+from rlgrad.system.output import say, warn
 from rlgrad.system.text import printable
 
 _EXAMPLES = """\

@@ -11,14 +11,14 @@ from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.help import help_text
 from rlgrad.cli.sweep.arguments import read_request
 from rlgrad.cli.sweep.launcher import supervised
-from rlgrad.compose.arguments import read_command
+from rlgrad.compose.arguments import Command, read_command
 from rlgrad.compose.messages import plain_errors
 from rlgrad.compose.overrides import key_of
 from rlgrad.compose.running import current_job, launch, origins, to_config
 from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError, unwritable_folder
-from rlgrad.runs.console import say
-from rlgrad.system.text import table
+from rlgrad.system.output import say
+from rlgrad.system.text import printable, table
 
 
 def main() -> None:
@@ -30,6 +30,8 @@ def main() -> None:
             _resume(arguments)
         elif "--explain" in arguments:
             _explain([argument for argument in arguments if argument != "--explain"])
+        elif "--check" in arguments:
+            _check([argument for argument in arguments if argument != "--check"])
         else:
             _launch(arguments)
 
@@ -45,8 +47,7 @@ def _resume(arguments: list[str]) -> None:
 
 def _explain(arguments: list[str]) -> None:
     command = read_command(arguments)
-    if flag := next((argument for argument in command.arguments if argument[:1] == "-"), None):
-        raise InputError(f"--explain shows the config of one run. Leave out {flag}.")
+    _refuse_flags(command, "--explain shows the config of one run")
     values, sources = flatten(rlgrad.make_config(*arguments)), origins(command)
     rows = [
         (k, json.dumps(v, ensure_ascii=False), sources[k])
@@ -54,6 +55,22 @@ def _explain(arguments: list[str]) -> None:
         if k in sources
     ]
     say(table([("Key", "Value", "From"), *rows], left=3))
+
+
+def _check(arguments: list[str]) -> None:
+    _refuse_flags(read_command(arguments), "--check tries one run")
+    config = rlgrad.make_config(*arguments)
+
+    from rlgrad.training.check import check  # here, so that --help does not wait for torch
+
+    for label, text in check(config):
+        say(f"{label + ':':<17}{printable(text)}")
+    say("Nothing was written. Leave out --check to train.")
+
+
+def _refuse_flags(command: Command, reason: str) -> None:
+    if flag := next((argument for argument in command.arguments if argument[:1] == "-"), None):
+        raise InputError(f"{reason}. Leave out {flag}.")
 
 
 def _launch(arguments: list[str]) -> None:

@@ -22,7 +22,7 @@ def make_config(*overrides: str, env: Any = None) -> Config:
         overrides = ("env=gym", *overrides)
     command = read_command(overrides)
     with plain_errors(command):
-        return to_config(composed(command), overrides, env)
+        return to_config(composed(command), command.arguments, env)
 
 
 def resume(run: str | os.PathLike[str], *overrides: str, env: Any = None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrad.compose.overrides import key_of, parse
+from rlgrad.compose.overrides import key_of, parse, rejoined
 from rlgrad.compose.presets import OWN_BUDGET_KEYS, bundled_presets
 from rlgrad.compose.yaml_files import all_choices, check_folder, stem
 from rlgrad.config.files import GROUPS
@@ -16,6 +16,7 @@ from rlgrad.errors import InputError, suggest
 
 CHOICE_KEYS = (*GROUPS, "preset")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+_OTHER_SOURCES = ("hydra.searchpath", "--config-path", "-cp")  # of files that only Hydra sees
 
 
 class Command(NamedTuple):
@@ -40,14 +41,43 @@ class Command(NamedTuple):
 
 
 def read_command(arguments: Sequence[str]) -> Command:
-    folder, others, remaining = None, [], iter(arguments)
+    folder, others, remaining = None, [], iter(rejoined(arguments))
     for argument in remaining:
         flag, equals, value = argument.partition("=")
         if flag in ("--config-dir", "-cd"):
             check_folder(folder := Path(value if equals else next(remaining, "")).expanduser())
         else:
             others.append("preset=none" if argument == "~preset" else argument)
+    if not any(key_of(other) in _OTHER_SOURCES for other in others):
+        others = [part for argument in others for part in _spelled_out(argument, folder)]
     return Command([_prepared(argument, folder) for argument in others], folder)
+
+
+def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
+    """`env=CartPole-v1` is short for `env=gym env.id=CartPole-v1`. So is a game for `env=atari`."""
+    key, _, value = argument.partition("=")
+    names, files = value.split(","), set(map(_folded, all_choices("env", own_folder)))
+    if key != "env" or all(_folded(name) in files for name in names):
+        return [argument]
+    if all(re.search(r"-v\d+$", name) for name in names):
+        return ["env=gym", f"env.id={value}"]
+
+    from ale_py import roms  # here, so that --help does not wait for it
+
+    games = {game.replace("_", ""): game for game in roms.get_all_rom_ids()}
+    found = [games.get(_folded(name).replace("_", ""), "") for name in names]
+    if all(found):
+        if own := [name for name in names if _folded(name) in files]:
+            raise InputError(
+                f"env={own[0]} has settings of its own, so it cannot share a sweep with other "
+                f"games. For the same settings on all, use env=atari env.game={','.join(found)}."
+            )
+        return ["env=atari", f"env.game={','.join(found)}"]
+    return [argument]
+
+
+def _folded(name: str) -> str:
+    return stem(name.lower()).replace("-", "_")
 
 
 def _prepared(argument: str, own_folder: Path | None) -> str:
@@ -59,7 +89,7 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
         raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
     is_path = key in _FOLDER_KEYS or (key == "init_from" and value and Path(value).exists())
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
-        value = _quoted(value)
+        value = _quoted(os.path.expanduser(value) if is_path else value)
     return f"{'++' * key.startswith(OPEN_KEYS)}{key}{equals}{value}"
 
 
@@ -77,12 +107,8 @@ def _is_plain_text(value: str) -> bool:
 
 def _choice(group: str, name: str, known: list[str]) -> str:
     """`Gradient-Scaling` means `gradient_scaling`."""
-
-    def folded(text: str) -> str:
-        return stem(text.lower()).replace("-", "_")
-
     if name not in known:
-        name = next((choice for choice in known if folded(choice) == folded(name)), name)
+        name = next((choice for choice in known if _folded(choice) == _folded(name)), name)
     # Hydra crashes on a choice that it reads as a number, a truth value or null.
     no_string = not name[:1].isalpha() or name.lower() in ("null", "true", "false")
     if name not in known and (no_string or group == "preset"):

@@ -1,5 +1,6 @@
 """Single overrides, in Hydra's grammar."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +15,24 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def rejoined(arguments: Sequence[str]) -> list[str]:
+    """A shell splits `hidden=[32, 32]` at its space. This joins what lies within brackets."""
+    joined: list[str] = []
+    for argument in arguments:
+        value = joined[-1].partition("=")[2] if joined else ""
+        is_open = sum(map(value.count, "[{(")) > sum(map(value.count, "]})"))
+        if is_open and "=" not in argument and re.match(r"[\[{]|\w+\(", value):
+            joined[-1] += f" {argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
 def parse(override: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([override])[0]
+    except RecursionError:
+        raise InputError(f"{key_of(override)} nests too deeply. Flatten its value.") from None
     except HydraException:
         raise InputError(
             f"Cannot read '{override}'. Write KEY=VALUE, such as env=pong, and put a value "
@@ -30,7 +46,7 @@ def is_swept(override: str) -> bool:
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
     """For a saved config, which never passes through Hydra: that would run its `${...}`."""
-    overrides = [parse(argument) for argument in arguments]
+    overrides = [parse(argument) for argument in rejoined(arguments)]
     for override in overrides:
         if override.is_delete() or override.is_sweep_override():
             raise InputError(f"'{override.input_line}' should give the key one value: KEY=VALUE.")

@@ -20,10 +20,11 @@ from rlgrad.compose.private import own_hydra
 from rlgrad.compose.source import serving
 from rlgrad.compose.yaml_files import find
 from rlgrad.config.files import CONF
-from rlgrad.config.keys import flatten
+from rlgrad.config.keys import flatten, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
+from rlgrad.training.typed import as_meant
 
 
 def composed(command: Command, origins: bool = False) -> DictConfig:
@@ -51,6 +52,8 @@ def to_config(config: DictConfig, overrides: Sequence[str], env: Any = None) -> 
     values = plain(config, resolve=True)
     try:
         drop_leftovers(values, set(map(key_of, overrides)))
+        flat = flatten(values)
+        values |= unflatten(as_meant(flat, flat | ({"env._target_": env} if env else {})))
         if env is not None:
             return with_python_env(values, env)
         if key := next((key for key, value in flatten(values).items() if value == "???"), None):

@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 
 from rlgrad.compose.arguments import Command
 from rlgrad.compose.presets import Layer, bundled_presets, tuned_values
-from rlgrad.compose.yaml_files import all_choices, find, read, stem
+from rlgrad.compose.yaml_files import all_choices, check_includes, find, read, stem
 from rlgrad.config.files import CONF
 from rlgrad.config.keys import SCHEMA_FIELDS, atari_fields, defaults, flatten, unflatten
 
@@ -54,6 +54,7 @@ class RlgradSource(ConfigSource):
         self._folder = Path(self._settings["folder"]) if "folder" in self._settings else None
 
     def load_config(self, config_path: str) -> ConfigResult:
+        check_includes(stem(config_path), self._folder)
         package, layers = self._layers(stem(config_path))
         if "origins" in self._settings and not config_path.startswith("hydra/"):
             layers = [(origin, _named(values, origin, package)) for origin, values in layers]
@@ -70,7 +71,7 @@ class RlgradSource(ConfigSource):
         layers = [(origin, file.values)]
         if name == "config":
             declared = defaults(SCHEMA_FIELDS)
-            del declared["train.ranks"]  # it is a record, and no setting
+            del declared["train.ranks"], declared["env.revision"]  # records, and no settings
             layers.insert(0, ("rlgrad/config/schema.py", unflatten(declared)))
         if name == "env/atari":
             declared = defaults(atari_fields())

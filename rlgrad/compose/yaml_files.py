@@ -1,18 +1,24 @@
 """Finding and reading YAML files, the bundled ones and the user's, however they were saved."""
 
 import io
+import os
+import posixpath
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from rlgrad.config.files import CONF, GROUPS, choices
 from rlgrad.errors import InputError
 
 _SUFFIXES = (".yaml", ".yml")
+_MOST_LEVELS = 30  # of nested values, and of files that include each other
+_MOST_VALUES = 100_000  # with each alias written out
 
 
 class File(NamedTuple):
@@ -50,7 +56,7 @@ def read(name: str, own_folder: Path | None) -> File | None:
         content = path.read_bytes()
         text = content.decode(yaml.reader.Reader(content).encoding or "utf-8").lstrip("\ufeff")
         values = _parsed(text)
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
         hint = " Replace its no-break spaces with plain ones." * ("\xa0" in text)
         raise InputError(f"{path} is no readable YAML: {_cause(error)}.{hint}") from None
     if not text.strip():
@@ -64,16 +70,56 @@ def read(name: str, own_folder: Path | None) -> File | None:
 
 @cache
 def _parsed(text: str) -> Any:
-    return OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+    _check_size(text)
+    values: Any = OmegaConf.to_container(OmegaConf.load(io.StringIO(text)))
+    with suppress(KeyError, TypeError, AttributeError):
+        for section in values["hydra"].values():  # Hydra would make a folder named ~
+            if isinstance(section, dict) and "dir" in section:
+                section["dir"] = os.path.expanduser(section["dir"])
+    return values
+
+
+def _check_size(text: str) -> None:
+    level, count = [yaml.compose(text, yaml.SafeLoader)], 0
+    for _ in range(_MOST_LEVELS):
+        level = [inner for node in level for inner in _children(node)]
+        if (count := count + len(level)) > _MOST_VALUES:
+            raise yaml.YAMLError(f"it holds over {_MOST_VALUES:,} values")
+    if level:
+        raise RecursionError
+
+
+def _children(node: yaml.Node | None) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [value for _, value in node.value]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def check_includes(name: str, own_folder: Path | None, chain: tuple[Path, ...] = ()) -> None:
+    """Hydra follows a circle of `defaults` until Python's stack is full."""
+    if (file := read(name, own_folder)) is None or file.is_bundled:
+        return
+    if file.path in chain or len(chain) > _MOST_LEVELS:
+        fault = "includes itself" if file.path in chain else "is included too deeply"
+        raise InputError(f"{file.path} {fault}, by the defaults of {chain[-1]}. Remove that entry.")
+    entries = file.values.get("defaults")
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict):  # such as {optional /algo@_here_: ppo}
+            pairs = ((str(key).partition("@")[0], value) for key, value in entry.items())
+            entry = "".join(f"{k.split()[-1]}/{v}" for k, v in pairs if "override " not in k)
+        included = posixpath.join("/", posixpath.dirname(name), str(entry).partition("@")[0])
+        check_includes(included.lstrip("/"), own_folder, (*chain, file.path))
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return f"it contains itself, or nests over {_MOST_LEVELS} levels deep"
     if isinstance(error, yaml.reader.ReaderError):
         return "it is in no encoding that YAML allows. Save it as UTF-8"
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         hint = ". Indent with spaces" if "'\\t'" in str(error.problem) else ""
         return f"line {error.problem_mark.line + 1}: {error.problem}{hint}"
-    return str(getattr(error, "strerror", None) or error)
+    return str(getattr(error, "strerror", None) or error).partition("\n")[0]
 
 
 def check_folder(folder: Path) -> None:

@@ -15,14 +15,15 @@ class Role(Flag):
     EVALUATION = auto()  # how the agent is scored
     MACHINE = auto()  # where the work is done
     RECORD = auto()  # only what is written down or shown
+    FORMAT = auto()  # how a stored run is read: no user's choice, and no difference between runs
     # It may add any of these.
-    RESUME = auto()  # a resumed run may change it, as it may every key of the last three roles
+    RESUME = auto()  # a resumed run may change it, as it may EVALUATION, MACHINE and RECORD
     PLAY = auto()  # rlgrad-eval may change it, as it may every key of SCORE and EVALUATION
     AGENT = auto()  # it is built into the agent, whose weights may act differently without it
     SIZE = auto()  # it sets how much memory the network takes
 
 
-LEARNING, SCORE, EVALUATION, MACHINE, RECORD, RESUME, PLAY, AGENT, SIZE = Role
+LEARNING, SCORE, EVALUATION, MACHINE, RECORD, FORMAT, RESUME, PLAY, AGENT, SIZE = Role
 WIDTH = LEARNING | AGENT | SIZE  # of a network's layers
 
 
@@ -32,6 +33,18 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
+def _with_dotted_keys(value: Any) -> Any:
+    """{"a": {"b": 1}} -> {"a.b": 1}, since Hydra nests what the user writes with dots."""
+    if not isinstance(value, dict):
+        return value
+    flat: dict[str, Any] = {}
+    for key, inner in value.items():
+        nested = _with_dotted_keys(inner) if isinstance(inner, dict) else None
+        flat |= {f"{key}.{name}": leaf for name, leaf in nested.items()} if nested else {key: inner}
+    return flat
+
+
+DOTTED = BeforeValidator(_with_dotted_keys)
 _NUMBER = BeforeValidator(_refuse_bool)
 
 Count = Annotated[int, Field(ge=1), _NUMBER]

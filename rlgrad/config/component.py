@@ -1,7 +1,7 @@
 """Sections of a config, and those among them that name a class or function by `_target_`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Self, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
@@ -46,7 +46,9 @@ Wrapper = Annotated[
 ]
 
 
-def options_schema(target: Callable[..., Any], supplied_arguments: int) -> type[BaseModel]:
+def options_schema(
+    target: Callable[..., Any], supplied_arguments: int, unchecked: Collection[str] = ()
+) -> type[BaseModel]:
     """Turn a signature into a schema, so that a component's annotations are its config checks.
 
     The first `supplied_arguments` parameters come from rlgrad and are no options.
@@ -57,6 +59,7 @@ def options_schema(target: Callable[..., Any], supplied_arguments: int) -> type[
         )
     except NameError:  # annotations that exist for a type checker only
         hints = {}
+    hints = {name: hint for name, hint in hints.items() if name not in unchecked}
     parameters = list(inspect.signature(target).parameters.values())
     fields: dict[str, Any] = {
         p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from rlgrad.config.component import Component, options_schema
 from rlgrad.config.importing import WHERE_MODULES_LIE
+from rlgrad.config.nested import nested_targets
 from rlgrad.config.schema import Config, EnvConfig
 from rlgrad.errors import InputError, suggest
 
@@ -40,14 +41,15 @@ def import_target(name: str, component: Component) -> Callable[..., Any]:
 
 
 def _check_options(name: str, component: Component, supplied_arguments: int) -> Component:
-    schema = options_schema(import_target(name, component), supplied_arguments)
+    given = component.arguments if isinstance(component, EnvConfig) else component.options
+    not_built_yet = [k for k in given if name.startswith("env") and any(nested_targets(given[k]))]
+    schema = options_schema(import_target(name, component), supplied_arguments, not_built_yet)
     key = min(component.options.keys() - {"id", "render_mode"}, default=None)
     if component.target == "rlgrad.envs.make_gym" and key:
         raise InputError(
             f"Unknown key 'env.{key}'. {suggest(key, component.declared_keys())} "
             f"An argument for the environment is written env.kwargs.{key}=VALUE."
         )
-    given = component.arguments if isinstance(component, EnvConfig) else component.options
     checked = validate(schema, given, name, also_known=component.declared_keys())
     update = {key: getattr(checked, key) for key in component.options}
     if isinstance(component, EnvConfig):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import PrivateAttr
 
 from rlgrad.config.annotations import (
-    AGENT, EVALUATION, LEARNING, MACHINE, PLAY, RECORD, RESUME, SCORE,
+    AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, MACHINE, PLAY, RECORD, RESUME, SCORE,
     Count, CountOrZero, Finite, Fraction, Positive, TwoOrMore,
 )  # fmt: skip
 from rlgrad.config.component import Component, Section, Wrapper
@@ -22,9 +22,7 @@ Auto = Literal["auto"]
 
 class EnvConfig(Component):
     num_envs: Annotated[Count, LEARNING | PLAY] = 8  # copies that play side by side
-    processes: Annotated[Count | Auto, MACHINE | PLAY] = (
-        1  # that step them; auto: one for each core
-    )
+    processes: Annotated[Count | Auto, MACHINE | PLAY] = 1  # that step them; auto: one a core
     render: Annotated[bool, RECORD] = False  # watch the first one in a window
     clip_rewards: Annotated[bool, LEARNING] = False  # to [-1, 1]
     reward_scale: Annotated[Positive, LEARNING] = 1.0  # a factor after clipping
@@ -33,26 +31,32 @@ class EnvConfig(Component):
     kwargs: Annotated[dict[str, Any], SCORE] = {}  # arguments for the environment
     wrappers: Annotated[tuple[Wrapper, ...], SCORE] = ()  # innermost first
     # Numbers from `info` to log for each episode.
-    log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], RECORD | PLAY] = {}
-    action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey info["action_mask"]
+    log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], DOTTED, RECORD | PLAY] = {}
+    action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey the environment's masks
     scale_actions: Annotated[bool, LEARNING | AGENT] = False  # -1 to 1 spans a Box's bounds
     # By a running mean and deviation. auto: unless the network is the user's own.
     normalize_observations: Annotated[bool | Auto, LEARNING | AGENT] = False
     normalize_rewards: Annotated[bool, LEARNING] = False  # by the running size of a return
+    revision: Annotated[Literal[1, 2], FORMAT] = 2  # of how environments are handled: docs/runs.md
     _given: Callable[..., Any] | None = PrivateAttr(None)  # from Python, in place of the target
+    _takes_arguments: bool = PrivateAttr(True)
 
     @property
     def arguments(self) -> dict[str, Any]:
         arguments = self.options | self.kwargs
         if self._given and self.target == FROM_PYTHON:
             del arguments["name"]
-        return arguments
+        return arguments if self._takes_arguments else {}
 
     @property
     def agent_options(self) -> dict[str, Any]:
         """The keys that the agent carries out, although they are about the environment."""
         keys = {"normalize_observations", "normalize_rewards", "scale_actions"}
-        return self.model_dump(include=keys)
+        return self.model_dump(include=keys) | {"legacy": self.legacy}
+
+    @property
+    def legacy(self) -> bool:
+        return self.revision == 1
 
     @property
     def label(self) -> str:
@@ -83,7 +87,7 @@ class OptimizerConfig(Component):
 
 
 class DeviceConfig(Section):
-    name: Annotated[Literal["auto", "cpu", "cuda", "mps"], MACHINE] = "auto"  # a GPU for a CNN
+    name: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], MACHINE] = "auto"
     precision: Annotated[Literal["auto", "fp32", "bf16"], MACHINE] = "auto"  # bf16 where it gains
 
 
@@ -141,8 +145,8 @@ class Config(Section):
     checkpoint: CheckpointConfig
     diagnostics: DiagnosticsConfig
 
-    def with_env(self, factory: Callable[..., Any] | None) -> "Config":
+    def with_env(self, factory: Callable[..., Any], takes_arguments: bool = True) -> "Config":
         """Environments then come from `factory`, whatever the saved config names."""
         env = self.env.changed()
-        env._given = factory
+        env._given, env._takes_arguments = factory, takes_arguments
         return self.changed(env=env)

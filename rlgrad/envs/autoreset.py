@@ -1,18 +1,23 @@
 """The environments that one process steps, each of which fulfils the step contract."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgrad.envs.checked import Checked
-from rlgrad.envs.saving import Saver
-from rlgrad.envs.spaces import choice_counts, flat_mask, to_env_action
+from rlgrad.envs.chance import GlobalChance
+from rlgrad.envs.checked import Checked, close_safely
+from rlgrad.envs.masks import find_mask, flat_mask, mask_method
+from rlgrad.envs.saving import Saver, is_bundled
+from rlgrad.envs.spaces import choice_counts, to_env_action
 from rlgrad.envs.steps import StepOptions, Steps, Viewer
 from rlgrad.envs.tally import Tally
 from rlgrad.errors import NotRestorableError
+
+_NOTHING = nullcontext()
 
 
 class AutoresetEnv:
@@ -26,12 +31,28 @@ class AutoresetEnv:
         options: StepOptions,
         viewers: Sequence[Viewer],
     ) -> None:
-        self._saver = Saver(Checked(env))
+        self._checked = Checked(env, wide=not options.legacy)
+        self._saver = Saver(self._checked, self._before_replayed_step)
         self._env, self._action_space = self._saver.env, env.action_space
         self._record, self._options, self._viewers = record, options, viewers
         self._choices = choice_counts(env.action_space) if record["mask"].size else None
-        self._tally = Tally(options.log_info)
-        self._reset(seed)
+        self._tally, self._mask_method = Tally(options.log_info), mask_method(env)
+        self.chance = None
+        if not (options.legacy or is_bundled(env)):
+            seed %= 2**31  # many simulators take a signed 32-bit seed
+            self.chance = GlobalChance(seed)
+            for offset, space in enumerate((env.action_space, env.observation_space), start=1):
+                space.seed(seed + offset)
+        with self.chance or _NOTHING:
+            self._reset(seed)
+
+    def _before_replayed_step(self, action: Any) -> Any:
+        """Returns the stored action in the type that the environment was given."""
+        if self.chance:
+            self.chance.begin_step()
+        if not isinstance(space := self._action_space, gym.spaces.Discrete):
+            return np.asarray(action, space.dtype)
+        return int(action) if self._options.legacy else type(space.start)(action)
 
     def step(self) -> None:
         record = self._record
@@ -40,6 +61,8 @@ class AutoresetEnv:
             record["terminated"] = record["truncated"] = record["return_ends"] = False
             return
         action = to_env_action(record["action"], self._action_space)
+        if self._options.legacy and isinstance(self._action_space, gym.spaces.Discrete):
+            action = int(action)
         obs, reward, terminated, truncated, info = self._env.step(action)
         self._score += float(reward)
         self._length += 1
@@ -63,12 +86,16 @@ class AutoresetEnv:
 
     def _reset(self, seed: int | None = None) -> None:
         self._score, self._length, self._tally.seen = 0.0, 0, {}
+        if self.chance:
+            self.chance.begin_episode()
         self._observe(*self._env.reset(seed=seed))
 
     def _observe(self, obs: NDArray[Any], info: Mapping[str, Any]) -> None:
         self._record["obs"] = obs
         if self._choices is not None:
             mask = info.get("action_mask")
+            if mask is None and not self._options.legacy:
+                mask = find_mask(self._checked.unpacked, info, self._mask_method)
             self._record["has_mask"] = mask is not None
             self._record["mask"] = True if mask is None else flat_mask(mask, self._choices)
 
@@ -80,15 +107,21 @@ class AutoresetEnv:
             "score": self._score,
             "length": self._length,
             "info": dict(self._tally.seen),
+            "chance": self.chance and self.chance.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """False if the episode had to restart instead."""
+        chance = self.chance if state.get("chance") else None
+        if chance:
+            chance.begin_episode(state["chance"]["episode"])  # for a replay
         try:
             self._saver.load_state_dict(state, state["length"])
         except NotRestorableError:
             self._reset()
             return False
+        if chance:
+            chance.load_state_dict(state["chance"])
         obs = self._record["obs"]
         self._record["obs"] = np.frombuffer(state["obs"], obs.dtype).reshape(obs.shape)
         self._record["mask"] = state.get("mask", True)  # earlier runs have no mask and no info
@@ -97,7 +130,7 @@ class AutoresetEnv:
         return True
 
     def close(self) -> None:
-        self._env.close()
+        close_safely(self._env)
 
 
 class EnvGroup:
@@ -111,14 +144,21 @@ class EnvGroup:
         options: StepOptions,
         viewers: Sequence[Viewer] = (),
     ) -> None:
-        self._envs = [
-            AutoresetEnv(next(envs), seed, steps[place], options, () if place else viewers)
-            for place, seed in seeds.items()
-        ]
+        self._envs = []
+        for place, seed in seeds.items():
+            with _NOTHING if options.legacy else GlobalChance(seed):
+                env = next(envs)
+            self._envs.append(
+                AutoresetEnv(env, seed, steps[place], options, () if place else viewers)
+            )
 
     def call(self, method: str, *arguments: Sequence[Any]) -> list[Any]:
         """On each environment, with its own item of each of the `arguments`."""
-        return list(map(getattr(AutoresetEnv, method), self._envs, *arguments))
+        function, results = getattr(AutoresetEnv, method), []
+        for env, *items in zip(self._envs, *arguments, strict=True):
+            with env.chance or _NOTHING:
+                results.append(function(env, *items))
+        return results
 
     def close(self) -> None:
         self.call("close")

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlgrad.envs.spaces import Packing
 from rlgrad.errors import EnvFaultError
+from rlgrad.system.output import warn
 
 _NEW_STEP = "return (observation, reward, terminated, truncated, info)"
 _OLD_STEP = f"its step() returns 4 values, as in the old Gym API, but should {_NEW_STEP}"
@@ -20,9 +21,10 @@ _OLD_RESET = (
 class Checked(gym.Wrapper[Any, Any, Any, Any]):
     """Returns packed observations and plain numbers, or raises `EnvFaultError`."""
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], wide: bool = False) -> None:
         super().__init__(env)
-        self._packing = Packing(env.observation_space)
+        self._packing = Packing(env.observation_space, wide)
+        self.unpacked: Any = None  # the latest observation, as the environment gave it
         # Wrappers always pass `options` on, so a wrapped environment must take that too.
         passed = ("seed",) if env is env.unwrapped else ("seed", "options")
         try:
@@ -36,7 +38,8 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         result: Any = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])):
             raise EnvFaultError(_OLD_RESET)
-        return self._packing.pack(result[0]), result[1] or {}
+        self.unpacked = result[0]
+        return self._packing.pack(self.unpacked), result[1] or {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
@@ -48,14 +51,22 @@ class Checked(gym.Wrapper[Any, Any, Any, Any]):
         count = len(result) if isinstance(result, tuple | list) else 0
         if count != 5 or not _is_info(result[4]):
             raise EnvFaultError(_OLD_STEP if count == 4 else f"its step() should {_NEW_STEP}")
-        obs, reward, terminated, truncated, info = result
+        self.unpacked, reward, terminated, truncated, info = result
         return (
-            self._packing.pack(obs),
+            self._packing.pack(self.unpacked),
             one_number(reward, "reward"),
             bool(one_number(terminated, "terminated")),
             bool(one_number(truncated, "truncated")),
             info or {},
         )
+
+
+def close_safely(env: gym.Env[Any, Any]) -> None:
+    """By then its work is done, so a failure must not cost the run."""
+    try:
+        env.close()
+    except (Exception, SystemExit) as error:
+        warn(f"The environment's close() raised {error!r}. No result is lost.")
 
 
 def one_number(value: Any, field: str) -> float:

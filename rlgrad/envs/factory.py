@@ -3,11 +3,13 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NoReturn
 
 import gymnasium as gym
+from gymnasium.utils import EzPickle
 
+from rlgrad.config.nested import built
+from rlgrad.envs.statistics import WrapperStatistics
 from rlgrad.errors import InputError
 
 Wrap = tuple[Callable[..., Any], Mapping[str, Any]]  # a wrapper and its arguments
@@ -19,20 +21,27 @@ class EnvFactory:
     make: Callable[..., Any]
     arguments: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Wrap] = ()
+    statistics: Mapping[str, Any] = field(default_factory=dict)  # for the wrappers, to stay fixed
+    builds_arguments: bool = True  # those that name a `_target_`
 
     def __call__(self, **arguments: Any) -> gym.Env[Any, Any]:
-        env = self.make(**copy.deepcopy({**self.arguments}) | arguments)
+        env = self.make(**self._fresh(self.arguments) | arguments)
         self._check(env)
         for wrapper, options in self.wrappers:
             try:
-                env = wrapper(env, **copy.deepcopy({**options}))
+                env = wrapper(env, **self._fresh(options))
             except (AssertionError, TypeError, ValueError, gym.error.Error) as error:
                 if not getattr(wrapper, "__module__", "").startswith("gymnasium."):
                     raise  # the user's own code keeps its traceback
                 raise InputError(
                     f"env.wrappers: {wrapper.__name__} does not fit {self.name}. {error}"
                 ) from None
+        WrapperStatistics(self._check(env)).freeze(self.statistics)
         return self._check(env)
+
+    def _fresh(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        copies = copy.deepcopy({**arguments})
+        return {k: built(value) for k, value in copies.items()} if self.builds_arguments else copies
 
     def _check(self, env: Any) -> gym.Env[Any, Any]:
         if not isinstance(env, gym.Env):
@@ -50,7 +59,7 @@ class EnvFactory:
 def as_factory(env: Any) -> Callable[..., Any]:
     """An environment object is copied for each use, and is never stepped itself."""
     if isinstance(env, gym.Env):
-        return partial(_copy_of, env)
+        return _Template(env)
     if not callable(env):
         raise InputError(
             f"env={env!r:.60} should be a gymnasium.Env, or a class or function that makes one."
@@ -59,18 +68,44 @@ def as_factory(env: Any) -> Callable[..., Any]:
     return factory
 
 
-def _copy_of(env: gym.Env[Any, Any], render_mode: str | None = None, **kwargs: Any) -> Any:
-    if kwargs:
-        raise InputError(f"An environment object takes no {', '.join(kwargs)}. Give its class.")
+class _Template:
+    """MuJoCo and Box2D environments are copied by making them anew, which loses any later edit.
+
+    So their attributes travel beside them, into a copy and into a worker alike.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self._env = env
+
+    def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
+        if kwargs:
+            raise InputError(f"An environment object takes no {', '.join(kwargs)}. Give its class.")
+        try:
+            twin = copy.deepcopy(self)._env
+        except TypeError as error:
+            raise InputError(
+                f"{self._env} cannot be copied: {error}. Give a function that makes it."
+            ) from None
+        if render_mode:
+            twin.unwrapped.render_mode = render_mode
+        return twin
+
+    def __getstate__(self) -> tuple[gym.Env[Any, Any], dict[str, Any]]:
+        inner = self._env.unwrapped
+        attributes = vars(inner).items() if isinstance(inner, EzPickle) else ()
+        return self._env, {name: value for name, value in attributes if _can_be_copied(value)}
+
+    def __setstate__(self, state: tuple[gym.Env[Any, Any], dict[str, Any]]) -> None:
+        self._env, attributes = state
+        vars(self._env.unwrapped).update(attributes)
+
+
+def _can_be_copied(value: Any) -> bool:
     try:
-        twin = copy.deepcopy(env)
-    except TypeError as error:
-        raise InputError(
-            f"{env} cannot be copied: {error}. Give a function that makes it."
-        ) from None
-    if render_mode:
-        twin.unwrapped.render_mode = render_mode
-    return twin
+        copy.deepcopy(value)
+    except Exception:  # such as a Box2D world, which the copy has made for itself
+        return False
+    return True
 
 
 def from_python(name: str, **arguments: Any) -> NoReturn:

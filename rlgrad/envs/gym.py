@@ -3,16 +3,21 @@
 import inspect
 import sys
 import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
 
 import ale_py
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator, namespace
 
 from rlgrad.config.component import accepts
 from rlgrad.config.importing import WHERE_MODULES_LIE, import_named
 from rlgrad.errors import InputError, suggest
+from rlgrad.system.output import warn
 
 _EXTRAS = ("box2d", "mujoco")
 _NOISE = (
@@ -34,8 +39,7 @@ def make_gym(
     with warnings.catch_warnings():
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
-        if module:
-            _import(module, id)
+        _register(id)
         try:
             _check_arguments(name, kwargs)
             _quieten_mujoco()
@@ -48,6 +52,32 @@ def make_gym(
             ) from None
         except (gym.error.Error, ImportError) as error:
             raise InputError(f"env.id={id} cannot be made: {_remedy(name, error)}") from None
+
+
+def _register(id: str) -> None:
+    """Gymnasium 1 no longer loads the plug-ins through which packages register their ids."""
+    module, _, name = id.rpartition(":")
+    if module:
+        _import(module, id)
+    for plugin in entry_points(group="gymnasium.envs") if name not in gym.registry else ():
+        _load_plugin(plugin)
+
+
+@cache
+def _load_plugin(plugin: EntryPoint) -> None:
+    try:
+        with nullcontext() if plugin.name.startswith("__") else namespace(plugin.name):
+            if callable(register := plugin.load()):
+                register()
+    except Exception as error:  # a broken package must not hide the others' ids
+        warn(f"The Gymnasium plug-in {plugin.value} failed: {error!r}")
+
+
+def creator_of(id: str) -> Callable[..., Any] | None:
+    """The class or function behind an id, if it is registered."""
+    _register(id)
+    entry = getattr(gym.registry.get(id.rpartition(":")[2]), "entry_point", None)
+    return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
 def _import(module: str, id: str) -> None:
@@ -71,9 +101,8 @@ def _quieten_mujoco() -> None:
 
 
 def _check_arguments(name: str, kwargs: dict[str, Any]) -> None:
-    if name not in gym.registry or (entry := gym.registry[name].entry_point) is None:
+    if (creator := creator_of(name)) is None:
         return
-    creator = load_env_creator(entry) if isinstance(entry, str) else entry
     if inspect.isclass(creator) and not issubclass(creator, gym.Env):
         raise InputError(f"{name} should be a subclass of gymnasium.Env, not of the old gym.Env.")
     for key in sorted(kwargs.keys() - {"max_episode_steps", "disable_env_checker"}):

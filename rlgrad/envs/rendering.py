@@ -2,13 +2,14 @@
 
 import os
 import sys
-from contextlib import closing
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 
 from rlgrad.config.component import accepts
 from rlgrad.envs.factory import EnvFactory
+from rlgrad.envs.vector import trial_copy
 from rlgrad.errors import InputError
 
 
@@ -19,11 +20,14 @@ def check_renders(make_env: EnvFactory, asked_by: str) -> None:
         raise InputError(f"{needs} takes no render_mode argument. Leave it out.")
     quieten_pygame()
     try:
-        with closing(make_env(render_mode="rgb_array")) as env:
+        with trial_copy(partial(make_env, render_mode="rgb_array")) as env:
             env.reset(seed=0)
             frame = np.asarray(env.render())
-    except (gym.error.Error, NotImplementedError) as error:
-        raise InputError(f"{needs} cannot render. {error}".strip()) from None
+    except InputError:
+        raise
+    except (gym.error.Error, NotImplementedError, AssertionError, ValueError) as error:
+        cause = f"{needs} cannot render with render_mode=rgb_array. {error}".strip()
+        raise InputError(f"{cause} Add that mode to it, or leave {asked_by} out.") from None
     if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
         raise InputError(f"{needs}'s render() gives no uint8 array of (height, width, 3).")
 

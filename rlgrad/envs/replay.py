@@ -2,11 +2,13 @@
 
 import copy
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from rlgrad.envs.statistics import WrapperStatistics
 from rlgrad.errors import NotRestorableError
 
 # Bounds the memory and the restore time of an episode that never ends.
@@ -16,12 +18,13 @@ _MOST_ACTIONS_KEPT = 100_000
 class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
     """Keeps how the episode began and the actions since, and restores by playing them again.
 
-    That is exact when an episode depends on `np_random` and the actions alone. A replay that
-    ends in another observation, score or random state shows that it does not.
+    That is exact when an episode depends on chance, its wrappers' statistics and the actions
+    alone. A replay that ends in another observation, score or random state shows that it does not.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], before_step: Callable[[Any], Any]) -> None:
         super().__init__(env)
+        self._before_step, self._statistics = before_step, WrapperStatistics(env)
         self._start: dict[str, Any] = {}
         self._actions: list[Any] | None = []
         self._obs: Any = None
@@ -31,13 +34,14 @@ class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         random = self.np_random.bit_generator.state if seed is None else None
-        self._start, self._actions, self._score = {"seed": seed, "random": random}, [], 0.0
+        self._start = {"seed": seed, "random": random, "statistics": self._statistics.all()}
+        self._actions, self._score = [], 0.0
         self._obs, info = self.env.reset(seed=seed, options=options)
         return self._obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self._actions is not None and len(self._actions) < _MOST_ACTIONS_KEPT:
-            self._actions.append(action.tolist() if isinstance(action, np.ndarray) else action)
+            self._actions.append(action if type(action) is int else action.tolist())
         else:
             self._actions = None
         result = self.env.step(action)
@@ -54,10 +58,10 @@ class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["random"] is not None:
             self.np_random.bit_generator.state = state["random"]
+        self._statistics.load(state.get("statistics", {}))  # earlier runs have none
         self.reset(seed=state["seed"])
-        is_array = not isinstance(self.action_space, gym.spaces.Discrete)
         for action in state["actions"]:
-            result = self.step(np.array(action, self.action_space.dtype) if is_array else action)
+            result = self.step(self._before_step(action))
             if any(result[2:4]):
                 raise NotRestorableError
         # The earliest checkpoints hold no outcome, so their replay cannot be checked.

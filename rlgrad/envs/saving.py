@@ -1,6 +1,6 @@
 """Choosing how an environment is saved: by its own `state_dict`, or by a replay."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -8,19 +8,27 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlgrad.envs.checked import Checked
 from rlgrad.envs.replay import ReplayState
+from rlgrad.envs.statistics import layers
 from rlgrad.errors import NotRestorableError
 
 # What `gymnasium.make` puts around every environment. Any other wrapper may have state of its own.
 _KNOWN_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
 
 
+def is_bundled(env: gym.Env[Any, Any]) -> bool:
+    """Whether it is all Gymnasium's or rlgrad's code, which draws from `np_random` alone."""
+    *wrappers, inner = map(type, layers(env))
+    is_plain = all(wrapper in _KNOWN_WRAPPERS for wrapper in wrappers)
+    return is_plain and inner.__module__.startswith(("gymnasium.envs.", "ale_py.", "rlgrad."))
+
+
 class Saver:
     """`env` is the one to step."""
 
-    def __init__(self, checked: Checked) -> None:
+    def __init__(self, checked: Checked, before_step: Callable[[Any], Any]) -> None:
         self._layers: list[Any] = list(layers(checked.env))
         is_replayed = not hasattr(checked.env, "state_dict")
-        self.env: gym.Env[Any, Any] = ReplayState(checked) if is_replayed else checked
+        self.env: gym.Env[Any, Any] = ReplayState(checked, before_step) if is_replayed else checked
         self._outer: Any = self.env if is_replayed else checked.env
         inner = next(layer for layer in self._layers if type(layer) not in _KNOWN_WRAPPERS)
         self._inner = inner if is_replayed and hasattr(inner, "state_dict") else None
@@ -44,10 +52,3 @@ class Saver:
             self._outer.load_state_dict(state["env"])
         if "random" in state:  # earlier runs have none
             self.env.np_random.bit_generator.state = state["random"]
-
-
-def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
-    """The wrappers from the outside in, and then the environment itself."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 
 from rlgrad.envs.factory import EnvFactory
-from rlgrad.envs.saving import layers
+from rlgrad.envs.statistics import layers
 
 _LIBRARIES = {"ale_py", "builtins", "functools", "gymnasium", "rlgrad", "typing"}
 

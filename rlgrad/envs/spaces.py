@@ -1,4 +1,4 @@
-"""Any observation as one array, and any action or mask in the form that the agent uses."""
+"""Any observation as one array, and any action in the form that the environment expects."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rlgrad.errors import EnvFaultError, InputError
 
 Simple = Box | Discrete | MultiDiscrete | MultiBinary
+_MOST_NUMBERS_WIDENED = 1024  # a larger float32 Box is a picture, and would only be slowed down
 
 
 class Part(NamedTuple):
@@ -24,7 +25,7 @@ class Part(NamedTuple):
 
     @property
     def label(self) -> str:
-        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+        return _label(self.path)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -32,22 +33,32 @@ class Part(NamedTuple):
 
 
 class Packing:
-    """A simple observation keeps its shape. A Dict or a Tuple becomes one row of float32."""
+    """A simple observation keeps its shape. A Dict or a Tuple becomes one row of numbers.
 
-    def __init__(self, space: gym.Space[Any]) -> None:
+    `wide` keeps them in float64, so that the agent can take a large offset off before it rounds.
+    """
+
+    def __init__(self, space: gym.Space[Any], wide: bool = False) -> None:
         self.parts: list[Part] = []
+        self.left_out: list[str] = []  # the labels of text
         size = 0
         for path, leaf in _leaves(space):
+            if not isinstance(leaf, Simple):
+                self.left_out.append(_label(path))
+                continue
             start, size = size, size + math.prod(leaf.shape or ())
             name = ".".join(map(str, path))
             while any(part.name == name for part in self.parts):  # a key may hold a dot itself
                 name += "_"
             self.parts.append(Part(path, name, leaf, slice(start, size)))
         if not size:
-            raise InputError(f"The observation space {space} is empty. Give it one number or more.")
+            raise InputError(
+                f"The observation space {space} is empty of numbers. Add some in a wrapper."
+            )
         self.is_composite = isinstance(space, Dict | Tuple)
         self.shape = (size,) if self.is_composite else self.parts[0].shape
-        self.dtype = np.dtype(np.uint8 if holds_bytes(space) else np.float32)
+        floats = np.float64 if wide and any(map(_may_be_fine, self.parts)) else np.float32
+        self.dtype = np.dtype(np.uint8 if holds_bytes(space) else floats)
 
     def pack(self, obs: Any) -> NDArray[Any]:
         """Raises `EnvFaultError` for an observation that its space does not describe."""
@@ -72,8 +83,21 @@ def holds_bytes(space: gym.Space[Any]) -> bool:
     return isinstance(space, Box) and space.dtype == np.uint8
 
 
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Simple]]:
-    if isinstance(space, Simple):
+def _label(path: tuple[Any, ...]) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _may_be_fine(part: Part) -> bool:
+    """Finer than float32. Many environments declare that type, and return float64."""
+    if not isinstance(part.space, Box) or holds_bytes(part.space):
+        return False
+    is_small = math.prod(part.shape) <= _MOST_NUMBERS_WIDENED
+    return is_small or not np.can_cast(part.space.dtype, np.float32)
+
+
+def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    is_text = np.dtype(getattr(space, "dtype", None)).kind == "U"
+    if isinstance(space, Simple) or is_text:
         yield path, space
     elif isinstance(space, Dict | Tuple):
         for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
@@ -128,33 +152,11 @@ def first_choices(space: gym.Space[Any]) -> NDArray[np.int64]:
 
 
 def to_env_action(action: Any, space: gym.Space[Any]) -> Any:
-    """A fresh object, so that an environment that changes it changes nothing of ours."""
+    """Of the type that `space.sample()` gives, and fresh, since an environment may change it."""
     if isinstance(space, Discrete):
-        return int(action) + int(space.start)
+        return type(space.start)(action + space.start)
     if isinstance(space, Box):
         assert space.dtype is not None
         action = action if space.dtype.kind == "f" else np.rint(action)
         return np.asarray(np.clip(action, space.low, space.high), space.dtype)
     return np.asarray(action + first_choices(space), space.dtype)
-
-
-def flat_mask(mask: Any, counts: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """One flag for each value of each element, from such an array or a tuple of its pieces."""
-    flags = _flattened(mask)
-    if flags.dtype.kind not in "biuf" or flags.size != counts.sum():
-        raise EnvFaultError(
-            f"its info['action_mask'] is {mask!r:.60}, but should be {counts.sum()} flags, one for "
-            "each value of each part of the action (env.action_mask=false ignores it)"
-        )
-    if not (flags >= 0).all():
-        raise EnvFaultError(f"its info['action_mask'] is {mask!r:.60}, but should hold 0 and 1")
-    allowed: NDArray[np.bool_] = flags != 0
-    if not np.logical_or.reduceat(allowed, counts.cumsum() - counts).all():
-        raise EnvFaultError("its info['action_mask'] allows no action")
-    return allowed
-
-
-def _flattened(mask: Any) -> NDArray[Any]:
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_flattened(piece) for piece in mask])
-    return np.ravel(mask)

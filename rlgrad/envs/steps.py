@@ -30,20 +30,21 @@ class StepOptions:
     max_episode_steps: int | None = None
     action_mask: bool = False
     log_info: Mapping[str, Summary] = field(default_factory=dict)
+    legacy: bool = False  # for a run of env.revision=1
 
 
 def step_dtype(env: gym.Env[Any, Any], options: StepOptions) -> np.dtype[np.void]:
     """One environment's step, as a record in shared memory."""
-    packing, actions = Packing(env.observation_space), env.action_space
+    packing, actions = Packing(env.observation_space, not options.legacy), env.action_space
     check_actions(actions)
     choices = int(choice_counts(actions).sum())
     fields: list[Any] = [
-        ("action", np.int64 if choices else np.float32, actions.shape),
+        ("action", np.int64 if choices else np.float64, actions.shape),
         ("active", bool),  # an inactive environment sits this step out
         ("obs", packing.dtype, packing.shape),  # of the next episode, if this one ended
         ("mask", bool, (choices if options.action_mask else 0,)),  # the choices that `obs` allows
         ("has_mask", bool),  # without one, all are allowed
-        ("reward", np.float32),  # raw
+        ("reward", np.float64),  # raw
         ("terminated", bool),
         ("truncated", bool),  # never together with `terminated`
         ("final_obs", packing.dtype, packing.shape),  # valid where truncated

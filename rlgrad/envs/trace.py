@@ -61,4 +61,6 @@ def _columns(name: str, shape: tuple[int, ...]) -> Iterator[str]:
 
 
 def _cell(number: Any) -> str:
+    if isinstance(number, np.float64) and number == np.float32(number):
+        number = np.float32(number)  # it prints without the digits that it never had
     return "" if math.isnan(number) else str(number).removesuffix(".0")

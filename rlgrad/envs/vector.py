@@ -3,19 +3,26 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from rlgrad.envs.autoreset import EnvGroup
+from rlgrad.envs.chance import GlobalChance
+from rlgrad.envs.checked import close_safely
 from rlgrad.envs.gym import registration
 from rlgrad.envs.spaces import Packing
+from rlgrad.envs.statistics import WrapperStatistics
 from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, Viewer, step_dtype
 from rlgrad.envs.worker import Worker
 from rlgrad.errors import EnvFaultError, InputError, TrainingError
+from rlgrad.system.signals import is_requeue
+
+_LARGEST = float(np.finfo(np.float32).max)  # beyond it, a network sees infinity
 
 
 class VectorEnv:
@@ -35,19 +42,22 @@ class VectorEnv:
     ) -> None:
         self.num_envs, self.options = len(seeds), options or StepOptions()
         self.steps_taken = 0  # summed over the environments
-        self._name = getattr(make_env, "name", "in use")
+        self._make_env = make_env
         self._processes = min(processes, self.num_envs)
         shares = [
             {place: seeds[place] for place in range(first, self.num_envs, self._processes)}
             for first in range(self._processes)
         ]
-        with ExitStack() as cleanup, self._faults_named(InputError, "at its start"):
+        with ExitStack() as cleanup, _faults_named(make_env, None):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
-            self.first_env = first = make_env(render_mode="rgb_array") if viewers else make_env()
+            with nullcontext() if self.options.legacy else GlobalChance(seeds[0]):
+                first = make_env(render_mode="rgb_array") if viewers else make_env()
+            self.first_env, self.statistics = first, WrapperStatistics(first)
             self.observation_space, self.action_space = first.observation_space, first.action_space
             self.target_score = first.spec.reward_threshold if first.spec else None
-            self.packing, dtype = Packing(self.observation_space), step_dtype(first, self.options)
+            self.packing = Packing(self.observation_space, wide=not self.options.legacy)
+            dtype = step_dtype(first, self.options)
 
             # The mapping outlives its file, so a killed run leaves nothing behind. Python's
             # `SharedMemory` would start a tracker process beside each process that opens it.
@@ -71,48 +81,34 @@ class VectorEnv:
         """Advance the active environments. The next call overwrites the result."""
         self.steps["action"] = actions
         self.steps["active"] = active
-        with self._faults_named(TrainingError):
+        with _faults_named(self._make_env, self.steps_taken):
             self._call_everywhere("step")
             self._check_finite()
         self.steps_taken += int(np.count_nonzero(self.steps["active"]))
         return self.steps
 
     def state_dict(self) -> list[dict[str, Any]]:
-        with self._faults_named(TrainingError):
+        with _faults_named(self._make_env, self.steps_taken):
             return self._call_everywhere("state_dict")
 
     def load_state_dict(self, states: list[dict[str, Any]], steps_taken: int = 0) -> list[int]:
         """Returns the environments that could not be restored, and so began a new episode."""
         self.steps_taken = steps_taken
-        with self._faults_named(TrainingError):
+        with _faults_named(self._make_env, self.steps_taken):
             restored = self._call_everywhere("load_state_dict", states)
         return [place for place, is_restored in enumerate(restored) if not is_restored]
 
     def close(self) -> None:
         self._cleanup.close()
 
-    @contextmanager
-    def _faults_named(self, kind: type[Exception], when: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (InputError, TrainingError):
-            raise
-        except Exception as error:
-            when = when or f"after step {self.steps_taken:,}"
-            headline = f"The environment {self._name} failed {when}"
-            if isinstance(error, EnvFaultError):
-                raise kind(f"{headline}: {error}.") from None
-            error.add_note(f"{headline}.")  # the user's own error keeps its type and traceback
-            raise
-
     def _check_finite(self) -> None:
         steps = self.steps
-        if not np.isfinite(steps["reward"]).all():
+        if not (abs(steps["reward"]) <= _LARGEST).all():
             raise EnvFaultError("its reward is NaN or infinite")
         if self.packing.dtype.kind == "f":
             for obs in (steps["obs"], steps["final_obs"][steps["truncated"]]):
-                if not np.isfinite(obs).all():
-                    column = (~np.isfinite(obs)).any(0).argmax()
+                if not (is_finite := abs(obs) <= _LARGEST).all():
+                    column = (~is_finite).any(0).argmax()
                     label = self.packing.label_of(int(column))
                     raise EnvFaultError(f"its {label} is NaN or infinite")
 
@@ -126,3 +122,33 @@ class VectorEnv:
         for first, worker in enumerate(self._workers, start=1):
             results[first::count] = worker.result()
         return results
+
+
+@contextmanager
+def trial_copy(make_env: MakeEnv) -> Iterator[gym.Env[Any, Any]]:
+    """One copy of an environment, to look at before a run."""
+    with _faults_named(make_env, None), GlobalChance(0):
+        env = make_env()
+    try:
+        yield env
+    finally:
+        close_safely(env)
+
+
+@contextmanager
+def _faults_named(make_env: MakeEnv, step: int | None) -> Iterator[None]:
+    """A fault before the first step is a mistake in the input."""
+    try:
+        yield
+    except (InputError, TrainingError):
+        raise
+    except (Exception, SystemExit) as error:
+        when = "at its start" if step is None else f"after step {step:,}"
+        headline = f"The environment {getattr(make_env, 'name', 'in use')} failed {when}"
+        kind = InputError if step is None else TrainingError
+        if isinstance(error, SystemExit) and not is_requeue(error):
+            raise kind(f"{headline}: it called sys.exit({error.code!r}).") from None
+        if isinstance(error, EnvFaultError):
+            raise kind(f"{headline}: {error}.") from None
+        error.add_note(f"{headline}.")  # the user's own error keeps its type and traceback
+        raise

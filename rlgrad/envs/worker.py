@@ -107,7 +107,9 @@ def serve() -> None:
             while requests.peek(1):  # type: ignore[union-attr]
                 method, args = pickle.load(requests)
                 _send(replies, (None, group.call(method, *args)))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit):
+            error = EnvFaultError(f"it called sys.exit({error.code!r})")
         is_worded = isinstance(error, EnvFaultError | InputError)
         with contextlib.suppress(BrokenPipeError):
             _send(replies, (error if is_worded else traceback.format_exc(), None))

@@ -18,7 +18,7 @@ class Actor:
 
     def predict(self, steps: Steps) -> tuple[Distribution, Tensor]:
         """For the current observations. The memory moves on only with `follow`."""
-        self.obs, self.mask = self._tensor(steps["obs"]), self._tensor(steps["mask"])
+        self.obs, self.mask = self._observed(steps["obs"]), self._tensor(steps["mask"])
         policy, values, self._next_state = self._agent.advance(self.obs, self.mask, self.state)
         return policy, values
 
@@ -26,7 +26,7 @@ class Actor:
         """Of the true last observations of the episodes that a time limit has just ended."""
         if not (cut := steps["truncated"]).any():
             return None
-        obs, state = self._tensor(steps["final_obs"][cut]), self._next_state[self._tensor(cut)]
+        obs, state = self._observed(steps["final_obs"][cut]), self._next_state[self._tensor(cut)]
         return self._agent.advance(obs, None, state)[1]
 
     def follow(self, steps: Steps) -> None:
@@ -36,8 +36,13 @@ class Actor:
             ended = self._tensor(has_ended(steps))[:, None]
             self.state = torch.where(stepped, self._next_state, self.state).masked_fill(ended, 0)
 
+    def _observed(self, obs: NDArray[Any]) -> Tensor:
+        return self._on_device(torch.from_numpy(self._agent.inputs.narrowed(obs)))
+
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        tensor = torch.from_numpy(array.copy())
+        return self._on_device(torch.from_numpy(array.copy()))
+
+    def _on_device(self, tensor: Tensor) -> Tensor:
         if self._device.type == "cuda":  # from pinned memory a copy need not be waited for
             return tensor.pin_memory().to(self._device, non_blocking=True)
         return tensor.to(self._device)

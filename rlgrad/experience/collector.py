@@ -26,7 +26,7 @@ _FIRST_ROWS_FOR_EPISODES = 256
 class Collector:
     def __init__(self, envs: VectorEnv, agent: Agent, rewards: RewardScaling, seed: int) -> None:
         self.envs, self._rewards, self._device = envs, rewards, agent.device
-        self._actor = Actor(agent, envs.num_envs)
+        self._agent, self._actor = agent, Actor(agent, envs.num_envs)
         self._generator = torch.Generator().manual_seed(seed)
         self._storage, self._carry_over = Storage(), CarryOver()
 
@@ -59,7 +59,10 @@ class Collector:
             episodes_left -= ended
             stopwatch.lap("environment")
 
-        rollout = self._storage.rollout(last_values=self._actor.predict(envs.steps)[1])
+        if not envs.options.legacy:
+            self._agent.env_statistics = envs.statistics.measured()
+        offset = self._rewards.offset.update(self._storage.outcomes, episodes)
+        rollout = self._storage.rollout(self._actor.predict(envs.steps)[1], offset)
         return_size = self._rewards.apply(rollout)
         if isinstance(wish, WholeEpisodes):
             _drop_unfinished(rollout, envs.steps, episodes_left > 0)
@@ -79,7 +82,7 @@ class Collector:
             log_probs=policy.log_prob(actions),
             values=values,
         )
-        array: NDArray[Any] = actions.cpu().numpy()  # the one point at which a GPU is waited for
+        array = self._agent.in_env_units(actions)  # the one point at which a GPU is waited for
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise DivergedError("an action")  # or the environment would get the blame
         return array
@@ -99,11 +102,13 @@ class Collector:
             "carry_over": self._carry_over.state_dict(),
             "memory": self._actor.state,
             "returns_so_far": self._rewards.returns_so_far,
+            "reward_offset": vars(self._rewards.offset).copy(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
         """Returns the number of environments that had to restart their episode."""
         self._generator.set_state(state["generator"])
+        vars(self._rewards.offset).update(state.get("reward_offset", {}))
         restarted = self.envs.load_state_dict(state["envs"], state["steps"])
         self._carry_over.load_state_dict(state["carry_over"], self._device, restarted)
         tensors = {"memory": self._actor.state, "returns_so_far": self._rewards.returns_so_far}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rlgrad.experience.offset import RewardOffset
 from rlgrad.experience.rollout import Rollout
 from rlgrad.functional.moments import moments_of
 from rlgrad.functional.returns import running_returns
@@ -14,7 +15,8 @@ from rlgrad.system import ranks
 
 def update_normalizer(normalizer: Normalizer, samples: Tensor) -> None:
     """From the samples of all ranks, so that their agents stay identical."""
-    for moments in ranks.gathered(moments_of(samples.float().cpu()) if len(samples) else None):
+    samples = samples.cpu().to(normalizer.variance.dtype)
+    for moments in ranks.gathered(moments_of(samples) if len(samples) else None):
         if moments:
             normalizer.update(moments)
 
@@ -26,6 +28,7 @@ class RewardScaling:
     gamma: float
     normalizer: Normalizer | None  # of returns
     returns_so_far: Tensor  # [N]
+    offset: RewardOffset
 
     def apply(self, rollout: Rollout) -> Tensor | float:
         """Clips and scales in place. Returns the size of a return, by which to divide later."""

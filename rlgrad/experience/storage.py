@@ -51,13 +51,18 @@ class Storage:
         if final_values is not None:
             self._final_values.append(final_values)
 
-    def rollout(self, last_values: Tensor) -> Rollout:
-        """With raw rewards. `last_values` are of the observations that follow the last row."""
+    def outcomes(self) -> dict[str, NDArray[Any]]:
+        return {field: np.array(rows) for field, rows in self._outcomes.items()}
+
+    def rollout(self, last_values: Tensor, reward_offset: float) -> Rollout:
+        """`last_values` are of the observations that follow the last row."""
         assert self._obs is not None
+        outcomes = self.outcomes()
+        shifted = outcomes["reward"] - reward_offset * outcomes["active"]
+        outcomes["reward"] = shifted.astype(np.float32)
         decided = {name: torch.stack(rows) for name, rows in self._decisions.items()}
         rewards, return_ends, terminated, truncated, active = (
-            torch.from_numpy(np.array(self._outcomes[field])).to(self._obs.device)
-            for field in _OUTCOME
+            torch.from_numpy(outcomes[field]).to(self._obs.device) for field in _OUTCOME
         )
         next_values = torch.cat([decided["values"][1:], last_values[None]])
         if self._final_values:

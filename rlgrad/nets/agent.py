@@ -6,15 +6,17 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.config.schema import Auto, NetworkConfig
 from rlgrad.envs.spaces import Packing, holds_bytes
+from rlgrad.envs.statistics import Statistics
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.heads import CategoricalHead, GaussianHead
 from rlgrad.nets.inputs import Inputs, Seen
-from rlgrad.nets.layers import initialize_as_torch_does, orthogonal
+from rlgrad.nets.layers import initialize_as_torch_does, is_lazy, orthogonal
 from rlgrad.nets.memory import Memory
 from rlgrad.nets.normalizer import Normalizer
 from rlgrad.nets.pixels import CalibratedInput
@@ -39,20 +41,25 @@ class Agent(nn.Module):
         normalize_observations: bool | Auto,
         normalize_rewards: bool,
         scale_actions: bool,
+        legacy: bool = False,
     ) -> None:
         super().__init__()
         self._bf16 = False
+        self.env_statistics: Statistics = {}  # of the environment's wrappers, as the agent saw them
         self.sequence_length = network.sequence_length if network.memory else None
         if normalize_observations == "auto":  # a user's own network may rely on the raw values
             normalize_observations = network.target.startswith("rlgrad.")
-        self.inputs = Inputs(observations, normalize_observations)
-        self.returns = Normalizer(()) if normalize_rewards else None
+        self.inputs = Inputs(observations, normalize_observations, legacy)
+        self.returns = Normalizer((), legacy) if normalize_rewards else None
 
         self.encoder: nn.Module = network.build(self.inputs.space)
-        features = self._count_features(network.target, blank_observations(observations, 2))
+        blank = self.inputs(blank_observations(observations, 2))
+        features = _count_features(self.encoder, network.target, blank)
         shared = is_convolutional(self.encoder) if network.shared == "auto" else network.shared
         is_split = has_values and not shared
         self.value_encoder = network.build(self.inputs.space) if is_split else None
+        if self.value_encoder is not None and is_lazy(self.value_encoder):
+            _count_features(self.value_encoder, network.target, blank)  # which makes its weights
         self.memory = self.value_memory = None
         if kind := network.memory:
             self.memory = Memory(kind, features, network.memory_size)
@@ -61,7 +68,7 @@ class Agent(nn.Module):
         self.state_size = self.memory.state_size * (1 + is_split) if self.memory else 0
 
         self.policy_head = (
-            GaussianHead(features, actions, network.action_std, scale_actions)
+            GaussianHead(features, actions, network.action_std, scale_actions, legacy)
             if isinstance(actions, gym.spaces.Box)
             else CategoricalHead(features, actions)
         )
@@ -70,7 +77,7 @@ class Agent(nn.Module):
             initialize_as_torch_does(self)
 
     def place(self, device: str, precision: str) -> None:
-        self.to(device)
+        (self.float() if device == "mps" else self).to(device)  # which has no float64
         self._bf16 = precision == "bf16"
 
     def forward(self, obs: Tensor, mask: Tensor | None = None) -> tuple[Distribution, Tensor]:
@@ -115,23 +122,23 @@ class Agent(nn.Module):
         outputs, states = zip(*(memory.step(x, part) for memory, x, part in parts), strict=True)
         return list(outputs), torch.cat(states, 1)
 
-    @torch.no_grad()
-    def _count_features(self, name: str, obs: Tensor) -> int:
-        if not isinstance(self.encoder, nn.Module):
-            raise InputError(f"network._target_={name} should make a torch.nn.Module.")
-        features = self.encoder.eval()(self.inputs(obs))
-        self.encoder.train()
-        if not isinstance(features, Tensor) or features.shape[:-1] != (len(obs),):
-            found = list(features.shape) if isinstance(features, Tensor) else type(features)
-            raise InputError(
-                f"network._target_={name} should return features of shape [batch, width], but "
-                f"for a batch of {len(obs)} it returned {found}. rlgrad adds the heads itself."
-            )
-        return features.shape[-1]
-
     @property
     def device(self) -> torch.device:
         return next(self.policy_head.parameters()).device
+
+    def in_env_units(self, actions: Tensor) -> NDArray[Any]:
+        array: NDArray[Any] = actions.cpu().numpy()
+        return array + self.policy_head.origin if array.dtype.kind == "f" else array
+
+    def saved(self) -> dict[str, Any]:
+        """All that a checkpoint needs in order to act as this agent does."""
+        measured = {"origin": self.inputs.origin, "env_statistics": self.env_statistics}
+        return {"agent": self.state_dict(), **measured}
+
+    def restore(self, saved: Mapping[str, Any], strict: bool = True) -> None:
+        self.load_state_dict(saved["agent"], strict)
+        self.inputs.origin = saved.get("origin")  # earlier runs have neither
+        self.env_statistics = saved.get("env_statistics", {})
 
     def fits(self, weights: Mapping[str, Any]) -> bool:
         return shapes(weights) == shapes(self.state_dict())
@@ -154,6 +161,21 @@ class Agent(nn.Module):
 
     def _calibrated_inputs(self) -> list[CalibratedInput]:
         return [layer for layer in self.modules() if isinstance(layer, CalibratedInput)]
+
+
+@torch.no_grad()
+def _count_features(encoder: Any, name: str, two_observations: Seen) -> int:
+    if not isinstance(encoder, nn.Module):
+        raise InputError(f"network._target_={name} should make a torch.nn.Module.")
+    features = encoder.eval()(two_observations)
+    encoder.train()
+    if not isinstance(features, Tensor) or features.shape[:-1] != (2,):
+        found = list(features.shape) if isinstance(features, Tensor) else type(features)
+        raise InputError(
+            f"network._target_={name} should return features of shape [batch, width], but "
+            f"for a batch of 2 it returned {found}. rlgrad adds the heads itself."
+        )
+    return features.shape[-1]
 
 
 def shapes(weights: Mapping[str, Any]) -> dict[str, Any]:

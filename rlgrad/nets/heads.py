@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.envs.spaces import choice_counts
@@ -14,7 +15,8 @@ from rlgrad.functional.distributions import Categorical, Gaussian, masked
 from rlgrad.nets.layers import orthogonal
 
 _GAIN = 0.01  # a small head starts the policy near uniform
-_WIDEST_REAL_BOUND = 1e6  # some environments write "unbounded" as a huge number
+_HUGE = 1e30  # some environments write "unbounded" as a huge number
+_FAR = 1000  # times their width from zero, float32 no longer resolves the bounds well
 
 
 class Choices(nn.Module):
@@ -49,21 +51,43 @@ class CategoricalHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    """With `scaled`, -1 to 1 inside the network spans each action's bounds, where it has both."""
+    """With `scaled`, -1 to 1 inside the network spans each action's bounds.
 
-    def __init__(self, features: int, space: Box, std: float, scaled: bool) -> None:
+    Its actions are measured from `origin`, which is zero unless the bounds lie far from zero.
+    """
+
+    def __init__(
+        self, features: int, space: Box, std: float, scaled: bool, legacy: bool = False
+    ) -> None:
         super().__init__()
         self.mean = orthogonal(nn.Linear(features, math.prod(space.shape)), _GAIN)
         self.log_std = nn.Parameter(torch.full(space.shape, math.log(std)))
-        low, high = space.low.astype(float), space.high.astype(float)
-        fits = scaled & (low < high) & (np.maximum(-low, high) <= _WIDEST_REAL_BOUND)
-        low, high = np.where(fits, low, -1), np.where(fits, high, 1)
-        self._is_scaled = bool((low != -1).any() or (high != 1).any())
-        self.centre = nn.Buffer(torch.tensor((high + low) / 2).float(), persistent=False)
-        self.reach = nn.Buffer(torch.tensor((high - low) / 2).float(), persistent=False)
+        centre, reach = _span(space, legacy)
+        centre, reach = np.where(scaled, centre, 0), np.where(scaled, reach, 1)
+        self.origin = np.where((abs(centre) > _FAR * reach) & (not legacy), centre, 0)
+        self._is_scaled = bool((centre != 0).any() or (reach != 1).any())
+        self.centre = nn.Buffer(torch.tensor(centre - self.origin).float(), persistent=False)
+        self.reach = nn.Buffer(torch.tensor(reach).float(), persistent=False)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Gaussian:
         mean = self.mean(features).view(-1, *self.log_std.shape)
         if self._is_scaled:
             return Gaussian(self.centre + self.reach * mean, self.log_std + self.reach.log())
         return Gaussian(mean, self.log_std)
+
+
+def _span(space: Box, legacy: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The centre of each action's bounds, and how far they reach from it.
+
+    An action with one bound is centred on it, and reaches 1, or a hundredth of a large bound.
+    """
+    low, high, huge = space.low.astype(float), space.high.astype(float), 1e6 if legacy else _HUGE
+    if not legacy and space.dtype in (np.int32, np.int64):
+        huge = 2.0 ** (8 * space.low.itemsize - 2)  # half of the largest that the type holds
+    has_low, has_high = -low <= huge, high <= huge
+    has_both, has_one = has_low & has_high & (low < high), (has_low != has_high) & (not legacy)
+    bound = np.where(has_one, np.where(has_low, low, high), 0)
+    low, high = np.where(has_both, low, 0), np.where(has_both, high, 0)
+    return (high + low) / 2 + bound, np.where(
+        has_both, (high - low) / 2, np.fmax(1, abs(bound) / 100)
+    )

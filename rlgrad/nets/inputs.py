@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, MultiBinary
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.envs.spaces import Packing, Simple, choice_counts, first_choices, holds_bytes
@@ -13,6 +14,7 @@ from rlgrad.nets.normalizer import Normalizer
 from rlgrad.nets.pixels import is_image
 
 Seen = Tensor | dict[str, Tensor]
+_LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
 
 
 class OneHot(nn.Module):
@@ -34,42 +36,59 @@ class OneHot(nn.Module):
 class Inputs(nn.Module):
     """Choices become one-hot. With `normalize`, every Box but an image is standardised."""
 
-    def __init__(self, space: gym.Space[Any], normalize: bool) -> None:
+    def __init__(self, space: gym.Space[Any], normalize: bool, legacy: bool = False) -> None:
         super().__init__()
         self._packing = Packing(space)
-        pairs = {part.name: _layer(part.space, normalize) for part in self._packing.parts}
+        self.parts = self._packing.parts
+        self.origin: NDArray[np.float64] | None = None  # is taken off each observation
+        pairs = {part.name: _layer(part.space, normalize, legacy) for part in self.parts}
         self.layers = nn.ModuleList(layer for layer, _ in pairs.values())
         self._boxes = {name: box for name, (_, box) in pairs.items()}
         self.space = Dict(list(self._boxes.items())) if self._packing.is_composite else pairs[""][1]
 
+    def choose_origin(self, first: NDArray[Any]) -> None:
+        """From each environment's first observation, for numbers that are mostly an offset."""
+        if first.dtype != np.float64:
+            return
+        size, spread = abs(first[0]), np.ptp(first, axis=0)
+        is_far = np.ravel((spread <= size / 1000) & ((size >= _LARGE) | (spread > 0)))
+        for layer, part in zip(self.layers, self.parts, strict=True):
+            is_far[part.columns] &= isinstance(layer, Normalizer)
+        self.origin = np.where(is_far.reshape(size.shape), first[0], 0) if is_far.any() else None
+
+    def narrowed(self, obs: NDArray[Any]) -> NDArray[Any]:
+        """A copy of some packed observations, in the type that `forward` takes."""
+        shifted = obs if self.origin is None else obs - self.origin
+        return shifted.astype(self._packing.dtype)
+
     def forward(self, obs: Tensor) -> Seen:
-        seen = [layer(part) for layer, part in zip(self.layers, self._split(obs), strict=True)]
+        seen = [layer(part) for layer, part in zip(self.layers, self.split(obs), strict=True)]
         return dict(zip(self._boxes, seen, strict=True)) if self._packing.is_composite else seen[0]
 
     def normalized_parts(self, obs: Tensor, valid: Tensor) -> list[tuple[Normalizer, Tensor]]:
         """Each normaliser, with its part of a rollout's valid steps. [T, N, ...], [T, N]."""
         if not any(isinstance(layer, Normalizer) for layer in self.layers):
             return []  # selecting the valid steps would copy every frame
-        pairs = zip(self.layers, self._split(obs[valid]), strict=True)
+        pairs = zip(self.layers, self.split(obs[valid]), strict=True)
         return [(layer, part) for layer, part in pairs if isinstance(layer, Normalizer)]
 
-    def _split(self, obs: Tensor) -> list[Tensor]:
+    def split(self, obs: Tensor) -> list[Tensor]:
         if not self._packing.is_composite:
             return [obs]
         return [
             obs[:, part.columns]
             .reshape(obs.shape[0], *part.shape)
             .to(torch.uint8 if holds_bytes(part.space) else torch.float32)
-            for part in self._packing.parts
+            for part in self.parts
         ]
 
 
-def _layer(space: Simple, normalize: bool) -> tuple[nn.Module, Box]:
+def _layer(space: Simple, normalize: bool, legacy: bool) -> tuple[nn.Module, Box]:
     """The layer for one part, and the space of its output."""
     if isinstance(space, MultiBinary):
         return nn.Identity(), Box(0, 1, space.shape)
     if not isinstance(space, Box):
         return OneHot(space), Box(0, 1, (int(choice_counts(space).sum()),))
     if normalize and not is_image(space):
-        return Normalizer(space.shape), Box(-np.inf, np.inf, space.shape)
+        return Normalizer(space.shape, legacy), Box(-np.inf, np.inf, space.shape)
     return nn.Identity(), space

@@ -37,3 +37,8 @@ def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Modul
         layers.append(orthogonal(nn.Linear(inputs, outputs)))
         layers.append(_ACTIVATIONS[activation]())
     return layers
+
+
+def is_lazy(module: nn.Module) -> bool:
+    """Whether some of its weights wait for a first input, as `nn.LazyLinear`'s do."""
+    return any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()]))

@@ -5,13 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rlgrad.config.annotations import MACHINE, RECORD, SCORE
+from rlgrad.config.annotations import FORMAT, MACHINE, RECORD, SCORE
 from rlgrad.config.keys import role_of
 from rlgrad.report.runs import Run
 
 _Item = TypeVar("_Item")
 
-_INCIDENTAL = MACHINE | RECORD  # where a run worked and what it recorded, not what it learned
+_INCIDENTAL = MACHINE | RECORD | FORMAT  # they say nothing of what a run set out to learn
 _CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
 _MOST_KEYS_IN_A_NAME = 4
 _SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
@@ -30,6 +30,14 @@ class Group:
     @property
     def scores(self) -> list[float]:
         return [run.score for run in self.scored if run.score is not None]
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """One of each code, a warning before a note, with the number of runs that have it."""
+        found = [(finding, run.path) for run in self.runs for finding in run.findings]
+        found.sort(key=lambda pair: pair[0]["level"] != "warning")
+        alike = _split(found, lambda pair: pair[0]["code"])
+        return [pairs[0][0] | {"runs": len({path for _, path in pairs})} for pairs in alike]
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from html import escape
 from rlgrad.report.comparison import Comparison
 from rlgrad.report.figure import Look, draw
 from rlgrad.report.groups import differing_keys, show
-from rlgrad.report.tables import AXES, HEADER, Report, cells
+from rlgrad.report.tables import AXES, HEADER, Report, cells, finding_lines
 
 _HEAD = """\
 <!doctype html>
@@ -53,6 +53,8 @@ def _section(comparison: Comparison, look: Look) -> list[str]:
     parts = [f'<p class="verdict">{escape(comparison.verdict)}</p>']
     if comparison.rows:
         parts.append(_table(HEADER, map(cells, comparison.rows)))
+    if lines := finding_lines(comparison):
+        parts += ["<h3>Findings</h3><ul>", *(f"<li>{escape(line)}" for line in lines), "</ul>"]
     picture = base64.b64encode(draw([comparison], AXES, look, "svg")).decode()
     parts.append(
         '<div class="scroll"><img alt="Learning curves against steps and seconds" '

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rlgrad.config.keys import SCHEMA_FIELDS, implied
+from rlgrad.config.keys import SCHEMA_FIELDS, defaults, implied
+from rlgrad.diagnosis.diagnose import diagnose
+from rlgrad.diagnosis.history import History
 from rlgrad.errors import InputError, suggest
 from rlgrad.report.curves import Array, smoothed
 from rlgrad.runs import reading
@@ -28,6 +30,7 @@ class Run:
     left_out: str | None = None  # why it has no part in the statistics
     failed: bool = False
     curves: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # by "steps", "seconds"
+    findings: list[dict[str, str]] = field(default_factory=list)
 
 
 def read_runs(folders: Iterable[Path], metric: str | None, smoothing: float) -> list[Run]:
@@ -91,6 +94,7 @@ def _read(path: Path, metric: str | None, smoothing: float) -> Run:
     steps, values = reading.series(lines, metric or DEFAULT_CURVE)
     if len(steps):
         run.curves = _curves(*smoothed(steps, values, smoothing), lines)
+    run.findings = _findings(run, lines)
     at = f"at step {summary.get('steps', 0):,}"
     if status == "finished":
         run.score = (
@@ -105,6 +109,19 @@ def _read(path: Path, metric: str | None, smoothing: float) -> Run:
     else:
         run.left_out = "its summary.json is missing or damaged"
     return run
+
+
+def _findings(run: Run, lines: list[bytes]) -> list[dict[str, str]]:
+    """A run from before there were findings is diagnosed now."""
+    try:
+        if (found := run.summary.get("findings")) is None:
+            history = History(
+                reading.parse_rows(lines), defaults(SCHEMA_FIELDS) | run.settings, run.summary
+            )
+            found = diagnose(history)
+        return [{key: str(f[key]) for key in ("code", "level", "message")} for f in found]
+    except (KeyError, TypeError, ValueError):  # its files were edited, or are damaged
+        return []
 
 
 def _curves(steps: Array, values: Array, lines: list[bytes]) -> dict[str, tuple[Array, Array]]:

@@ -72,6 +72,15 @@ def cells(row: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
+def finding_lines(comparison: Comparison) -> list[str]:
+    return [
+        f"{group.name}, {found['runs']} of {len(group.runs)} runs, {found['level']} "
+        f"[{found['code']}]: {found['message']}"
+        for group in comparison.groups
+        for found in group.findings
+    ]
+
+
 def as_text(report: Report) -> str:
     parts = []
     for comparison in report.comparisons:
@@ -79,17 +88,20 @@ def as_text(report: Report) -> str:
         if comparison.rows:
             parts.append(table([HEADER, *map(cells, comparison.rows)]))
         parts.append(printable(comparison.verdict))
+        if lines := finding_lines(comparison):
+            parts.append("\n".join(["Findings:", *(printable(f"  {line}") for line in lines)]))
     if report.left_out:
-        lines = (printable(f"  {run.path}: {run.left_out}") for run in report.left_out)
+        lines = [printable(f"  {run.path}: {run.left_out}") for run in report.left_out]
         parts.append("\n".join(["Not counted:", *lines]))
     return "\n\n".join(parts)
 
 
 def as_json(report: Report) -> str:
+    findings = {group.name: group.findings for group in report.groups}
     return json.dumps(
         {
             "metric": report.metric or "eval/mean",
-            "groups": report.rows,
+            "groups": [row | {"findings": findings[row["name"]]} for row in report.rows],
             "verdicts": {each.environment: each.verdict for each in report.comparisons},
             "warnings": report.warnings,
             "left_out": [{"run": str(run.path), "reason": run.left_out} for run in report.left_out],

@@ -3,34 +3,33 @@
 import copy
 from typing import Any
 
-from torch import nn
-
+from rlgrad.nets.agent import Agent
 from rlgrad.runs.checkpoints import UnreadableCheckpointError, checkpoint_path, read_checkpoint
-from rlgrad.runs.console import warn
 from rlgrad.runs.folder import RunFolder
+from rlgrad.system.output import warn
 
 
 class BestWeights:
     """They wait in memory for the next checkpoint, which is cheaper than writing each record."""
 
-    def __init__(self, agent: nn.Module, folder: RunFolder) -> None:
+    def __init__(self, agent: Agent, folder: RunFolder) -> None:
         self._agent, self._folder = agent, folder
         self.score: float | None = None
         self.steps = 0
-        self.weights: dict[str, Any] = {}
+        self.saved: dict[str, Any] = {}
         self._is_saved = False
 
     def offer(self, score: float | None, steps: int) -> None:
         """The agent's current weights have this score."""
         if score is not None and (self.score is None or score >= self.score):
             self.score, self.steps, self._is_saved = score, steps, False
-            self.weights = copy.deepcopy(self._agent.state_dict())
+            self.saved = copy.deepcopy(self._agent.saved())
 
     def save(self, steps: int) -> None:
         if self.score is None:  # until there is a score, the latest weights are the best guess
-            self.steps, self.weights, self._is_saved = steps, self._agent.state_dict(), False
+            self.steps, self.saved, self._is_saved = steps, self._agent.saved(), False
         if not self._is_saved:
-            state = {"steps": self.steps, "agent": self.weights, "score": self.score}
+            state = {"steps": self.steps, **self.saved, "score": self.score}
             self._folder.save_checkpoint("best", state)
             self._is_saved = True
 
@@ -42,9 +41,6 @@ class BestWeights:
         except UnreadableCheckpointError:
             warn(f"{file} is damaged or missing. It will hold the best weights from here on.")
         else:
-            self.score, self.steps, self.weights = (
-                state.get("score"),
-                state["steps"],
-                state["agent"],
-            )
+            self.score, self.steps = state.get("score"), state["steps"]
+            self.saved = {key: state[key] for key in self._agent.saved() if key in state}
             self._is_saved = True

@@ -1,18 +1,18 @@
 """What the person at the terminal sees."""
 
-import os
 import shlex
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TextIO
+from typing import Any
 
 from tqdm import tqdm
 
 from rlgrad.config.schema import Config
 from rlgrad.runs.scores import ScoredEpisode
+from rlgrad.system.output import say
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -58,21 +58,6 @@ class Progress:
 
     def close(self) -> None:
         self._bar.close()
-
-
-def say(text: str) -> None:
-    _print(text, sys.stdout)
-
-
-def warn(text: str) -> None:
-    _print(f"Warning: {text}", sys.stderr)
-
-
-def _print(text: str, stream: TextIO) -> None:
-    try:
-        print(text, file=stream, flush=True)
-    except OSError:  # the terminal or a `| tee` is gone, and the run must still be saved
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def resume_command(folder: Path) -> str:
@@ -125,6 +110,11 @@ def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> st
     return text
 
 
+def describe_finding(finding: Mapping[str, str]) -> str:
+    label = f"{finding['level'].capitalize()}:"
+    return f"{label:<13}{finding['message']} [{finding['code']}]"
+
+
 def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps: int) -> str:
     lines = [
         f"{summary['status'].capitalize()} after {summary['steps']:,} steps and "
@@ -141,6 +131,7 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
         command = f"rlgrad-eval {shlex.quote(str(folder))} --checkpoint best"
         advice = f"Use best.pt: {command}" if best["mean"] > result["mean"] else "Keep to last.pt."
         lines.append(f"best.pt:     mean {best['mean']:.1f} on the same episodes. {advice}")
+    lines += map(describe_finding, summary.get("findings", ()))
     lines.append(f"Run folder:  {folder}")
     logdir = "runs" if folder.parts[:1] == ("runs",) else str(folder)
     lines.append(f"Curves:      tensorboard --logdir {shlex.quote(logdir)}")

@@ -1,7 +1,7 @@
 """The run folder. `docs/runs.md` describes its format."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -12,11 +12,12 @@ import yaml
 from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError, TrainingError, unwritable_folder
 from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
-from rlgrad.runs.console import resume_command, warn
+from rlgrad.runs.console import resume_command
 from rlgrad.runs.files import write_atomically
 from rlgrad.runs.metrics import MetricsLog
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.system import ranks
+from rlgrad.system.output import warn
 
 
 class RunFolder:
@@ -76,6 +77,11 @@ class RunFolder:
         with self._writing():
             self._metrics.board.add_gif(step, tag, gif)
 
+    def log_findings(self, step: int, findings: Iterable[Mapping[str, str]]) -> None:
+        lines = (f"- **{f['level']}** `{f['code']}`: {f['message']}" for f in findings)
+        with suppress(AttributeError, OSError):  # a run that failed to begin or to write
+            self._metrics.board.add_text(step, "findings", "\n".join(lines))
+
     def save_checkpoint(self, name: str, state: Mapping[str, Any]) -> None:
         content, previous = encode({"config": self._config, **state}), None
         if name == "last":
@@ -127,7 +133,8 @@ class OthersFolder(RunFolder):
     def _drop(self, *args: Any, **kwargs: Any) -> None:
         return
 
-    begin = log = log_gif = save_checkpoint = set_last_aside = save_summary = _drop
+    begin = log = log_gif = log_findings = _drop
+    save_checkpoint = set_last_aside = save_summary = _drop
 
 
 def folder_kind() -> type[RunFolder]:

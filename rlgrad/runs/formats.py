@@ -15,6 +15,7 @@ _IMPLIED = {
     "env.scale_actions": False,
     "env.normalize_observations": False,
     "env.normalize_rewards": False,
+    "env.revision": 1,
     "network.action_std": 1.0,
     "network.memory": None,
 }

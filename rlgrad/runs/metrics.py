@@ -44,6 +44,13 @@ class MetricsLog:
                 file.close()
 
 
+def last_logged(folder: Path, step: int) -> int:
+    """The step of the last row up to `step`, or 0."""
+    with suppress(FileNotFoundError), (folder / "metrics.jsonl").open("rb") as file:
+        return int(_last_row_up_to(file, step)[0].get("step", 0))
+    return 0
+
+
 def _last_row_up_to(file: BinaryIO, step: int) -> tuple[dict[str, Any], int, int]:
     """That row, and where it starts and ends. Sought from the end, so long runs cost no more."""
     if end := os.fstat(file.fileno()).st_size:

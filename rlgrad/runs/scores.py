@@ -99,6 +99,12 @@ class Scores:
         if passed:
             self.solved = {"steps": step, "seconds": round(seconds, 2), "confirmation_steps": total}
 
+    def judge_again(self) -> None:
+        """After the stop window has grown, what a shorter one showed is no longer enough."""
+        self.good_enough_to_stop = self._on_target(self._stop_window)
+        if self.is_confirmed and self._needs_confirmation:
+            self.solved = None
+
     def _on_target(self, window: int) -> bool:
         if self.target is None:
             return False

@@ -52,7 +52,8 @@ def available_devices() -> list[str]:
 
 
 def check_device(name: str) -> None:
-    if name != "auto" and name not in available_devices():
+    has_gpu = len(available_devices()) > 1
+    if name not in ("auto", *available_devices(), *["gpu"] * has_gpu):
         others = " or ".join(f"device={other}" for other in available_devices())
         raise InputError(
             f"device={name} was asked for, but torch {torch.__version__} finds no such GPU. "
@@ -62,8 +63,8 @@ def check_device(name: str) -> None:
 
 def choose_device(network: nn.Module, device: str, precision: str) -> tuple[str, str]:
     """For `auto`. Only convolutions are enough work to repay a GPU's latency or casts to bf16."""
-    if device == "auto":
-        device = available_devices()[0] if is_convolutional(network) else "cpu"
+    if device in ("auto", "gpu"):
+        device = available_devices()[0] if device == "gpu" or is_convolutional(network) else "cpu"
     if precision == "auto":
         precision = "bf16" if is_convolutional(network) and _is_faster_in_bf16(device) else "fp32"
     return device, precision

@@ -20,6 +20,10 @@ _Value = TypeVar("_Value")
 _is_joined = False  # a process group that the user has made for other work is none of ours
 
 
+class _AnotherRankStoppedError(TrainingError):
+    pass
+
+
 def count() -> int:
     return dist.get_world_size() if _is_joined else 1
 
@@ -47,9 +51,23 @@ def joined() -> Iterator[None]:
             stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
         _is_joined = True
         try:
-            yield
+            with cause_recorded():
+                yield
         finally:
             _is_joined = False
+
+
+@contextmanager
+def cause_recorded() -> Iterator[None]:
+    """torchrun then ends its output with this error, and not with those of the waiting ranks."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, _AnotherRankStoppedError):
+            from torch.distributed.elastic.multiprocessing.errors import ErrorHandler
+
+            ErrorHandler().record_exception(error)
+        raise
 
 
 def gathered(value: _Value) -> list[_Value]:
@@ -107,4 +125,4 @@ def _connection() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise TrainingError("Another rank has stopped. Its output has the cause.") from error
+        raise _AnotherRankStoppedError("Another rank has stopped. Its output says why.") from error

@@ -2,15 +2,20 @@
 
 import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
+from rlgrad.system.output import warn
+
 # Slurm, `timeout` and a closing terminal send their signal twice, which is no sign of impatience.
 _SECONDS_OF_ECHO = 1.0
+_SECONDS_BEFORE_A_WORD = 2.0  # most updates end sooner, and need no explanation
 
 
 class Interrupted(KeyboardInterrupt):
@@ -25,6 +30,13 @@ def under_submitit() -> bool:
     return "SUBMITIT_EXECUTOR" in os.environ
 
 
+def is_requeue(error: BaseException) -> bool:
+    """submitit exits from its signal handler, which can run in the middle of any code."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    return isinstance(error, SystemExit) and module.startswith("submitit.")
+
+
 class StopRequest:
     """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
 
@@ -33,6 +45,7 @@ class StopRequest:
         self._signal_number: int | None = None
         self._first_at = 0.0
         self._handlers_before: dict[int, Any] = {}
+        self._reminder = threading.Timer(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
 
     def __enter__(self) -> Self:
         numbers = [signal.SIGINT, signal.SIGTERM]
@@ -46,6 +59,7 @@ class StopRequest:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._reminder.cancel()
         for number, handler in self._handlers_before.items():
             signal.signal(number, handler)
 
@@ -75,4 +89,16 @@ class StopRequest:
             self._first_at = time.monotonic()
         if self._at_once or time.monotonic() - self._first_at > _SECONDS_OF_ECHO:
             raise Interrupted(number)
-        self._signal_number = number
+        is_first, self._signal_number = not self, number
+        if is_first:
+            self._reminder.start()
+
+
+def _explain_the_wait() -> None:
+    frame = sys._current_frames()[threading.main_thread().ident or 0]
+    modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frame))
+    awaited = "an environment to answer, and then for " * ("rlgrad.envs.vector" in modules)
+    warn(
+        f"Waiting for {awaited}the update to end, so that the run can be saved. To stop at once "
+        f"and keep only the last checkpoint, press Ctrl-C again or run: kill {os.getpid()}"
+    )

@@ -12,6 +12,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from rlgrad.envs import masks
 from rlgrad.envs.spaces import Packing, Part, choice_counts, first_choices, holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Gaussian
@@ -28,18 +29,29 @@ class _Policy(nn.Module):
         super().__init__()
         self.agent, space = trained.agent, trained.action_space
         self.packing = Packing(trained.observation_space)
+        origin = self.agent.inputs.origin
+        origin = np.zeros(self.packing.shape).ravel() if origin is None else origin.ravel()
+        shifts = [origin[part.columns].reshape(part.shape) for part in self.packing.parts]
+        self.origins = [torch.tensor(shift) if shift.any() else None for shift in shifts]
         self.examples = {
-            f"observation.{part.name}".rstrip("."): _example(part) for part in self.packing.parts
+            f"observation.{part.name}".rstrip("."): _example(part, is_wide=origin is not None)
+            for part, origin in zip(self.packing.parts, self.origins, strict=True)
         }
         if isinstance(space, Box):
             self.outputs = ["mean", "std", "action"]
-            self.low = nn.Buffer(torch.tensor(space.low).float())
-            self.high = nn.Buffer(torch.tensor(space.high).float())
+            # Bounds that lie far from zero need float64.
+            far = torch.tensor(self.agent.policy_head.origin)
+            self.origin = nn.Buffer(far if far.any() else far.float())
+            self.low = nn.Buffer(torch.tensor(space.low).to(self.origin))
+            self.high = nn.Buffer(torch.tensor(space.high).to(self.origin))
             self.is_whole = not np.issubdtype(space.dtype, np.floating)
         else:
             self.outputs = ["probabilities", "action"]
             self.first = nn.Buffer(torch.tensor(first_choices(space)))
-        if trained.has_masks:
+        names = [f"observation.{name}" for name in masks.NAMES if not trained.config.env.legacy]
+        self.mask = next((name for name in names if name in self.examples), "action_mask")
+        self.has_masks = trained.has_masks
+        if self.has_masks and self.mask not in self.examples:
             choices = int(choice_counts(space).sum())
             self.examples["action_mask"] = torch.ones(_EXAMPLES, choices, dtype=torch.bool)
         if self.agent.state_size:
@@ -47,25 +59,28 @@ class _Policy(nn.Module):
             self.outputs.append("next_state")
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        named, obs = dict(zip(self.examples, inputs, strict=True)), inputs[0]
+        named = dict(zip(self.examples, inputs, strict=True))
+        parts = [
+            part if origin is None else part - origin
+            for part, origin in zip(inputs, self.origins, strict=False)
+        ]
+        obs = parts[0] if parts[0].dtype == torch.uint8 else parts[0].float()
         if self.packing.is_composite:
-            parts = inputs[: len(self.packing.parts)]
             obs = torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1)
-        elif obs.dtype != torch.uint8:
-            obs = obs.float()
-        policy, _, state = self.agent.advance(obs, named.get("action_mask"), named.get("state"))
+        mask = named[self.mask].flatten(1).bool() if self.has_masks else None
+        policy, _, state = self.agent.advance(obs, mask, named.get("state"))
         if isinstance(policy, Gaussian):
-            action = (policy.mean.round() if self.is_whole else policy.mean).clamp(
-                self.low, self.high
-            )
-            results = [policy.mean, policy.log_std.exp(), action]
+            mean = policy.mean.to(self.origin) + self.origin
+            action = (mean.round() if self.is_whole else mean).clamp(self.low, self.high)
+            results = [mean, policy.log_std.exp(), action]
         else:
             results = [policy.log_probs.exp(), policy.mode() + self.first]
         return (*results, state)[: len(self.outputs)]
 
 
-def _example(part: Part) -> Tensor:
-    kind = torch.float32 if isinstance(part.space, Box) else torch.int64
+def _example(part: Part, is_wide: bool) -> Tensor:
+    floats = torch.float64 if is_wide else torch.float32
+    kind = floats if isinstance(part.space, Box) else torch.int64
     return torch.zeros(
         _EXAMPLES, *part.shape, dtype=torch.uint8 if holds_bytes(part.space) else kind
     )
@@ -94,7 +109,9 @@ def to_onnx(trained: Trained) -> onnx.ModelProto:
     for node in model.graph.node:
         del node.metadata_props[:]  # tracebacks, with this machine's paths
     env = json.dumps(trained.config.env.model_dump(mode="json"))
-    onnx.helper.set_model_props(model, {"env": env, "steps": str(trained.steps)})
+    statistics = json.dumps(trained.agent.env_statistics, default=lambda array: array.tolist())
+    properties = {"env": env, "env_statistics": statistics, "steps": str(trained.steps)}
+    onnx.helper.set_model_props(model, properties)
     return model
 
 

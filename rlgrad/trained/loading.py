@@ -12,14 +12,16 @@ from rlgrad.config.annotations import EVALUATION, PLAY, SCORE
 from rlgrad.config.keys import flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import OPEN_KEYS, Config
-from rlgrad.envs.factory import as_factory
+from rlgrad.envs.masks import mask_method
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.checkpoints import find_checkpoint
 from rlgrad.runs.formats import stored_config
 from rlgrad.system.cores import usable_cores
 from rlgrad.trained.trust import check_harmless
-from rlgrad.training.build import build_agent, build_envs
+from rlgrad.training.build import build_agent
+from rlgrad.training.environments import build_envs, with_given_env
+from rlgrad.training.typed import as_meant
 
 _DEFAULT_EPISODES = 20
 _CHANGEABLE = PLAY | SCORE | EVALUATION
@@ -34,6 +36,7 @@ class Trained:
     action_space: gym.Space[Any]
     observation_space: gym.Space[Any]
     has_masks: bool  # whether the environment gives them
+    has_mask_method: bool
 
 
 def load_trained(
@@ -46,13 +49,16 @@ def load_trained(
     if checkpoint and run.is_file():
         raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
     file, state = find_checkpoint(run, checkpoint or "last")
-    values = _with_overrides(stored_config(state["config"], components=()), overrides or {})
+    saved = stored_config(state["config"], components=())
+    values = _with_overrides(saved, as_meant(overrides or {}, {}))
     if not trust:
         check_harmless(parse_config(values, components=()), file)
+    # Only now may the environment be imported, to see what its arguments mean.
+    values = _with_overrides(saved, as_meant(overrides or {}, flatten(values)))
     if env is None:
         config = parse_config(values, components=("env", "network"))
     else:
-        config = parse_config(values, components=("network",)).with_env(as_factory(env))
+        config = with_given_env(parse_config(values, components=("network",)), env)
 
     with closing(build_envs(config.env, [0], None)) as envs:
         has_values = "value_head.weight" in state["agent"]
@@ -63,9 +69,10 @@ def load_trained(
             f"{envs.packing.shape} with the actions {envs.action_space}. "
             "Keep the observations, the actions and the network that the agent was trained with."
         )
-    agent.load_state_dict(state["agent"])
+    agent.restore(state)
     spaces, has_masks = (envs.action_space, envs.observation_space), bool(envs.steps["has_mask"][0])
-    return Trained(agent, config, file, state["steps"], *spaces, has_masks)
+    has_method = has_masks and not config.env.legacy and mask_method(envs.first_env) is not None
+    return Trained(agent, config, file, state["steps"], *spaces, has_masks, has_method)
 
 
 def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from gymnasium import wrappers
 from torch import nn
 
 from rlgrad import envs, nets
+from rlgrad.config.nested import nested_targets
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
 
@@ -28,7 +29,9 @@ _PLAIN_WRAPPERS = {
 def check_harmless(config: Config, file: Path) -> None:
     """The algorithm and the optimizer need no check: a trained agent never imports them."""
     env_id = config.env.arguments.get("id")
+    arguments = [*config.env.arguments.values(), *(w.options for w in config.env.wrappers)]
     foreign = {
+        **{f"_target_={name}": not config.env.legacy for name in nested_targets(arguments)},
         f"env._target_={config.env.target}": config.env.target not in _OWN_ENVS,
         f"env.id={env_id}": ":" in str(env_id),  # Gymnasium imports what precedes the colon
         f"network._target_={config.network.target}": (

@@ -1,6 +1,6 @@
 """Building the parts of a run, each from the values of the config that it needs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import torch
@@ -8,21 +8,17 @@ import torch
 from rlgrad.algos import Algorithm
 from rlgrad.algos.diagnostics import check_measurable
 from rlgrad.algos.learner import Learner
-from rlgrad.config.schema import Config, EnvConfig
-from rlgrad.envs.factory import EnvFactory
-from rlgrad.envs.rendering import check_renders
-from rlgrad.envs.steps import StepOptions, Viewer, step_dtype
+from rlgrad.config.schema import Config
 from rlgrad.envs.vector import VectorEnv
-from rlgrad.envs.window import Window
 from rlgrad.errors import InputError
 from rlgrad.experience.collector import Collector
+from rlgrad.experience.offset import RewardOffset
 from rlgrad.experience.scaling import RewardScaling
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.scores import Scores
 from rlgrad.system import hardware, ranks
-from rlgrad.system.cores import usable_cores
 from rlgrad.system.seeding import Stream, derive_seed, seeded
-from rlgrad.training.capacity import check_fits
+from rlgrad.training.environments import check_second_copy, training_envs
 from rlgrad.training.trainer import Trainer
 
 _USUAL_GAMMA = 0.99  # for the size of a return, if the algorithm names no discount
@@ -40,11 +36,13 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     if config.diagnostics.gradient_noise:
         check_measurable(algorithm, config.env.num_envs)
 
-    with closing(_training_envs(config, algorithm)) as envs:
+    with closing(training_envs(config, algorithm)) as envs:
         algorithm.check_actions(envs.action_space)
+        check_second_copy(config, envs)
         agent = build_agent(config, envs, algorithm.uses_values)
         target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
         config = resolve_hardware(_without_target(config) if target is None else config, agent)
+        agent.inputs.choose_origin(ranks.gathered(envs.steps["obs"].copy())[0])
         agent.place(config.device.name, config.device.precision)
 
         def seed(stream: Stream) -> int:
@@ -52,7 +50,11 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
 
         env, gamma = config.env, getattr(algorithm, "gamma", _USUAL_GAMMA)
         returns = torch.zeros(env.num_envs, device=agent.device)
-        rewards = RewardScaling(env.clip_rewards, env.reward_scale, gamma, agent.returns, returns)
+        is_shifted = env.normalize_rewards and not (env.clip_rewards or env.legacy)
+        offset = RewardOffset(None if is_shifted else 0.0)
+        rewards = RewardScaling(
+            env.clip_rewards, env.reward_scale, gamma, agent.returns, returns, offset
+        )
         collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
         learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES))
         scores = Scores(
@@ -74,35 +76,6 @@ def _without_target(config: Config) -> Config:
             "none. Add env.target_score=NUMBER."
         )
     return config
-
-
-def _training_envs(config: Config, algorithm: Algorithm) -> VectorEnv:
-    env, limit = config.env, config.train.max_episode_steps
-    with closing(env_factory(env)()) as sample:
-        check_fits(config, sample, step_dtype(sample, _step_options(env, limit)), algorithm)
-    for key, is_asked in (("eval.video", config.eval.video), ("env.render", env.render)):
-        if is_asked:
-            check_renders(env_factory(env), f"{key}=true")
-    viewers = [Window("env.render=true")] if env.render and not ranks.own() else []
-    first = ranks.own() * env.num_envs
-    seeds = [derive_seed(config.seed, Stream.ENVS, first + i) for i in range(env.num_envs)]
-    return build_envs(env, seeds, limit, viewers)
-
-
-def build_envs(
-    env: EnvConfig, seeds: Sequence[int], step_limit: int | None, viewers: Sequence[Viewer] = ()
-) -> VectorEnv:
-    processes = usable_cores() if env.processes == "auto" else env.processes
-    return VectorEnv(env_factory(env), seeds, processes, _step_options(env, step_limit), viewers)
-
-
-def env_factory(env: EnvConfig) -> EnvFactory:
-    wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
-    return EnvFactory(env.label, env.locate(), env.arguments, wrappers)
-
-
-def _step_options(env: EnvConfig, step_limit: int | None) -> StepOptions:
-    return StepOptions(step_limit, env.action_mask, env.log_info)
 
 
 def build_agent(config: Config, envs: VectorEnv, has_values: bool) -> Agent:

@@ -27,8 +27,8 @@ _EXAMPLES = 2
 
 def check_fits(
     config: Config, env: gym.Env[Any, Any], step: np.dtype[np.void], algorithm: Algorithm
-) -> None:
-    """Adds up the least that the run can need, so whatever it refuses would surely fail."""
+) -> int:
+    """Adds up the least bytes that the run can need, so whatever it refuses would surely fail."""
     envs, asked, wish = config.env.num_envs, config.env.processes, algorithm.wish
     processes = 1 if asked == "auto" else min(asked, envs)
     rows = 1 if isinstance(wish, WholeEpisodes) else wish.steps
@@ -54,6 +54,7 @@ def check_fits(
             f"The run needs at least {gigabytes(total)} of memory, {gigabytes(largest)} of it for "
             f"the {part}, and this machine has {gigabytes(usable_memory())}. Lower {keys}."
         )
+    return int(total)
 
 
 def _network_bytes(

@@ -24,7 +24,7 @@ from rlgrad.nets.agent import Agent
 from rlgrad.nets.heads import Choices
 from rlgrad.system.hardware import torch_threads
 from rlgrad.system.seeding import Stream, derive_seed
-from rlgrad.training.build import build_envs
+from rlgrad.training.environments import build_envs
 
 _Policy = Callable[[], NDArray[Any]]  # the next action for each environment
 
@@ -74,8 +74,9 @@ def play(
     seeds = [derive_seed(config.seed, Stream.EVAL_ENVS, place) for place in range(count)]
     seed = derive_seed(config.seed, Stream.EVAL_ACTIONS)
     episodes_left = episode_quotas(config.eval.episodes, count)
-    with closing(build_envs(config.env, seeds, cap, viewers)) as envs, torch_threads(1):
-        act = _policy(agent, envs, seed, config.eval.greedy) if agent else _random(envs, seed)
+    statistics = agent.env_statistics if agent else None
+    with closing(build_envs(config.env, seeds, cap, viewers, statistics)) as envs, torch_threads(1):
+        act = _policy(agent, envs, seed, config.eval.greedy) if agent else random_play(envs, seed)
         if trace:
             trace.begin(envs)
         while (active := episodes_left > 0).any():
@@ -95,12 +96,12 @@ def _policy(agent: Agent, envs: VectorEnv, seed: int, greedy: bool) -> _Policy:
     def act() -> NDArray[Any]:
         actor.follow(envs.steps)  # before the first step none is active, so this does nothing
         policy, _ = actor.predict(envs.steps)
-        return (policy.mode() if greedy else policy.sample(generator)).cpu().numpy()
+        return agent.in_env_units(policy.mode() if greedy else policy.sample(generator))
 
     return act
 
 
-def _random(envs: VectorEnv, seed: int) -> _Policy:
+def random_play(envs: VectorEnv, seed: int) -> _Policy:
     """Uniform over the allowed choices, or Gymnasium's own `sample` of a Box."""
     space = copy.deepcopy(envs.action_space)
     if isinstance(space, gym.spaces.Box):

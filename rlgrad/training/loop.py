@@ -9,10 +9,11 @@ from rlgrad.config.schema import Config
 from rlgrad.envs.film import Film
 from rlgrad.errors import TrainingError
 from rlgrad.runs import console
-from rlgrad.runs.console import Progress, say
+from rlgrad.runs.console import Progress
 from rlgrad.runs.folder import folder_kind
 from rlgrad.system import ranks
 from rlgrad.system.hardware import denormals_flushed, keep_freed_memory
+from rlgrad.system.output import say
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.signals import StopRequest
 from rlgrad.training.build import open_trainer
@@ -31,7 +32,7 @@ def train(config: Config, folder: str | os.PathLike[str]) -> dict[str, Any]:
     """
     with ranks.joined(), denormals_flushed(), open_trainer(config) as trainer:
         load_first_weights(trainer.agent, config)
-        with closing(folder_kind().create(Path(folder))) as run:
+        with closing(folder_kind().create(Path(folder).expanduser())) as run:
             return run_to_end(trainer, Recorder(trainer, run))
 
 
@@ -63,11 +64,13 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
     except KeyboardInterrupt:
         conclude("interrupted")
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if recorder.saved_at >= 0:
             error.add_note(f"{folder.path} keeps its checkpoint from step {recorder.saved_at:,}.")
         with suppress(TrainingError):  # a full disk must not hide the first error
             recorder.save_summary("failed")
+        if isinstance(error, SystemExit) and not error.code:  # it would pass for success
+            raise TrainingError(f"Some code called sys.exit({error.code!r}) in the run.") from error
         raise
 
 
@@ -76,6 +79,8 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
         recorder.save_checkpoints()
         trainer.stopwatch.start()
         while not (trainer.done or _is_stopping(stop)):
+            for finding in recorder.new_findings():
+                progress.say(console.describe_finding(finding))
             if recorder.evaluation_due:
                 mean = _evaluate(trainer, recorder, stop, final=False).mean
                 progress.say(f"Evaluation at {trainer.steps:,} steps: mean {mean:.1f}")
@@ -131,6 +136,6 @@ def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: 
     ceiling = final.mean + 2 * standard_error(final.returns)  # allows for bad luck
     if best.score is not None and best.score > ceiling and best.steps != trainer.steps:
         say("The final policy seems worse than best.pt, which now plays the same episodes...")
-        trainer.agent.load_state_dict(best.weights)  # the final ones are saved already
+        trainer.agent.restore(best.saved)  # the final ones are saved already
         with stop.at_once():
             recorder.record_best_evaluation(evaluate(trainer.agent, trainer.config))

@@ -7,18 +7,21 @@ from importlib.metadata import version
 from statistics import fmean
 from typing import Any
 
+from rlgrad.config.keys import flatten
 from rlgrad.envs.source import source_hash
 from rlgrad.runs.best import BestWeights
-from rlgrad.runs.console import warn
 from rlgrad.runs.folder import RunFolder
 from rlgrad.runs.formats import FORMAT
+from rlgrad.runs.metrics import last_logged
 from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.system import ranks
 from rlgrad.system.hardware import cpu_name
-from rlgrad.training.build import env_factory
+from rlgrad.system.output import warn
 from rlgrad.training.confirm import Verdict
+from rlgrad.training.environments import env_factory
 from rlgrad.training.evaluate import Evaluation
 from rlgrad.training.trainer import Trainer
+from rlgrad.training.watch import Watch
 
 _PACKAGES = ("rlgrad", "torch", "gymnasium", "ale-py", "numpy")
 _PHASES = ("environment", "inference", "learning")
@@ -27,7 +30,7 @@ _PHASES = ("environment", "inference", "learning")
 class Recorder:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
         self._trainer, self.folder = trainer, folder
-        self._logged_at = self._timed_at = self._evaluated_at = 0
+        self._logged_at = self._timed_at = self._evaluated_at = self._episode_at = 0
         self.saved_at, self._saved_when = -1, time.monotonic()
         self._unlogged: dict[str, float] = {}
         self.best = BestWeights(trainer.agent, folder)
@@ -35,6 +38,7 @@ class Recorder:
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
         source = source_hash(trainer.collector.envs.first_env, env_factory(trainer.config.env))
         self._env_sources = [source] if source else []  # a resumed run adds one for each edit
+        self._watch = Watch(folder, flatten(trainer.config))
         self._info_seen: dict[str, bool] = {}
 
     @property
@@ -54,6 +58,7 @@ class Recorder:
                 row[f"info/{key}"] = value
                 self._info_seen[key] = self._info_seen.get(key) or not math.isnan(value)
             self.folder.log(episode.step, row)
+            self._episode_at = episode.step
         self._unlogged = metrics or self._unlogged  # the last rollout may have no update
         due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
         if due or trainer.done:
@@ -117,19 +122,29 @@ class Recorder:
             "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
             **self._evaluations,
             "solved": trainer.scores.solved,
+            "target_score": trainer.scores.target,
+            "shared_encoder": trainer.algorithm.uses_values and trainer.agent.value_encoder is None,
             "device": trainer.config.device.name,
             "precision": trainer.config.device.precision,
             "cpu": cpu_name(),
             "versions": self._versions,
             "env_sources": self._env_sources,
         }
+        summary["findings"] = self._watch.findings(summary)
         self.folder.save_summary(summary)
         return summary
+
+    def new_findings(self) -> list[dict[str, str]]:
+        """Those that have turned up since the last call, while the run goes on."""
+        if self._watch.is_due(self._trainer.steps):
+            self.save_summary("running")
+        return self._watch.take_news()
 
     def state_dict(self) -> dict[str, Any]:
         own = {
             "logged_at": self._logged_at,
             "evaluated_at": self._evaluated_at,
+            "episode_at": self._episode_at,
             "unlogged": self._unlogged,
             "env_sources": self._env_sources,
         }
@@ -141,6 +156,13 @@ class Recorder:
         self._logged_at = own.get("logged_at", steps)
         self._evaluated_at = own.get("evaluated_at", steps)
         self._unlogged = own.get("unlogged", {})
+        self._episode_at = own.get("episode_at", 0)
+        written = max(own.get("logged_at", 0), self._episode_at)
+        if not ranks.own() and (found := last_logged(self.folder.path, steps)) < written:
+            warn(
+                f"metrics.jsonl lacks steps {found + 1:,} to {written:,}, so its curves will have "
+                "a gap. Training is not affected."
+            )
         earlier = own.get("env_sources", [])
         if earlier and self._env_sources and self._env_sources != earlier[-1:]:
             warn("The environment's code has changed since this checkpoint.")

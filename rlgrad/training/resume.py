@@ -10,19 +10,21 @@ from rlgrad.config.annotations import EVALUATION, MACHINE, RECORD, RESUME
 from rlgrad.config.keys import differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
-from rlgrad.envs.factory import as_factory
 from rlgrad.errors import InputError, suggest
 from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of
-from rlgrad.runs.console import describe_result, resume_command, say, warn
+from rlgrad.runs.console import describe_result, resume_command
 from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import read_config, read_summary
 from rlgrad.system import ranks
 from rlgrad.system.hardware import available_devices, cpu_has_bf16, denormals_flushed
+from rlgrad.system.output import say, warn
 from rlgrad.training.build import open_trainer
+from rlgrad.training.environments import with_given_env
 from rlgrad.training.loop import run_to_end
 from rlgrad.training.record import Recorder
 from rlgrad.training.trainer import Trainer
+from rlgrad.training.typed import as_meant
 from rlgrad.training.warm_start import load_first_weights
 
 # The other keys shape what a checkpoint holds, or what its contents mean.
@@ -37,12 +39,14 @@ def resume_run(run: Path, overrides: Mapping[str, Any], env: Any = None) -> dict
         if len(set(ranks.gathered(state and state["steps"]))) > 1:
             raise InputError(f"The ranks see different copies of {file}. Use a shared folder.")
         saved, config = _configs(folder.path, state and state["config"], overrides)
-        with open_trainer(config.with_env(None if env is None else as_factory(env))) as trainer:
+        with open_trainer(with_given_env(config, env)) as trainer:
             recorder, changes = Recorder(trainer, folder), differences(saved, trainer.config)
             if state:
                 _restore(trainer, recorder, state, file)
             else:
                 load_first_weights(trainer.agent, config)
+            if trainer.config.train.stop_window > saved.train.stop_window:
+                trainer.scores.judge_again()
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
             summary = ranks.gathered(read_summary(folder.path))[0]
@@ -68,6 +72,7 @@ def _configs(
         raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
     saved = stored_config(in_checkpoint or in_file)
     values, edits = flatten(saved), flatten(in_file)
+    overrides = as_meant(overrides, values)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")
     changed = {key for key in edits if edits[key] != values[key]} | overrides.keys()
@@ -106,7 +111,8 @@ def _restore(trainer: Trainer, recorder: Recorder, state: dict[str, Any], file: 
     if restarted := trainer.load_state_dict(state):
         warn(
             f"{restarted} of {trainer.config.env.num_envs} environments could not be restored, so "
-            "their episodes restart. The run will differ from an unbroken one."
+            "their episodes restart, and all that they keep between episodes is lost. The run will "
+            "differ from an unbroken one. Give the class state_dict() and load_state_dict(state)."
         )
     recorder.load_state_dict(state)
 

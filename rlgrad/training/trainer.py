@@ -18,8 +18,9 @@ from rlgrad.system import ranks
 from rlgrad.system.hardware import torch_threads
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.stopwatch import Stopwatch
+from rlgrad.training.probes import probe
 
-_SHARED_PARTS = ("agent", "algorithm", "scores")  # the same on every rank
+_SHARED_PARTS = ("algorithm", "scores")  # the same on every rank
 
 
 @dataclass
@@ -35,7 +36,8 @@ class Trainer:
 
     def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
-        steps_left, progress = self.config.train.total_steps - self.steps, self.progress
+        before, progress, every = self.steps, self.progress, self.config.log.every_steps
+        steps_left = self.config.train.total_steps - before
         if self.steps == 0 and self.agent.calibration_steps and not self.config.init_from:
             return self._calibrate(min(self.agent.calibration_steps, (steps_left + 1) // 2)), {}
         rollout, episodes = self._collect(self.algorithm.wish, steps_left)
@@ -45,6 +47,8 @@ class Trainer:
         with torch_threads(int(self.config.train.torch_threads)):
             metrics = self._update(rollout)
         with torch_threads(1):
+            if self.steps // every > before // every:
+                metrics |= probe(self.agent, rollout, self.collector.envs.action_space, metrics)
             # Only now, so that the update has seen the observations as the policy that played did.
             for normalizer, part in self.agent.inputs.normalized_parts(rollout.obs, rollout.valid):
                 update_normalizer(normalizer, part)
@@ -105,11 +109,12 @@ class Trainer:
         states = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
         own = {"collector": self.collector.state_dict(), "shuffle": states["learner"]["generator"]}
         first, *others = ranks.gathered(own)
-        states |= {"collector": first["collector"], "other_ranks": others}
+        states |= self.agent.saved() | {"collector": first["collector"], "other_ranks": others}
         return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
         """Returns the number of this rank's environments that had to restart their episode."""
+        self.agent.restore(state)
         for name in _SHARED_PARTS:
             getattr(self, name).load_state_dict(state[name])
         self.steps, self.stopwatch = state["steps"], Stopwatch(state["seconds"])

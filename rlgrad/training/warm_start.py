@@ -8,8 +8,8 @@ from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent, shapes
 from rlgrad.runs.checkpoints import find_checkpoint
-from rlgrad.runs.console import say, warn
 from rlgrad.runs.formats import stored_config
+from rlgrad.system.output import say, warn
 
 # One algorithm may learn values where the other does not. The policy must match.
 _OPTIONAL = ("value_", "returns.")
@@ -39,7 +39,7 @@ def load_first_weights(agent: Agent, config: Config) -> None:
                 "here. Keep the observations, the actions and the network of that run"
                 + (f", which has {settings}." if settings else ".")
             )
-    agent.load_state_dict(state["agent"], strict=False)
+    agent.restore(state, strict=False)
     say(f"Starting from the weights in {file}, step {state['steps']:,}.")
     if settings:
         warn(f"Those weights were trained with {settings}, and may act differently here.")

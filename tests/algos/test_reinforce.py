@@ -131,6 +131,6 @@ def test_learns_a_delayed_reward_and_its_baseline():
 @pytest.mark.parametrize("algo", ["reinforce", "gradient_scaling"])
 def test_learns_a_continuous_action(algo):
     overrides = (f"algo={algo}", "optimizer.lr=1e-2", "algo.gamma=0", "network.hidden=[]")
-    with open_trainer(toy_config("Target", *overrides, "train.total_steps=20_000")) as trainer:
+    with open_trainer(toy_config("Target", *overrides, "train.total_steps=10_000")) as trainer:
         policy, _ = finish(trainer)(torch.zeros(1, 2, 3))
     assert policy.mode().flatten().tolist() == pytest.approx([0.5] * 6, abs=0.2)

@@ -72,7 +72,7 @@ def test_failed_jobs_are_named_and_do_not_stop_the_others(sweep, tmp_path):
     assert (code, errors) == (1, "Error: 2 of 6 jobs failed, as listed above.\n")
     assert [summary(tmp_path / f"env.fault={n}")["status"] for n in "abcd"] == ["finished"] * 4
     assert "env.fault=raise: ZeroDivisionError: the user's own bug" in output
-    assert "env.fault=quit: SystemExit: 3" in output
+    assert "it called sys.exit(3)" in output
     assert "toy_envs.py" in (tmp_path / "env.fault=raise" / "error.txt").read_text()
 
 
@@ -160,7 +160,7 @@ def test_jobs_that_run_together_get_different_gpus(tmp_path, monkeypatch):
 @pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores")
 def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
     large = ("network.hidden=[320,320]", "algo.epochs=1", "algo.horizon=32", "env.num_envs=4")
-    overrides = (*large, "train.total_steps=4000", "checkpoint.every_steps=500", "eval.episodes=1")
+    overrides = (*large, "train.total_steps=2400", "checkpoint.every_steps=300", "eval.episodes=1")
     two_cores = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
     command = [*two_cores, *COMMAND, "-m", "seed=0,1,2", "hydra/launcher=joblib", *overrides]
     command.append(f"hydra.sweep.dir={tmp_path}")

@@ -4,12 +4,12 @@ from importlib import import_module
 import pytest
 
 from rlgrad import make_config
-from rlgrad.config.annotations import EVALUATION, LEARNING, MACHINE, RECORD, SCORE, Role
+from rlgrad.config.annotations import EVALUATION, FORMAT, LEARNING, MACHINE, RECORD, SCORE, Role
 from rlgrad.config.files import choices
 from rlgrad.config.keys import SCHEMA_FIELDS, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 
-MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD
+MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD | FORMAT
 
 
 def test_every_declared_key_names_one_main_role():

@@ -68,6 +68,7 @@ def test_what_the_earliest_runs_imply_does_not_follow_the_defaults():
         "env.scale_actions": False,
         "env.normalize_observations": False,
         "env.normalize_rewards": False,
+        "env.revision": 1,
         "network.action_std": 1.0,
         "network.memory": None,
         "network.memory_size": 64,

@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from rlgrad import make_config, resume
+from rlgrad import TrainingError, make_config, resume
 from rlgrad.experience.rollout import Rollout
+from rlgrad.system import ranks
 from tests.helpers import (
     assert_same_run,
     checkpoint,
@@ -73,3 +74,13 @@ def test_one_process_can_go_on_with_the_run(folder, tmp_path):
     assert checkpoint(run)["config"]["train"]["ranks"] == 2
     assert resume(run, "train.total_steps=224")["steps"] == 224
     assert checkpoint(run)["config"]["train"]["ranks"] == 1
+
+
+def test_torchrun_is_told_the_cause_and_not_a_broken_connection(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_ERROR_FILE", str(file := tmp_path / "error.json"))
+    with pytest.raises(TrainingError), ranks.cause_recorded(), ranks._connection():
+        raise RuntimeError("connection reset")
+    assert not file.exists()
+    with pytest.raises(ZeroDivisionError), ranks.cause_recorded():
+        raise ZeroDivisionError("the cause")
+    assert "the cause" in file.read_text()

@@ -1,8 +1,12 @@
+import re
 import signal
+from contextlib import closing
 
 import pytest
 
+from rlgrad.envs.vector import VectorEnv
 from rlgrad.system import signals
+from tests.toy_envs import Counter
 
 
 def test_an_echo_of_a_signal_waits_for_the_save_but_a_later_one_does_not(monkeypatch):
@@ -14,3 +18,16 @@ def test_an_echo_of_a_signal_waits_for_the_save_but_a_later_one_does_not(monkeyp
         monkeypatch.setattr(signals.time, "monotonic", lambda: 101.5)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_signal_that_has_to_wait_says_for_what(monkeypatch, capsys):
+    class Hangs(Counter):
+        def step(self, action):
+            signal.raise_signal(signal.SIGTERM)
+            stop._reminder.join()
+            return super().step(action)
+
+    monkeypatch.setattr(signals, "_SECONDS_BEFORE_A_WORD", 0)
+    with signals.StopRequest() as stop, closing(VectorEnv(Hangs, [0])) as envs:
+        envs.step([0])
+    assert re.search("Waiting for an environment.*Ctrl-C again", capsys.readouterr().err)

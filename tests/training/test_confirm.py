@@ -55,7 +55,7 @@ def test_a_flattering_training_score_runs_to_the_cap_unsolved(tmp_path):
 
 def test_no_confirmation_shares_a_seed_with_another_or_with_the_evaluation(tmp_path):
     train(make_config(*SHORT, env=scripted([0, 0], seeds := [])), tmp_path)
-    assert len(seeds) == len(set(seeds)) == 5
+    assert len(seeds) == len(set(seeds)) == 6  # one is of the copy that is opened at the start
 
 
 def test_its_time_counts(tmp_path, monkeypatch):

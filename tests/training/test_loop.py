@@ -13,6 +13,8 @@ CURVES = {
     *("train/entropy", "train/kl", "train/clip_fraction", "train/explained_variance"),
     *("train/gradient_norm", "train/learning_rate", "time/seconds", "time/steps_per_second"),
     *("time/environment_share", "time/inference_share", "time/learning_share"),
+    *("check/entropy_share", "check/reward_spread", "check/input_size"),
+    *("check/observations_clipped", "check/observations_varying"),
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 
-from rlgrad import InputError, make_config, resume, train
+from rlgrad import InputError, TrainingError, make_config, resume, train
 from rlgrad.runs.folder import RunFolder
 from rlgrad.training import evaluate
 from tests.helpers import (
@@ -117,7 +117,7 @@ def test_a_named_checkpoint_is_where_the_run_goes_on(stopped, finished, capsys):
 
 def test_a_run_killed_before_its_first_checkpoint(finished, tmp_path):
     killed = mock.patch.object(RunFolder, "save_checkpoint", side_effect=SystemExit)
-    with killed, pytest.raises(SystemExit):
+    with killed, pytest.raises(TrainingError, match=r"sys\.exit"):
         train(make_config(*RUN), tmp_path / "early")
     resume(tmp_path / "early")
     assert_same_run(finished, tmp_path / "early")
@@ -219,7 +219,7 @@ def test_a_new_evaluation_of_a_finished_run_replaces_the_old(finished):
         ("train.total_steps=499", "the run is at 500 already"),
         ("train.total_episodes=1", "train.total_episodes=1: the run is at"),
         ("log.every_steps=0", "log.every_steps=0: should be greater"),
-        ("device=gpu", "device.name=gpu: should be 'auto', 'cpu', 'cuda' or 'mps'"),
+        ("device=tpu", "device.name=tpu: should be 'auto', 'cpu', 'gpu', 'cuda' or 'mps'"),
     ],
 )
 def test_any_other_override_is_refused_by_name_and_changes_nothing(override, message, stopped):

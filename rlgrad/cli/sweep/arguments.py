@@ -1,15 +1,17 @@
 """Reading a sweep's command line, and rewriting what Hydra would get wrong."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from typing import Any
 
 from rlgrad.compose.arguments import Command
 from rlgrad.compose.overrides import is_swept, key_of, parse
 from rlgrad.config.files import GROUPS, choices
 from rlgrad.errors import InputError
-from rlgrad.runs.console import warn
 from rlgrad.system.cores import under_torchrun
+from rlgrad.system.output import warn
 
 # For each choice of an engine: its plug-in, and the extra that installs it.
 _ENGINES = {
@@ -19,6 +21,7 @@ _ENGINES = {
     "hydra/sweeper=optuna": ("hydra_optuna_sweeper", "optuna"),
 }
 _SECTIONS_WITH_OPTIONS = ("algo.", "env.", "network.", "optimizer.")
+_MOST_JOBS = 10_000
 
 
 @dataclass
@@ -44,6 +47,11 @@ def read_request(command: Command) -> SweepRequest:
     if under_torchrun():
         raise InputError("torchrun makes one run of several processes. Run a sweep without it.")
     swept = {key_of(override): override for override in overrides if is_swept(override)}
+    grid = ["seed"] if "hydra/sweeper=optuna" in engines else swept
+    if (jobs := math.prod(_count(swept[key]) for key in grid if key in swept)) > _MOST_JOBS:
+        raise InputError(
+            f"That sweep has {jobs:,} jobs, and the limit is {_MOST_JOBS:,}. Sweep fewer values."
+        )
     if any(key_of(override) == "hydra.run.dir" for override in overrides):
         warn("hydra.run.dir has no effect on a sweep. Give it hydra.sweep.dir=PATH.")
 
@@ -69,6 +77,14 @@ def _check_installed(engine: str) -> None:
     plugin, extra = _ENGINES[engine]
     if not (find_spec("hydra_plugins") and find_spec(f"hydra_plugins.{plugin}")):
         raise InputError(f'{engine} needs a plug-in. In rlgrad\'s clone: pip install ".[{extra}]"')
+
+
+def _count(override: str) -> int:
+    """Without listing them, which takes minutes for a long range."""
+    sweep: Any = (parsed := parse(override)).value()
+    if parsed.is_range_sweep():
+        return max(0, math.ceil((sweep.stop - sweep.start) / (sweep.step or 1)))
+    return len(sweep.list) if parsed.is_choice_sweep() else 1
 
 
 def _values(override: str) -> list[str]:

@@ -11,14 +11,14 @@ import rlgrad
 from rlgrad.cli.sweep.sharing import Share
 from rlgrad.compose.messages import plain_errors
 from rlgrad.compose.running import current_job, to_config
-from rlgrad.config.annotations import MACHINE
+from rlgrad.config.annotations import FORMAT, MACHINE
 from rlgrad.config.keys import differences, flatten, role_of
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, TrainingError
-from rlgrad.runs.console import say
 from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
-from rlgrad.system.signals import Interrupted, under_submitit
+from rlgrad.system.output import say
+from rlgrad.system.signals import Interrupted, is_requeue, under_submitit
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class JobRunner:
             with self.share.taken() if self.share else nullcontext():
                 summary = _train(config, folder)
         except (Exception, SystemExit) as error:
-            if _is_requeued(error):
+            if is_requeue(error):
                 raise
             return _failure(folder, error)
         say(f"{folder.name}: finished")
@@ -64,7 +64,7 @@ class JobRunner:
 
 def find_conflict(config: Config, folder: Path) -> str | None:
     """Why the run in `folder` is not this job, if it is not."""
-    changes = differences(stored_config(read_config(folder), ()), config, ignored=MACHINE)
+    changes = differences(stored_config(read_config(folder), ()), config, ignored=MACHINE | FORMAT)
     for key, (saved, wanted) in sorted(changes.items()):
         return (
             f"{folder} holds a run with {key}={saved}, but this sweep has "
@@ -88,12 +88,6 @@ def _train(config: Config, folder: Path) -> dict[str, Any]:
             # The run is saved, so now submitit may have its signal. On SIGUSR2 it requeues the job
             # and exits. It lets SIGTERM pass, since Slurm follows that with one of the others.
             signal.raise_signal(stop.signal_number)
-
-
-def _is_requeued(error: BaseException) -> bool:
-    """submitit exits from its signal handler, which can run in the middle of any code."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return isinstance(error, SystemExit) and frame.f_globals["__name__"].startswith("submitit.")
 
 
 def _failure(folder: Path, error: BaseException) -> Outcome:

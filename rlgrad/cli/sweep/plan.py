@@ -10,8 +10,8 @@ from rlgrad.compose.arguments import CHOICE_KEYS
 from rlgrad.compose.overrides import is_swept, key_of
 from rlgrad.compose.sweeping import Sweep
 from rlgrad.errors import InputError, suggest
-from rlgrad.runs.console import say
 from rlgrad.runs.names import folder_name
+from rlgrad.system.output import say
 
 
 class Job(NamedTuple):

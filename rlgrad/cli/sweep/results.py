@@ -8,8 +8,8 @@ from pathlib import Path
 from rlgrad.cli.sweep.job import Outcome
 from rlgrad.cli.sweep.plan import Job
 from rlgrad.errors import TrainingError
-from rlgrad.runs.console import say
 from rlgrad.runs.reading import read_error, read_summary
+from rlgrad.system.output import say
 from rlgrad.system.text import number, table
 
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import filelock
 
-from rlgrad.runs.console import warn
 from rlgrad.system.cores import cores_limited, usable_cores
+from rlgrad.system.output import warn
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Atari(gym.Env[Observation, int]):
     `return_ends_at` asks for that. The game itself goes on.
     """
 
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
     def __init__(
         self,
         game: str,
@@ -50,7 +52,9 @@ class Atari(gym.Env[Observation, int]):
         frame_stack: _Own[Count] = 4,
         render_mode: Literal["rgb_array"] | None = None,
     ) -> None:
-        self._ale = _load(game)
+        # For the spec, from which Gymnasium's tools make further copies.
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
+        self._game, self._ale = game, _load(game)
         self._actions = self._ale.getMinimalActionSet() if actions is None else _named(actions)
         self._skips = (frame_skip, frame_skip) if isinstance(frame_skip, int) else frame_skip
         if self._skips[0] > self._skips[1]:
@@ -66,14 +70,17 @@ class Atari(gym.Env[Observation, int]):
 
         self.observation_space = self._stack.space
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
-        self.spec = EnvSpec(game, reward_threshold=_TARGET_SCORES.get(game))
+        self.spec = EnvSpec(game, "rlgrad.envs:Atari", _TARGET_SCORES.get(game), kwargs=arguments)
         self.render_mode = render_mode
         fps = _FRAMES_PER_SECOND / fmean(self._skips)
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
+        self.metadata = self.metadata | {"render_fps": fps}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        if seed is not None and self._np_random is not None:
+            # A console keeps some memory through a reset, so only a new one repeats a seed.
+            self._ale.loadROM(str(roms.get_rom_path(self._game)))
         super().reset(seed=seed)
         self._ale.reset_game()
         self._held_action = Action.NOOP

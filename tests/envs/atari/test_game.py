@@ -5,6 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from ale_py import Action
+from gymnasium.utils.env_checker import check_env
 
 from rlgrad import make_config
 from rlgrad.envs import Atari
@@ -52,6 +53,19 @@ def test_returns_end_without_ending_the_game(game, ends_at, ends):
     results = list(play(env, [FIRE] * 5000))
     assert results[-1][2]
     assert sum(info["return_ends"] for *_, info in results) == ends
+
+
+@pytest.mark.parametrize("game", ["beam_rider", "hangman"])
+def test_one_seed_gives_one_game_however_much_was_played_before(game):
+    env, games = Atari(game, frame_stack=1), []
+    for _ in range(2):
+        env.reset(seed=3)
+        games.append([obs.tobytes() for obs, *_ in play(env, [1, 2] * 30)])
+    assert games[0] == games[1]
+
+
+def test_it_passes_gymnasiums_own_check():
+    check_env(Atari("freeway", frame_stack=1))
 
 
 def test_a_game_is_truncated_at_max_frames():

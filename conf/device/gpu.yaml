@@ -1,0 +1,2 @@
+# Whichever GPU this machine has.
+name: gpu

@@ -1,0 +1,123 @@
+"""`rlgrad-train --check`: a few seconds with the environment and the config, and no run."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from statistics import fmean
+
+from tqdm import tqdm
+
+from rlgrad.config.keys import flatten
+from rlgrad.config.schema import Config
+from rlgrad.diagnosis.settings import idle_settings
+from rlgrad.envs.trial import Trial, is_restorable, play_at_random, repeats
+from rlgrad.envs.vector import VectorEnv
+from rlgrad.experience.rollout import WholeEpisodes
+from rlgrad.system.hardware import denormals_flushed
+from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.text import gigabytes, number
+from rlgrad.training.build import open_trainer
+from rlgrad.training.capacity import check_fits
+from rlgrad.training.environments import build_envs
+from rlgrad.training.evaluate import random_play
+from rlgrad.training.warm_start import load_first_weights
+
+_SECONDS = 1.5  # of random play, and about as many of training
+Line = tuple[str, str]  # a label and its text
+
+
+def check(config: Config) -> Iterator[Line]:
+    """Only one copy is open at a time before the training part, since some simulators insist."""
+    seed, limit = derive_seed(config.seed, Stream.ENVS), config.train.max_episode_steps
+
+    def one_copy() -> closing[VectorEnv]:
+        return closing(build_envs(config.env, [seed], limit))
+
+    with one_copy() as envs:
+        yield "Environment", config.env.label
+        yield "Observations", f"{envs.observation_space!s:.300}"
+        yield "Actions", f"{envs.action_space!s:.300}"
+        trial = play_at_random(envs, random_play(envs, seed), _SECONDS)
+        yield from _describe(trial, envs)
+    with one_copy() as envs:
+        is_seeded = repeats(envs, trial)
+    with one_copy() as envs:
+        is_exact = is_restorable(envs, trial)
+    yield (
+        "Seeding",
+        "one seed gives one episode"
+        if is_seeded
+        else "one seed gives DIFFERENT episodes. Call super().reset(seed=seed), and draw all "
+        "chance from self.np_random.",
+    )
+    yield (
+        "Resuming",
+        "will be exact"
+        if is_exact
+        else "will NOT be exact. Give the class state_dict() and load_state_dict(state).",
+    )
+    yield from _try_training(config, trial.speed)
+
+
+def _describe(trial: Trial, envs: VectorEnv) -> Iterator[Line]:
+    for part in envs.packing.parts:
+        low, high = trial.low.ravel()[part.columns], trial.high.ravel()[part.columns]
+        text = f"{part.label} {_span(low.min(), high.max())}"
+        if constant := int((low == high).sum()):
+            text += f"; {constant:,} of its {low.size:,} numbers never changed"
+        yield "Range seen", text
+    yield "Rewards", _span(min(trial.rewards), max(trial.rewards))
+    if envs.steps["has_mask"][0]:
+        yield "Masks", "given, and obeyed"
+    if trial.scores:
+        count, lengths = len(trial.scores), trial.lengths
+        yield "Random score", f"{number(fmean(trial.scores))} (episodes played: {count:,})"
+        yield "Episode length", f"{number(fmean(lengths))} ({min(lengths):,} to {max(lengths):,})"
+    else:
+        yield "Random score", f"{number(sum(trial.rewards))} so far"
+        yield (
+            "Episode length",
+            f"over {len(trial.rewards):,} steps: none ended. If none ever does, set "
+            "train.max_episode_steps.",
+        )
+    yield "Speed", f"{number(trial.speed)} steps/s for one copy, with no agent"
+
+
+def _span(low: float, high: float) -> str:
+    digits = next((n for n in range(4, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 4)
+    return f"from {low:.{digits}g} to {high:.{digits}g}"
+
+
+def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
+    total = config.train.total_steps
+    steps = min(total, 2048, max(4 * config.env.num_envs, int(_SECONDS * env_speed)))
+    short = config.changed(train=config.train.changed(total_steps=steps))
+    with denormals_flushed(), open_trainer(short) as trainer:
+        envs, algorithm = trainer.collector.envs, trainer.algorithm
+        least = check_fits(config, envs.first_env, envs.steps.dtype, algorithm)
+        load_first_weights(trainer.agent, config)
+        if trainer.agent.calibration_steps and not config.init_from:
+            trainer.advance()
+        first, start = trainer.steps, time.perf_counter()
+        while not trainer.done and time.perf_counter() < start + _SECONDS:
+            trainer.advance()
+        speed = max(1, trainer.steps - first) / (time.perf_counter() - start)
+    device, weights = trainer.config.device, sum(p.numel() for p in trainer.agent.parameters())
+    yield "Network", f"{weights:,} weights, on {device.name} ({device.precision})"
+    bound = "at most" if trainer.config.train.stop_when_solved else "about"
+    duration = tqdm.format_interval(total / speed)
+    yield "Expected time", f"{bound} {duration} for {total:,} steps, at {number(speed)} steps/s"
+    grows = ", and more with long episodes" * isinstance(algorithm.wish, WholeEpisodes)
+    yield "Expected memory", f"about {gigabytes(least + _peak_bytes())}{grows}"
+    for sentence in idle_settings(flatten(config), trainer.scores.target is not None):
+        yield "Note", sentence
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        return 400_000_000  # about what torch itself takes
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
