@@ -19,6 +19,7 @@ EXPECTED_VALUES = {
     "pong": [0.34041, 0.33969, 0.33974, 0.33999],
     "carry_over": [0.00044, 0.03696, 0.06884, 0.08944, 0.10295, 0.1118],
     "recurrent": [-0.07032, -0.05605, -0.05313, -0.04842],  # with normalisers and a wrapper
+    "revision_2": [-0.14048, 0.03448, 0.09638, 0.12408],  # with a wrapper's statistics
 }
 # Stopped by a signal, with evaluation during training, previous.pt and an event file.
 INTERRUPTED = "interrupted"
