@@ -12,10 +12,19 @@ from rlgrad.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from rlgrad.compose.api import make_config, resume
+    from rlgrad.report.rows import read_metrics
     from rlgrad.trained.player import load_agent
     from rlgrad.training.loop import train
 
-__all__ = ["InputError", "TrainingError", "load_agent", "make_config", "resume", "train"]
+__all__ = [
+    "InputError",
+    "TrainingError",
+    "load_agent",
+    "make_config",
+    "read_metrics",
+    "resume",
+    "train",
+]
 
 # Torch's threads otherwise spin while they wait for each other, which makes a run several times
 # slower beside any busy program. This counts only if it is set before torch is imported.
@@ -25,6 +34,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 _LAZY = {
     "load_agent": "rlgrad.trained.player",
     "make_config": "rlgrad.compose.api",
+    "read_metrics": "rlgrad.report.rows",
     "resume": "rlgrad.compose.api",
     "train": "rlgrad.training.loop",
 }

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.stats import trim_mean
 
+from rlgrad.report.aggregates import improvement, pooled_iqm, stratified_interval
 from rlgrad.report.intervals import interquartile_interval, mean_interval
 
 RESAMPLES = 2000
@@ -40,12 +41,43 @@ def coverage(draw: Draw, seeds: int, trials: int) -> np.ndarray:
     return np.mean(hits, axis=0)
 
 
+def aggregate_coverage(draw: Draw, seeds: int, environments: int, trials: int) -> np.ndarray:
+    """Of the intervals across environments, for the IQM and the probability of improvement."""
+    levels, scales = np.linspace(0, 1, environments), np.geomspace(0.02, 0.3, environments)
+    unit = draw((100_000,)).std()
+
+    def scores(count: int, lead: float = 0) -> list[np.ndarray]:
+        return [a + b * (lead + draw((count,)) / unit) for a, b in zip(levels, scales, strict=True)]
+
+    iqm, chance = (
+        pooled_iqm(scores(100_000)),
+        np.mean(draw((10**6,)) / unit + 0.5 > draw((10**6,)) / unit),
+    )
+    hits = []
+    for _ in range(trials):
+        first, second = scores(seeds), scores(seeds, 0.5)
+        found = (
+            (stratified_interval(pooled_iqm, first), iqm),
+            (stratified_interval(improvement, second, first), chance),
+        )
+        hits.append([low <= truth <= high for (low, high), truth in found])
+    return np.mean(hits, axis=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--trials", type=int, default=4000)
+    parser.add_argument("--aggregates", action="store_true", help="across five environments")
     args = parser.parse_args()
+    if args.aggregates:
+        print("| Scores | Seeds | IQM | Probability of improvement |\n" + "| --- " * 4 + "|")
+        for name, draw in SCORES.items():
+            for seeds in (3, 5, 10):
+                shares = (f"{x:.0%}" for x in aggregate_coverage(draw, seeds, 5, args.trials))
+                print(f"| {name} | {seeds} | {' | '.join(shares)} |", flush=True)
+        return
     print("| Scores | Seeds | Mean: bootstrap | Mean: Student | IQM: bootstrap | IQM: Student |")
     print("| --- " * 6 + "|")
     for name, draw in SCORES.items():

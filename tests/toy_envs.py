@@ -212,3 +212,16 @@ class Faulty(Counter):
             if self.fault == "obs":
                 obs = np.array([np.nan], np.float32)
         return obs, reward, *rest
+
+
+class Killed(Counter):
+    """With `dies` of 1, its process is killed in the tenth step, as when memory is short."""
+
+    def __init__(self, dies):
+        super().__init__(length=20)
+        self.dies = dies
+
+    def step(self, action):
+        if self.dies == 1 and self.buffer[0] == 9:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)

@@ -11,6 +11,7 @@ from rlgrad.cli.files import check_output, path, write_output
 from rlgrad.cli.parsers import agent_parser
 from rlgrad.compose.overrides import parse_overrides
 from rlgrad.runs.console import describe_evaluation
+from rlgrad.system.text import score_text
 
 _EXAMPLES = """\
   rlgrad-eval runs/pong --episodes 100 --json
@@ -114,7 +115,9 @@ def _describe(result: dict[str, Any], max_episode_steps: int) -> str:
     elif worst == best:
         interval = "none, since every episode scored the same"
     else:
-        interval = "{:.1f} to {:.1f} for the mean, with 95% confidence".format(*result["ci"])
+        interval = "{} to {} for the mean, with 95% confidence".format(
+            *map(score_text, result["ci"])
+        )
     actions = "greedy" if result["greedy"] else "sampled"
     agent = f"{result['checkpoint']}, from step {result['steps']:,}, with {actions} actions"
     return (

@@ -11,6 +11,7 @@ from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
+from omegaconf import read_write
 
 
 @contextmanager
@@ -40,23 +41,33 @@ def own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
 
 
 @contextmanager
-def launcher_replaced(replace: Callable[[Callable[[Any], Any], Any, Any], Any]) -> Iterator[None]:
+def launcher_replaced(
+    replace: Callable[[Callable[[Any], Any], Any, Any], Any], before: Callable[[Any], None]
+) -> Iterator[None]:
     """Hydra has no hook between a sweeper and its launcher, but every sweeper asks here for one.
 
     `replace` gets a function from a task to the real launcher, the sweep's config and its loader.
+    `before` may change the sweeper's settings before it is built.
     """
     plugins = Plugins.instance()
-    build = plugins.instantiate_launcher
+    build, build_sweeper = plugins.instantiate_launcher, plugins.instantiate_sweeper
+
+    def build_sweeper_after(*, config: Any, **others: Any) -> Any:
+        with read_write(config.hydra.sweeper):
+            before(config.hydra.sweeper)
+        return build_sweeper(config=config, **others)
 
     def build_another(config: Any, hydra_context: Any, task_function: Any) -> Any:
         loader = hydra_context.config_loader
         return replace(lambda task: build(hydra_context, task, config), config, loader)
 
-    vars(plugins)["instantiate_launcher"] = build_another
+    vars(plugins).update(
+        instantiate_launcher=build_another, instantiate_sweeper=build_sweeper_after
+    )
     try:
         yield
     finally:
-        del vars(plugins)["instantiate_launcher"]
+        del vars(plugins)["instantiate_launcher"], vars(plugins)["instantiate_sweeper"]
 
 
 def unknown_key(error: Exception) -> str | None:

@@ -15,7 +15,7 @@ class Role(Flag):
     EVALUATION = auto()  # how the agent is scored
     MACHINE = auto()  # where the work is done
     RECORD = auto()  # only what is written down or shown
-    FORMAT = auto()  # how a stored run is read: no user's choice, and no difference between runs
+    FORMAT = auto()  # what rlgrad notes for itself, which is no difference between runs
     # It may add any of these.
     RESUME = auto()  # a resumed run may change it, as it may EVALUATION, MACHINE and RECORD
     PLAY = auto()  # rlgrad-eval may change it, as it may every key of SCORE and EVALUATION

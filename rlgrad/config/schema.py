@@ -99,6 +99,9 @@ class TrainConfig(Section):
     stop_when_solved: Annotated[bool | Literal["confirmed"], LEARNING | RESUME] = False
     stop_is_default: Annotated[bool, RECORD] = False  # a preset's stop, which yields to a budget
     stop_window: Annotated[Count, LEARNING | RESUME] = 20  # the episodes that such a stop needs
+    stop_patience: Annotated[Count | None, LEARNING | RESUME] = None  # steps with no better score
+    # A search's bars: [step, score]. A trial that is below one at that step is hopeless, and ends.
+    stop_below: Annotated[tuple[tuple[Count, Finite], ...], FORMAT] = ()
     torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
     ranks: Annotated[Count, LEARNING] = 1  # a record of how many `torchrun` started, and no setting
 

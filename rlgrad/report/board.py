@@ -4,8 +4,9 @@ import math
 from contextlib import closing, suppress
 from pathlib import Path
 
+from rlgrad.report.build import Report
 from rlgrad.report.comparison import band
-from rlgrad.report.tables import Report
+from rlgrad.report.runs import walk
 from rlgrad.runs.board import Board
 from rlgrad.runs.names import folder_name
 from rlgrad.runs.reading import holds_a_run
@@ -14,18 +15,22 @@ _FOLDER = "_report"
 
 
 def write_bands(report: Report, reported: Path) -> None:
-    """Replaces what an earlier report on that folder wrote."""
+    """Replaces what an earlier report on that folder wrote, unless this one covers less of it."""
     root = (reported.absolute().parent if holds_a_run(reported) else reported) / _FOLDER
+    runs = [*report.left_out, *(run for group in report.all_groups for run in group.runs)]
+    covered, metric = {run.path.resolve() for run in runs}, report.curve_metrics[0]
+    if root.exists() and any(path.resolve() not in covered for path in walk(root.parent)):
+        return
     stale = list(root.glob("*/events.out.tfevents.*.rlgrad"))
-    mean, low, high = (f"report/{report.curve_metric}/{part}" for part in ("mean", "low", "high"))
-    for group in report.groups:
-        if (points := band(group, "steps")) is None:
+    mean, low, high = (f"report/{metric}/{part}" for part in ("mean", "low", "high"))
+    for group in report.all_groups:
+        if (points := band(group, "steps", metric)) is None:
             continue
         folder = root / folder_name(group.name.replace(": ", ",").replace(" ", ","))
         folder.mkdir(parents=True, exist_ok=True)
         board = Board(folder, first_step=0)
         with closing(board.file):
-            board.add_band_chart(report.curve_metric, mean, low, high)
+            board.add_band_chart(metric, mean, low, high)
             for step, *values in zip(*points, strict=True):
                 row = zip((mean, low, high), values, strict=True)
                 board.add_scalars(round(step), {tag: v for tag, v in row if not math.isnan(v)})

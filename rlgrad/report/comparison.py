@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
+import numpy as np
+
 from rlgrad.report import intervals
+from rlgrad.report.commands import add_seeds
 from rlgrad.report.curves import Band, pooled
 from rlgrad.report.groups import Group
+from rlgrad.report.intervals import Interval
+from rlgrad.report.runs import Run
+from rlgrad.report.verdict import judge
 
-_SIGNIFICANCE = 0.05
-_FEWEST_SEEDS = 4  # three against three can never reach that level
+_FEWEST_FOR_AN_INTERVAL = 3
+_OVERSHOOT = 0.1  # of the range of scores: an interval that reaches further says nothing
 
 
 @dataclass(frozen=True)
@@ -20,43 +26,90 @@ class Comparison:
     groups: list[Group]  # the best first, and those without a score last
     rows: list[dict[str, Any]]  # for the groups with a score
     verdict: str
+    winner: str | None
+    seeds_needed: int | None
+    command: str | None  # that adds them
 
 
-def compare(groups: Sequence[Group], minimize: bool) -> list[Comparison]:
-    environments = dict.fromkeys(group.environment for group in groups)
-    return [
-        _compare(name, [group for group in groups if group.environment == name], minimize)
-        for name in environments
-    ]
+def rescore(runs: Sequence[Run], by: str) -> int:
+    """Scores one environment's finished runs by `area` or `solved`. Returns the steps covered.
+
+    An area covers the steps that all have. A run that never solved counts as the longest one.
+    """
+    finished = [run for run in runs if run.summary.get("status") == "finished"]
+    lengths = [run.summary.get("steps", 0) for run in finished]
+    steps = min(lengths, default=0) if by == "area" else max(lengths, default=0)
+    for run in finished:
+        is_repeat = run.left_out and run.score is not None
+        if by == "solved":
+            run.score = float(run.solved["steps"] if run.solved else steps)
+        else:
+            run.score = float(np.interp(steps, *run.area) / steps) if run.area and steps else None
+        if not is_repeat:
+            run.left_out = "has no curve" if run.score is None else None
+    return int(steps)
 
 
-def band(group: Group, axis: str) -> Band | None:
+def seen_range(runs: Sequence[Run], metric: str | None, with_scores: bool = True) -> Interval:
+    """Of the scores and of that metric's curves. No true mean is likely to lie far outside it."""
+    values = [run.score for run in runs if with_scores and run.score is not None]
+    for curve in (run.curves[metric]["steps"][1] for run in runs if metric in run.curves):
+        values += [curve.min(), curve.max()]
+    return float(min(values, default=0)), float(max(values, default=0))
+
+
+def is_supported(interval: Sequence[float | None], seeds: int, seen: Interval) -> bool:
+    (low, high), margin = interval, _OVERSHOOT * (seen[1] - seen[0])
+    if low is None or high is None or low == high or seeds < _FEWEST_FOR_AN_INTERVAL:
+        return False
+    return seen[0] - margin <= low and high <= seen[1] + margin
+
+
+def band(group: Group, axis: str, metric: str) -> Band | None:
     """Of the runs that count, or while there are none, of those that are under way."""
     runs = group.scored or [run for run in group.runs if not run.failed]
-    curves = [run.curves[axis] for run in runs if axis in run.curves]
+    curves = [curve for run in runs if (curve := run.curves.get(metric, {}).get(axis))]
     return pooled(curves) if curves else None
 
 
-def _compare(environment: str, groups: list[Group], minimize: bool) -> Comparison:
+def compare(
+    groups: Sequence[Group], minimize: bool, seen: Interval, metrics: Sequence[str]
+) -> Comparison:
+    """`metrics` are shown beside the score."""
     ranked = [group for group in groups if group.scores]
     ranked.sort(key=lambda group: fmean(group.scores), reverse=not minimize)
-    rows = []
+    scores = {group.name: [-s if minimize else s for s in group.scores] for group in ranked}
+    missing = sum(run.score is None for group in ranked for run in group.runs)
+    at_their_best = {group.name: group.tuning["best_scores"] for group in ranked if group.tuning}
+    verdict, rows = judge(scores, missing, at_their_best), []
+    everyone = [run for group in groups for run in group.runs]
+    ranges = {metric: seen_range(everyone, metric, with_scores=False) for metric in metrics}
     for group in ranked:
-        rival = next((other for other in ranked if other is not group), None)
-        chance = _chance_to_win(group, rival, minimize) if rival else None
-        rows.append(_row(group) | {"best_other": rival and rival.name, "beats_best_other": chance})
-    unscored = [group for group in groups if not group.scores]
-    return Comparison(environment, ranked + unscored, rows, _verdict(ranked, minimize))
+        rival = next((other.name for other in ranked if other is not group), None)
+        chance = intervals.chance_to_beat(scores[group.name], scores[rival]) if rival else None
+        row = _row(group)
+        row |= {"best_other": rival, "beats_best_other": chance}
+        row |= {f"{k}_supported": is_supported(row[k], row["runs"], seen) for k in ("ci", "iqm_ci")}
+        row["p_against_best"] = verdict.p_values.get(group.name)
+        row["metrics"] = {metric: _beside(group, metric, ranges[metric]) for metric in metrics}
+        row |= {key: group.tuning[key] for key in ("best", "tried") if group.tuning}
+        rows.append(row | {"findings": group.findings})
+    command = add_seeds(ranked, verdict.seeds_needed) if verdict.seeds_needed else None
+    ordered = ranked + [group for group in groups if not group.scores]
+    outcome = verdict.text, verdict.winner, verdict.seeds_needed
+    return Comparison(groups[0].environment, ordered, rows, *outcome, command)
 
 
-def _chance_to_win(group: Group, rival: Group, minimize: bool) -> float:
-    chance = intervals.chance_to_beat(group.scores, rival.scores)
-    return 1 - chance if minimize else chance
+def _beside(group: Group, metric: str, seen: Interval) -> dict[str, Any]:
+    values = [run.finals[metric] for run in group.scored if metric in run.finals]
+    interval = intervals.mean_interval(values) or (None, None)
+    mean, supported = fmean(values) if values else None, is_supported(interval, len(values), seen)
+    return {"mean": mean, "ci": interval, "ci_supported": supported}
 
 
 def _row(group: Group) -> dict[str, Any]:
     scores, summaries = group.scores, [run.summary for run in group.scored]
-    solved = [summary.get("solved") or {} for summary in summaries]
+    solved = [run.solved or {} for run in group.scored]
 
     def median_to_solve(unit: str) -> float | None:
         """A run that never solved counts as slower than all that did."""
@@ -79,36 +132,3 @@ def _row(group: Group) -> dict[str, Any]:
         "seeds": [run.settings.get("seed") for run in group.scored],
         "scores": scores,
     }
-
-
-def _verdict(ranked: list[Group], minimize: bool) -> str:
-    if not ranked:
-        return "No run has a final score yet."
-    leader, *others = ranked
-    fewest = min(len(group.scores) for group in ranked)
-    if fewest < _FEWEST_SEEDS:
-        return (
-            f"Too few seeds to tell: a group has only {fewest}. "
-            f"A comparison needs at least {_FEWEST_SEEDS} in each, and 10 is better."
-        )
-    if not others:
-        return "There is only one group, so nothing to compare."
-    for other in others:
-        if len({*leader.scores, *other.scores}) == 1:
-            return (
-                f"No winner: every seed of {leader.name} and {other.name} scored the same. "
-                "See how soon they solved, or use a smaller budget."
-            )
-        is_ahead = _chance_to_win(leader, other, minimize) > 0.5
-        p = intervals.luck_p_value(leader.scores, other.scores)
-        if p >= _SIGNIFICANCE or not is_ahead:
-            return (
-                f"Too few seeds to tell {leader.name} from {other.name}: "
-                f"its lead could be luck (p = {p:.2g}). Run more seeds."
-            )
-    if missing := sum(run.score is None for group in ranked for run in group.runs):
-        return (
-            f"{leader.name} leads among the finished runs (p < {_SIGNIFICANCE} against each other "
-            f"group), but the {missing} that failed or did not finish could change that."
-        )
-    return f"{leader.name} wins: it beats every other group (p < {_SIGNIFICANCE} against each)."

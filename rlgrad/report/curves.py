@@ -43,3 +43,13 @@ def pooled(curves: Sequence[tuple[Array, Array]]) -> Band | None:
     mean, n = values.mean(0), len(curves)
     half_width = t_quantile(n) * values.std(0, ddof=1) / math.sqrt(n) if n > 1 else math.nan
     return Band(grid, mean, mean - half_width, mean + half_width)
+
+
+def integral(x: Array, y: Array, end: float) -> tuple[Array, Array]:
+    """POINTS places from 0 to `end`, and the area under the curve up to each.
+
+    The curve is straight between its points, and level before the first and after the last.
+    """
+    x, y = np.r_[0, x, max(end, x[-1])], np.r_[y[0], y, y[-1]]
+    places = np.linspace(0, end, POINTS + 1)
+    return places, np.interp(places, x, np.r_[0, (np.diff(x) * (y[1:] + y[:-1]) / 2).cumsum()])

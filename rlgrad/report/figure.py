@@ -1,89 +1,82 @@
 """Learning curves with their bands, as a figure."""
 
-import io
-import textwrap
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import matplotlib
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlgrad.report.comparison import Comparison, band
+from rlgrad.report import style
+from rlgrad.report.comparison import Comparison, band, seen_range
+from rlgrad.report.style import MOST_GROUPS, Look
 from rlgrad.system.text import printable
 
-MOST_CURVES = 10
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", "-.")  # for print in grey
-_STYLE: Any = {
-    "text.parse_math": False,  # a dollar sign in a name must not start a formula
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "svg.fonttype": "none",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-_AXIS_LABELS = {"steps": "Steps", "seconds": "Seconds"}
-_INCHES_PER_LEGEND_LINE = 0.19
-_CHARACTERS_PER_INCH = 13
+_MOST_BANDS = 8  # more would hide each other
+_FEWEST_FOR_A_BAND = 3
+_LOGARITHMIC = ("train/kl", "check/kl", "loss/value")
 
 
-@dataclass(frozen=True)
-class Look:
-    ylabel: str
-    xlabel: str | None = None
-    title: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)  # by group name
-    size: Sequence[float] = (5.5, 3.2)  # inches, of one chart without its legend
+class Panel(NamedTuple):
+    metric: str
+    axis: str = "steps"
 
 
-def draw(comparisons: Sequence[Comparison], axes: Sequence[str], look: Look, kind: str) -> bytes:
-    """One row of charts for each environment. `kind` is pdf, png or svg."""
-    width = look.size[0] * len(axes)
-    legends = [_legend(comparison, look, width) for comparison in comparisons]
-    lines = [sum(label.count("\n") + 1 for label in legend) for legend in legends]
-    heights = [look.size[1] + _INCHES_PER_LEGEND_LINE * count for count in lines]
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        if kind == "svg":  # the viewer's fonts draw an SVG, so no glyph of ours is missed
-            warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(width, sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(comparisons), squeeze=False, height_ratios=heights)[:, 0]
+def draw(
+    comparisons: Sequence[Comparison],
+    panels: Sequence[Panel],
+    look: Look,
+    kind: str,
+    across: int = 2,
+) -> bytes:
+    """Those charts for each environment, above one legend. `kind` is pdf, png or svg."""
+    across = min(across, len(panels))
+    down, width = math.ceil(len(panels) / across), look.size[0] * across
+    legends = [style.wrapped(_legend(comparison, look), width) for comparison in comparisons]
+    heights = [down * look.size[1] + style.legend_height(legend) for legend in legends]
+    with style.canvas(width, heights, kind) as (rows, file):
         for row, comparison, legend in zip(rows, comparisons, legends, strict=True):
-            charts = row.subplots(1, len(axes), sharey=True, squeeze=False)[0]
-            for chart, axis in zip(charts, axes, strict=True):
-                _draw_chart(chart, comparison, axis)
-                chart.set_xlabel(look.xlabel or _AXIS_LABELS[axis])
-            charts[0].set_ylabel(look.ylabel)
+            for place, panel in enumerate(panels):
+                chart = row.add_subplot(down, across, place + 1)
+                _draw_chart(chart, comparison, panel, look.seeds)
+                chart.set_xlabel(look.xlabel or panel.axis.capitalize())
+                is_score = panel.metric == panels[0].metric
+                chart.set_ylabel(printable((is_score and look.ylabel) or panel.metric))
             row.suptitle(_title(comparison, look, alone=len(comparisons) == 1))
-            row.legend(charts[0].lines, legend, loc="outside lower center", frameon=False)
-        file = io.BytesIO()
-        figure.savefig(file, format=kind, dpi=200)
+            style.add_legend(row, legend)
     return file.getvalue()
 
 
-def _draw_chart(chart: Axes, comparison: Comparison, axis: str) -> None:
-    for index, group in enumerate(comparison.groups[:MOST_CURVES]):
-        colour, dashes = _COLOURS[index % len(_COLOURS)], _DASHES[index % len(_DASHES)]
-        x, mean, low, high = band(group, axis) or ([], [], [], [])
-        chart.plot(x, mean, color=colour, linestyle=dashes, marker="o" if len(x) == 1 else "")
-        chart.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=len(x) == 1)
+def _draw_chart(chart: Axes, comparison: Comparison, panel: Panel, with_seeds: bool) -> None:
+    groups, (metric, axis) = comparison.groups[:MOST_GROUPS], panel
+    least, most = seen_range([run for g in groups for run in g.runs], metric, with_scores=False)
+    is_log = metric in _LOGARITHMIC and 0 < least < most / 100
+    for index, group in enumerate(groups):
+        if (points := band(group, axis, metric)) is None:
+            continue
+        look, marks = style.line_style(index), (index * 7 % 25 if len(points.x) > 25 else 0, 25)
+        chart.plot(points.x, points.mean, **look, markevery=marks, zorder=3)
+        if with_seeds:
+            for curve in (run.curves.get(metric, {}).get(axis) for run in group.runs):
+                chart.plot(*curve or ((), ()), color=look["color"], alpha=0.4, linewidth=0.6)
+        elif len(groups) <= _MOST_BANDS and len(group.runs) >= _FEWEST_FOR_A_BAND and not is_log:
+            low, high = (end.clip(least, most) for end in (points.low, points.high))
+            edge = len(points.x) == 1
+            chart.fill_between(points.x, low, high, color=look["color"], alpha=0.18, linewidth=edge)
+    if is_log:
+        chart.set_yscale("log")
+        chart.yaxis.set_major_formatter("{x:g}")
+        chart.minorticks_off()
     chart.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
     chart.set_xlim(left=0)
-    chart.grid(alpha=0.25)
 
 
-def _legend(comparison: Comparison, look: Look, width: float) -> list[str]:
+def _legend(comparison: Comparison, look: Look) -> list[str]:
     labels = []
-    for group in comparison.groups[:MOST_CURVES]:
+    for group in comparison.groups[:MOST_GROUPS]:
         count = len(group.scores)
         seeds = f"{count} seed{'s' * (count > 1)}" if count else "no final score"
-        label = look.labels.get(group.name, f"{group.name} ({seeds})")
-        labels.append(
-            textwrap.fill(printable(label), max(10, int((width - 1) * _CHARACTERS_PER_INCH)))
-        )
+        labels.append(look.labels.get(group.name, f"{group.name} ({seeds})"))
     return labels
 
 
@@ -91,6 +84,6 @@ def _title(comparison: Comparison, look: Look, alone: bool) -> str:
     title = comparison.environment
     if look.title is not None:
         title = look.title if alone else f"{look.title} {title}"
-    if (count := len(comparison.groups)) > MOST_CURVES:
-        title += f" (the best {MOST_CURVES} of {count} groups)"
+    if (count := len(comparison.groups)) > MOST_GROUPS:
+        title += f" (the best {MOST_GROUPS} of {count} groups)"
     return printable(title)

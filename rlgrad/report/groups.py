@@ -1,20 +1,19 @@
 """Sorting runs into environments, and there into groups that differ only by seed."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from rlgrad.config.annotations import FORMAT, MACHINE, RECORD, SCORE
 from rlgrad.config.keys import role_of
 from rlgrad.report.runs import Run
+from rlgrad.report.settings import CHOICES, differing_keys, environment_name, labels, show
 
 _Item = TypeVar("_Item")
 
 _INCIDENTAL = MACHINE | RECORD | FORMAT  # they say nothing of what a run set out to learn
-_CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
 _MOST_KEYS_IN_A_NAME = 4
-_SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
 
 
 @dataclass
@@ -22,6 +21,8 @@ class Group:
     name: str
     environment: str
     runs: list[Run]
+    prefix: str = ""  # of the name, which tells the environment if there are several
+    tuning: dict[str, Any] = field(default_factory=dict)  # if it stands for the best of several
 
     @property
     def scored(self) -> list[Run]:
@@ -41,7 +42,7 @@ class Group:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.runs[0].settings
+        return dict(self.tuning.get("settings", self.runs[0].settings))
 
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
@@ -52,8 +53,20 @@ def group_runs(runs: Iterable[Run]) -> list[Group]:
     for title, members in zip(titles, environments, strict=True):
         sets = _sets_of_seeds(members)
         prefix = f"{title}: " if len(environments) > 1 else ""
-        groups += [Group(prefix + n, title, s) for n, s in zip(_names(sets), sets, strict=True)]
+        names = _names([runs[0].settings for runs in sets])
+        if any(name.count("=") > _MOST_KEYS_IN_A_NAME for name in names):
+            names = _names_from_a_sweep(sets) or names
+        groups += [Group(prefix + n, title, s, prefix) for n, s in zip(names, sets, strict=True)]
     return groups
+
+
+def by_environment(groups: Iterable[Group]) -> list[list[Group]]:
+    return _split(groups, lambda group: group.environment)
+
+
+def differing_settings(groups: Sequence[Group]) -> list[str]:
+    """The keys that change what is learned or scored, whether or not a name shows them."""
+    return differing_keys([_essentials(group.settings) for group in groups])
 
 
 def edit_warning(groups: Sequence[Group]) -> str | None:
@@ -74,16 +87,21 @@ def edit_warning(groups: Sequence[Group]) -> str | None:
     )
 
 
-def differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    keys = dict.fromkeys(key for config in configs for key in config if key != "seed")
-    return [key for key in keys if len({show(config.get(key)) for config in configs}) > 1]
+def families(groups: Sequence[Group], keys: Collection[str]) -> dict[str, list[Group]]:
+    """One environment's groups that are alike apart from these keys, under a name for each set."""
+    ignored = {*keys}
+    if ignored & {*CHOICES}:  # whatever follows from a choice, such as its preset, goes with it
+        alike = _split(groups, lambda group: tuple(labels(group.settings, CHOICES)))
+        varied = {key for some in alike for key in differing_keys([g.settings for g in some])}
+        ignored |= {*differing_keys([group.settings for group in groups])} - varied - {*CHOICES}
 
+    def rest(group: Group) -> dict[str, Any]:
+        settings = _essentials(group.settings).items()
+        return {key: value for key, value in settings if key not in ignored and value is not None}
 
-def show(value: Any) -> str:
-    """As it is written on the command line."""
-    return (
-        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
-    )
+    sets = _split(groups, lambda group: _fingerprint(rest(group)))
+    names = _names([rest(members[0]) for members in sets])
+    return {groups[0].prefix + name: members for name, members in zip(names, sets, strict=True)}
 
 
 def _split(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
@@ -121,51 +139,38 @@ def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
 
 
 def _titles(configs: list[dict[str, Any]]) -> list[str]:
-    def plain(config: Mapping[str, Any]) -> str:
-        names = (config.get(f"env.{key}") for key in ("id", "game", "name", "_target_"))
-        return show(next(filter(None, names), "environment"))
-
     titles = []
     for config in configs:
-        namesakes = [_rules(other) for other in configs if plain(other) == plain(config)]
-        titles.append(" ".join([plain(config), *_labels(config, differing_keys(namesakes))]))
+        namesakes = [
+            _rules(other)
+            for other in configs
+            if environment_name(other) == environment_name(config)
+        ]
+        titles.append(
+            " ".join([environment_name(config), *labels(config, differing_keys(namesakes))])
+        )
     return titles
 
 
-def _names(sets: list[list[Run]]) -> list[str]:
+def _names(configs: list[dict[str, Any]]) -> list[str]:
     """The choices that differ, then what differs among groups with the same choices.
 
     So a preset, which follows from the choice of an algorithm, stays out of the name.
     """
-    configs = [runs[0].settings for runs in sets]
-    choices = [key for key in differing_keys(configs) if key in _CHOICES]
-    names = [""] * len(sets)
-    for indices in _split(range(len(sets)), lambda i: tuple(_labels(configs[i], choices))):
+    choices = [key for key in differing_keys(configs) if key in CHOICES]
+    names = [""] * len(configs)
+    for indices in _split(range(len(configs)), lambda i: tuple(labels(configs[i], choices))):
         keys = differing_keys([configs[i] for i in indices])
         telling = [key for key in keys if not role_of(key) & _INCIDENTAL]
         # The shortest form that tells them apart:
         for shown, rounded in ((telling, True), (telling, False), (keys, False)):
             for i in indices:
-                names[i] = " ".join(
-                    _labels(configs[i], [*choices, *shown] or _CHOICES[:1], rounded)
-                )
+                names[i] = " ".join(labels(configs[i], [*choices, *shown] or CHOICES[:1], rounded))
             if len({names[i] for i in indices}) == len(indices):
                 break
-    is_long = any(name.count("=") > _MOST_KEYS_IN_A_NAME for name in names)
-    return (is_long and _names_from_a_sweep(sets)) or names
-
-
-def _labels(config: Mapping[str, Any], keys: Iterable[str], rounded: bool = False) -> list[str]:
-    def label(key: str) -> str:
-        value = show(config.get(key))
-        if rounded and isinstance(config.get(key), float):
-            value = show(float(f"{config[key]:.4g}"))
-        if key in _CHOICES and value.startswith(("rlgrad.", "torch.")):
-            name = value.rpartition(".")[2]
-            value = _SHORT_NAMES.get(name, name.lower())
-        return f"{key.removesuffix('._target_')}={value}"
-
-    return [label(key) for key in keys]
+    return [
+        name if "algo._target_" in configs[0] or name != "algo=null" else "all" for name in names
+    ]
 
 
 def _names_from_a_sweep(sets: list[list[Run]]) -> list[str] | None:

@@ -5,6 +5,7 @@ The intervals are Student's. With three to ten samples a bootstrap's are much to
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from scipy import stats
@@ -12,6 +13,7 @@ from scipy import stats
 Interval = tuple[float, float]
 _TRIMMED_SHARE = 0.25
 _PERMUTATIONS = 9999
+_MOST_FOR_EXACT = 100  # samples
 
 
 def mean_interval(samples: Sequence[float], confidence: float = 0.95) -> Interval | None:
@@ -61,7 +63,16 @@ def chance_to_beat(first: Sequence[float], second: Sequence[float]) -> float:
 def luck_p_value(first: Sequence[float], second: Sequence[float]) -> float:
     """How often dealing the same samples out anew takes `chance_to_beat` as far from one half.
 
-    This is the two-sided Mann-Whitney test, by permutation: the usual formula fails with ties.
+    This is the two-sided Mann-Whitney test, by permutation where ties spoil its formula.
     """
+    ranks = stats.rankdata([*first, *second]).tolist()
+    return _p_value(tuple(sorted(ranks[: len(first)])), tuple(sorted(ranks[len(first) :])))
+
+
+@cache
+def _p_value(first: tuple[float, ...], second: tuple[float, ...]) -> float:
+    count = len(first) + len(second)
+    if len({*first, *second}) == count <= _MOST_FOR_EXACT:
+        return float(stats.mannwhitneyu(first, second, method="exact").pvalue)
     method = stats.PermutationMethod(_PERMUTATIONS, rng=np.random.default_rng(0))
     return float(stats.mannwhitneyu(first, second, method=method).pvalue)

@@ -1,75 +1,129 @@
-"""A report as text, JSON and CSV."""
+"""A report's figures as cells of text, from which each format lays out its tables."""
 
-import csv
-import io
-import json
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from rlgrad.report.comparison import Comparison, band
-from rlgrad.report.groups import Group, edit_warning
-from rlgrad.report.runs import DEFAULT_CURVE, Run
-from rlgrad.system.text import number, printable, table
+from rlgrad.report.aggregates import Aggregate
+from rlgrad.report.build import Report
+from rlgrad.report.comparison import Comparison
+from rlgrad.report.groups import differing_settings
+from rlgrad.report.sensitivity import Sensitivity
+from rlgrad.report.settings import short, show, shown
+from rlgrad.system.text import number, span
 
-AXES = ("steps", "seconds")
-HEADER = (
-    *("Group", "Seeds", "Steps", "Mean", "95% interval", "IQM", "95% interval"),
-    *("Solved", "at step", "after s", "Beats best other"),
+UNRELIABLE = "unreliable"
+_WHY_UNRELIABLE = (
+    f"An interval is called {UNRELIABLE} if it rests on two seeds, or reaches well beyond every "
+    "score that was seen."
 )
-_CSV_COLUMNS = (
-    *("name", "environment", "runs", "failed", "mean", "ci_low", "ci_high"),
-    *("iqm", "iqm_ci_low", "iqm_ci_high", "steps", "solved", "steps_to_solve", "seconds_to_solve"),
-    *("best_other", "beats_best_other"),
-)
+_MOST_GROUPS_ACROSS = 5  # with more, the table of settings has a row for each group
 
 
-@dataclass(frozen=True)
-class Report:
-    comparisons: list[Comparison]
-    left_out: list[Run]
-    metric: str | None
-
-    @property
-    def score_name(self) -> str:
-        return f"final {self.metric or 'evaluation score'}"
-
-    @property
-    def curve_metric(self) -> str:
-        return self.metric or DEFAULT_CURVE
-
-    @property
-    def groups(self) -> list[Group]:
-        return [group for comparison in self.comparisons for group in comparison.groups]
-
-    @property
-    def warnings(self) -> list[str]:
-        return [text for each in self.comparisons if (text := edit_warning(each.groups))]
-
-    @property
-    def rows(self) -> list[dict[str, Any]]:
-        return [row for comparison in self.comparisons for row in comparison.rows]
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
-def cells(row: dict[str, Any]) -> tuple[str, ...]:
-    """Under `HEADER`."""
+def interval(figures: Mapping[str, Any], key: str = "ci") -> str:
+    low, high = figures[key]
+    if low is None:
+        return "-"
+    if low == high:
+        return "no spread"
+    return span(low, high) if figures.get(f"{key}_supported", True) else UNRELIABLE
 
-    def interval(low: float | None, high: float | None) -> str:
-        if low is None:
-            return "-"
-        return "no spread" if low == high else f"{number(low)} to {number(high)}"
 
-    chance = row["beats_best_other"]
-    return (
-        row["name"],
-        f"{row['runs']} (+{row['failed']} failed)" if row["failed"] else str(row["runs"]),
-        number(row["steps"]),
-        *(number(row["mean"]), interval(*row["ci"]), number(row["iqm"]), interval(*row["iqm_ci"])),
-        f"{row['solved']}/{row['runs']}",
-        *(number(row["steps_to_solve"]), number(row["seconds_to_solve"])),
-        "-" if chance is None else f"{chance:.0%}",
+def scores_table(report: Report, comparison: Comparison, brief: bool = False) -> Table:
+    """`brief` keeps to what fits the width of a paper."""
+    best = list(dict.fromkeys(key for row in comparison.rows for key in row.get("best", ())))
+    metrics = report.question.reading.metrics[1:]
+    header = ["Group", *(f"Best {key}" for key in best), "Seeds", "Steps", "Mean", "95% interval"]
+    header += (
+        ["IQM"]
+        if brief
+        else ["IQM", "95% interval", "Solved", "at step", "after s", "Beats best other"]
     )
+    header += [text for metric in metrics for text in (metric, "95% interval")]
+
+    def cells(row: dict[str, Any]) -> Iterator[str]:
+        yield row["name"].removeprefix(comparison.groups[0].prefix if brief else "")
+        yield from (_value(row["best"].get(key, "-")) for key in best)
+        yield f"{row['runs']} (+{row['failed']} failed)" if row["failed"] else str(row["runs"])
+        yield from (number(row["steps"]), number(row["mean"]), interval(row), number(row["iqm"]))
+        if not brief:
+            yield from (interval(row, "iqm_ci"), f"{row['solved']}/{row['runs']}")
+            yield from (number(row["steps_to_solve"]), number(row["seconds_to_solve"]))
+            yield "-" if row["beats_best_other"] is None else f"{row['beats_best_other']:.0%}"
+        for figures in row["metrics"].values():
+            yield from (number(figures["mean"]), interval(figures))
+
+    title = f"{comparison.environment}, {report.score_name}"
+    return Table(title, header, [list(cells(row)) for row in comparison.rows])
+
+
+def settings_table(comparison: Comparison) -> Table:
+    """Also those that came from presets, which a name leaves out."""
+    groups, keys = comparison.groups, differing_settings(comparison.groups)
+    columns = [
+        [group.name, *(shown(group.settings, k) if k in group.settings else "-" for k in keys)]
+        for group in groups
+    ]
+    grid: list[Any] = [["Setting", *map(short, keys)], *columns]
+    if len(groups) > _MOST_GROUPS_ACROSS:
+        grid[0][0] = "Group"
+    else:
+        grid = list(zip(*grid, strict=True))
+    return Table("Settings that differ", grid[0], grid[1:] if keys else [])
+
+
+def sensitivity_table(report: Report, found: Sensitivity) -> Table:
+    keys = list(map(short, found.keys))
+    rows = [
+        [name, *map(_value, p["values"]), str(p["runs"]), number(p["mean"]), interval(p)]
+        for name, points in found.lines.items()
+        for p in points
+    ]
+    title = f"{found.environment}, {report.score_name} against {' and '.join(keys)}"
+    return Table(title, ["Group", *keys, "Seeds", "Mean", "95% interval"], rows)
+
+
+def importance_table(search: Sensitivity) -> Table:
+    title = f"{search.environment}, which keys mattered in {len(search.lines['trials'])} trials"
+    rows = [[key, f"{share:.0%}"] for key, share in (search.importance or {}).items()]
+    return Table(title, ["Key", "Explains, by itself"], rows)
+
+
+def aggregate_tables(found: Aggregate) -> list[Table]:
+    scores = [
+        [row["name"], str(row["runs"]), number(row["iqm"], 3), interval(row, "iqm_ci")]
+        + [number(row[key], 3) for key in ("mean", "median")]
+        for row in found.rows
+    ]
+    pairs = [
+        [f"{pair['first']} over {pair['second']}", number(pair["probability"], 3), interval(pair)]
+        for pair in found.improvements
+    ]
+    title = (
+        f"Across {len(found.environments)} environments, where random play is 0 and the reference 1"
+    )
+    return [
+        Table(title, ["Group", "Runs", "IQM", "95% interval", "Mean", "Median"], scores),
+        Table("Probability of improvement", ["Groups", "Probability", "95% interval"], pairs),
+    ]
+
+
+def further_tables(report: Report) -> list[Table]:
+    tables = [sensitivity_table(report, found) for found in report.sensitivities]
+    tables += map(importance_table, report.searches)
+    tables += aggregate_tables(report.aggregate) if report.aggregate else []
+    return [table for table in tables if table.rows]
+
+
+def notes(report: Report) -> list[str]:
+    tables = [*(scores_table(report, each) for each in report.comparisons), *further_tables(report)]
+    is_marked = any(UNRELIABLE in row for table in tables for row in table.rows)
+    return report.notes + [_WHY_UNRELIABLE] * is_marked
 
 
 def finding_lines(comparison: Comparison) -> list[str]:
@@ -81,58 +135,5 @@ def finding_lines(comparison: Comparison) -> list[str]:
     ]
 
 
-def as_text(report: Report) -> str:
-    parts = []
-    for comparison in report.comparisons:
-        parts.append(printable(f"{comparison.environment}, {report.score_name}"))
-        if comparison.rows:
-            parts.append(table([HEADER, *map(cells, comparison.rows)]))
-        parts.append(printable(comparison.verdict))
-        if lines := finding_lines(comparison):
-            parts.append("\n".join(["Findings:", *(printable(f"  {line}") for line in lines)]))
-    if report.left_out:
-        lines = [printable(f"  {run.path}: {run.left_out}") for run in report.left_out]
-        parts.append("\n".join(["Not counted:", *lines]))
-    return "\n\n".join(parts)
-
-
-def as_json(report: Report) -> str:
-    findings = {group.name: group.findings for group in report.groups}
-    return json.dumps(
-        {
-            "metric": report.metric or "eval/mean",
-            "groups": [row | {"findings": findings[row["name"]]} for row in report.rows],
-            "verdicts": {each.environment: each.verdict for each in report.comparisons},
-            "warnings": report.warnings,
-            "left_out": [{"run": str(run.path), "reason": run.left_out} for run in report.left_out],
-        }
-    )
-
-
-def as_csv(report: Report) -> bytes:
-    def flat(row: dict[str, Any]) -> list[Any]:
-        for key in ("ci", "iqm_ci"):
-            row = row | {f"{key}_low": row[key][0], f"{key}_high": row[key][1]}
-        return [row[column] for column in _CSV_COLUMNS]
-
-    return _csv([_CSV_COLUMNS, *map(flat, report.rows)])
-
-
-def curves_as_csv(report: Report) -> bytes:
-    rows: list[Sequence[Any]] = [("name", "metric", "axis", "x", "mean", "low", "high")]
-    for group in report.groups:
-        for axis in AXES:
-            points = zip(*(band(group, axis) or ()), strict=True)
-            rows += [(group.name, report.curve_metric, axis, *map(float, p)) for p in points]
-    return _csv(rows)
-
-
-def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-            return f"'{value}"  # or a spreadsheet would run it as a formula
-        return None if isinstance(value, float) and math.isnan(value) else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in rows)
-    return text.getvalue().encode(errors="replace")
+def _value(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else show(value)

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from rlgrad.config.schema import Config
 from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.system.output import say
+from rlgrad.system.text import score_text
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -34,7 +35,7 @@ class Progress:
     def show(self, done: float, steps: int, seconds: float, score: float | None) -> None:
         """`done` is the share of the budget that is spent."""
         text = (
-            f"{steps:,} steps  score {'-' if score is None else f'{score:.1f}'}  "
+            f"{steps:,} steps  score {'-' if score is None else score_text(score)}  "
             f"{steps / seconds:,.0f} steps/s  {_clock(seconds * (1 - done) / done)} left"
         )
         if not self._bar.disable:
@@ -49,7 +50,7 @@ class Progress:
             if every and episode.number % every == 0:
                 self.say(
                     f"Episode {episode.number:,}: score {episode.score:g}, "
-                    f"running score {episode.running_score:.1f}"
+                    f"running score {score_text(episode.running_score)}"
                 )
 
     def say(self, text: str) -> None:
@@ -77,6 +78,8 @@ def describe_start(config: Config, target: float | None, steps: int, folder: Pat
             else "fresh episodes confirm"
         )
         budget, end = f"at most {budget}", f"until {train.stop_window} {kind} a score of {target:g}"
+    if train.stop_patience:
+        end += f", unless {train.stop_patience:,} steps bring no better score"
     opening = f"Resuming at step {steps:,} of a run of" if steps else "Training for"
     return (
         f"{opening} {budget} ({end}) on {config.device.name} ({config.device.precision}), "
@@ -87,7 +90,7 @@ def describe_start(config: Config, target: float | None, steps: int, folder: Pat
 def describe_confirmation(passed: bool, scores: Sequence[float], steps: int) -> str:
     return (
         f"{'Confirmed' if passed else 'Not yet confirmed'} at {steps:,} steps: mean "
-        f"{fmean(scores):.1f}, worst {min(scores):g}, over {_fresh_episodes(len(scores))}"
+        f"{score_text(fmean(scores))}, worst {min(scores):g}, over {_fresh_episodes(len(scores))}"
     )
 
 
@@ -97,8 +100,8 @@ def _fresh_episodes(count: int) -> str:
 
 def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> str:
     text = (
-        f"Evaluation:  mean {result['mean']:.1f}, standard deviation {result['std']:.1f}, "
-        f"over {_fresh_episodes(result['episodes'])}"
+        f"Evaluation:  mean {score_text(result['mean'])}, standard deviation "
+        f"{score_text(result['std'])}, over {_fresh_episodes(result['episodes'])}"
     )
     if result["capped"]:
         text += (
@@ -121,6 +124,8 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
         f"{summary['episodes']:,} episodes in {_clock(summary['seconds'])} "
         f"({summary['steps_per_second']:,.0f} steps/s)."
     ]
+    if reason := summary.get("gave_up"):
+        lines.append(f"Ended early: {reason}")
     if solved := summary["solved"]:
         lines.append(
             f"Solved:      at {solved['steps']:,} steps, after {_clock(solved['seconds'])}"
@@ -130,7 +135,7 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
     if best := summary.get("eval_best"):
         command = f"rlgrad-eval {shlex.quote(str(folder))} --checkpoint best"
         advice = f"Use best.pt: {command}" if best["mean"] > result["mean"] else "Keep to last.pt."
-        lines.append(f"best.pt:     mean {best['mean']:.1f} on the same episodes. {advice}")
+        lines.append(f"best.pt:     mean {score_text(best['mean'])} on the same episodes. {advice}")
     lines += map(describe_finding, summary.get("findings", ()))
     lines.append(f"Run folder:  {folder}")
     logdir = "runs" if folder.parts[:1] == ("runs",) else str(folder)

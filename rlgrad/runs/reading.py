@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs
 
 import numpy as np
 import yaml
@@ -35,6 +36,17 @@ def read_summary(folder: Path) -> dict[str, Any]:
         if isinstance(summary := json.loads((folder / "summary.json").read_bytes()), dict):
             return summary
     return {}
+
+
+def read_sweep_arguments(folder: Path) -> list[str] | None:
+    """Of the last sweep into this folder, from Hydra's record of it."""
+    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+        hydra = yaml.load((folder / "multirun.yaml").read_bytes(), _LOADER)["hydra"]
+        ours = [s["path"] for s in hydra["runtime"]["config_sources"] if s["provider"] == "rlgrad"]
+        own = [path for address in ours for path in parse_qs(address).get("folder", ())]
+        overrides = [*hydra["overrides"]["task"], *hydra["overrides"]["hydra"]]
+        return [*(f"--config-dir={path}" for path in own), *map(str, overrides)]
+    return None
 
 
 def read_error(folder: Path) -> str | None:

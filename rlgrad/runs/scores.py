@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -36,6 +36,7 @@ class Scores:
         best_window: int = WINDOW,
         smoothing: float = 0.99,
         needs_confirmation: bool = False,
+        bars: Sequence[tuple[int, float]] = (),
     ) -> None:
         self.episodes = 0
         self.solved: dict[str, float] | None = None
@@ -47,6 +48,9 @@ class Scores:
         self._stop_window, self._best_window = stop_window, best_window
         self._recent: deque[float] = deque(maxlen=max(WINDOW, stop_window, best_window))
         self._running, self._lowest = 0.0, math.inf
+        # The highest mean of 20 and its step, the latest episode's step, and any missed bar.
+        self._course: dict[str, Any] = {"best": None, "best_at": 0, "at": 0, "is_hopeless": False}
+        self._bars = bars
 
     @property
     def mean(self) -> float | None:
@@ -71,16 +75,31 @@ class Scores:
         return fmean(islice(reversed(self._recent), count)) if enough else None
 
     def add(self, episode: "Episode", seconds: float) -> ScoredEpisode:
+        course, mean = self._course, self.mean
+        for step, bar in self._bars:
+            if course["at"] <= step < episode.step and mean is not None and mean < bar:
+                course["is_hopeless"] = True
         kept = self._smoothing if self.episodes else 0
         self._running = kept * self._running + (1 - kept) * episode.score
         self.episodes += 1
         self._recent.append(episode.score)
         if (fresh := self._mean_of_last(_FRESH_WINDOW)) is not None:
             self._lowest = min(self._lowest, fresh)
+        mean, course["at"] = self._mean_of_last(WINDOW), episode.step
+        if mean is not None and (course["best"] is None or mean > course["best"]):
+            course |= {"best": mean, "best_at": episode.step}
         if self.solved is None and not self._needs_confirmation and self._on_target(WINDOW):
             self.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
         self.good_enough_to_stop = self.good_enough_to_stop or self._on_target(self._stop_window)
         return ScoredEpisode(*episode, self.episodes, self._running)
+
+    def reason_to_give_up(self, steps: int, patience: int | None) -> str | None:
+        course = self._course
+        if course["is_hopeless"]:
+            return "it trails the search's earlier trials"
+        if patience and course["best"] is not None and steps - course["best_at"] >= patience:
+            return f"its score has not improved since step {course['best_at']:,}"
+        return None
 
     @property
     def is_confirmed(self) -> bool:
@@ -98,6 +117,10 @@ class Scores:
         self._confirmations = {"steps": total, **waits}
         if passed:
             self.solved = {"steps": step, "seconds": round(seconds, 2), "confirmation_steps": total}
+
+    def pardon(self) -> None:
+        """A new budget is the user's wish to go on with a trial that a search had given up."""
+        self._course["is_hopeless"] = False
 
     def judge_again(self) -> None:
         """After the stop window has grown, what a shorter one showed is no longer enough."""
@@ -119,6 +142,7 @@ class Scores:
             "recent": list(self._recent),
             "running": self._running,
             "lowest": self._lowest,
+            "course": self._course,
             "confirmations": self._confirmations,
         }
 
@@ -126,5 +150,6 @@ class Scores:
         self.episodes, self.solved = state["episodes"], state["solved"]
         self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
         self.good_enough_to_stop, self._running = state["good_enough_to_stop"], state["running"]
-        self._lowest = state.get("lowest", math.inf)  # earlier runs have neither
+        self._lowest = state.get("lowest", math.inf)  # earlier runs have none of these
+        self._course = state.get("course", self._course)
         self._confirmations = state.get("confirmations", self._confirmations)

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
@@ -40,8 +40,8 @@ def is_requeue(error: BaseException) -> bool:
 class StopRequest:
     """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
 
-    def __init__(self) -> None:
-        self._at_once = False
+    def __init__(self, on_first: Callable[[], Any] | None = None) -> None:
+        self._on_first, self._at_once = on_first, False
         self._signal_number: int | None = None
         self._first_at = 0.0
         self._handlers_before: dict[int, Any] = {}
@@ -90,7 +90,9 @@ class StopRequest:
         if self._at_once or time.monotonic() - self._first_at > _SECONDS_OF_ECHO:
             raise Interrupted(number)
         is_first, self._signal_number = not self, number
-        if is_first:
+        if is_first and self._on_first:
+            self._on_first()
+        elif is_first:
             self._reminder.start()
 
 

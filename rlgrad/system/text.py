@@ -3,11 +3,24 @@
 from collections.abc import Sequence
 
 
-def number(value: float | None) -> str:
-    """Four significant digits, but every digit before the point."""
+def number(value: float | None, digits: int = 4) -> str:
+    """That many significant digits, but every digit before the point."""
     if value is None:
         return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if 10 ** (digits - 1) <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:z,.{digits}g}"
+
+
+def score_text(value: float) -> str:
+    """One decimal, unless that would hide a small score."""
+    return f"{value:z.1f}" if abs(value) >= 1 or value == 0 else number(value, 3)
+
+
+def span(low: float, high: float) -> str:
+    """With enough digits to tell the two apart."""
+    digits = next((n for n in range(4, 17) if number(low, n) != number(high, n)), 4)
+    return f"{number(low, digits)} to {number(high, digits)}"
 
 
 def printable(text: str) -> str:

@@ -63,6 +63,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             config.checkpoint.best_window,
             config.log.running_return_smoothing,
             needs_confirmation=config.train.stop_when_solved == "confirmed",
+            bars=config.train.stop_below,
         )
         yield Trainer(config, agent, collector, algorithm, learner, scores)
 

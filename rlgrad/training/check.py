@@ -16,7 +16,7 @@ from rlgrad.envs.vector import VectorEnv
 from rlgrad.experience.rollout import WholeEpisodes
 from rlgrad.system.hardware import denormals_flushed
 from rlgrad.system.seeding import Stream, derive_seed
-from rlgrad.system.text import gigabytes, number
+from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.build import open_trainer
 from rlgrad.training.capacity import check_fits
 from rlgrad.training.environments import build_envs
@@ -63,11 +63,11 @@ def check(config: Config) -> Iterator[Line]:
 def _describe(trial: Trial, envs: VectorEnv) -> Iterator[Line]:
     for part in envs.packing.parts:
         low, high = trial.low.ravel()[part.columns], trial.high.ravel()[part.columns]
-        text = f"{part.label} {_span(low.min(), high.max())}"
+        text = f"{part.label} from {span(float(low.min()), float(high.max()))}"
         if constant := int((low == high).sum()):
             text += f"; {constant:,} of its {low.size:,} numbers never changed"
         yield "Range seen", text
-    yield "Rewards", _span(min(trial.rewards), max(trial.rewards))
+    yield "Rewards", f"from {span(min(trial.rewards), max(trial.rewards))}"
     if envs.steps["has_mask"][0]:
         yield "Masks", "given, and obeyed"
     if trial.scores:
@@ -82,11 +82,6 @@ def _describe(trial: Trial, envs: VectorEnv) -> Iterator[Line]:
             "train.max_episode_steps.",
         )
     yield "Speed", f"{number(trial.speed)} steps/s for one copy, with no agent"
-
-
-def _span(low: float, high: float) -> str:
-    digits = next((n for n in range(4, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 4)
-    return f"from {low:.{digits}g} to {high:.{digits}g}"
 
 
 def _try_training(config: Config, env_speed: float) -> Iterator[Line]:

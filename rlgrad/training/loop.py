@@ -16,6 +16,7 @@ from rlgrad.system.hardware import denormals_flushed, keep_freed_memory
 from rlgrad.system.output import say
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.signals import StopRequest
+from rlgrad.system.text import score_text
 from rlgrad.training.build import open_trainer
 from rlgrad.training.confirm import confirm, standard_error
 from rlgrad.training.evaluate import Evaluation, evaluate
@@ -83,7 +84,7 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
                 progress.say(console.describe_finding(finding))
             if recorder.evaluation_due:
                 mean = _evaluate(trainer, recorder, stop, final=False).mean
-                progress.say(f"Evaluation at {trainer.steps:,} steps: mean {mean:.1f}")
+                progress.say(f"Evaluation at {trainer.steps:,} steps: mean {score_text(mean)}")
                 trainer.stopwatch.lap("evaluation")
             if trainer.scores.is_worth_confirming(trainer.steps):
                 progress.say(_confirm(trainer, recorder, stop))

@@ -122,6 +122,7 @@ class Recorder:
             "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
             **self._evaluations,
             "solved": trainer.scores.solved,
+            "gave_up": trainer.reason_to_give_up if trainer.progress < 1 else None,
             "target_score": trainer.scores.target,
             "shared_encoder": trainer.algorithm.uses_values and trainer.agent.value_encoder is None,
             "device": trainer.config.device.name,

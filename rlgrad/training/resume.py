@@ -47,6 +47,8 @@ def resume_run(run: Path, overrides: Mapping[str, Any], env: Any = None) -> dict
                 load_first_weights(trainer.agent, config)
             if trainer.config.train.stop_window > saved.train.stop_window:
                 trainer.scores.judge_again()
+            if changes.keys() & BUDGET_KEYS:
+                trainer.scores.pardon()
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
             summary = ranks.gathered(read_summary(folder.path))[0]
@@ -78,6 +80,8 @@ def _configs(
     changed = {key for key in edits if edits[key] != values[key]} | overrides.keys()
     if saved.train.stop_is_default and changed & {*BUDGET_KEYS, "train.stop_when_solved"}:
         values |= {"train.stop_when_solved": False, "train.stop_is_default": False}
+    if changed & {*BUDGET_KEYS}:
+        values["train.stop_below"] = []
     values |= {key: edits[key] for key in changed & edits.keys()} | dict(overrides)
     device = values["device.name"]
     if "device.name" not in overrides and device in {"cuda", "mps"} - {*available_devices()}:
@@ -138,6 +142,7 @@ def _way_to_extend(trainer: Trainer) -> str:
         f"train.total_steps={2 * limits.total_steps}": trainer.steps >= limits.total_steps,
         f"train.total_episodes={2 * episodes}": episodes >= (limits.total_episodes or episodes + 1),
         "train.stop_when_solved=false": trainer.stops_early,
+        "train.stop_patience=null": bool(limits.stop_patience and trainer.reason_to_give_up),
     }
     return " ".join(override for override, applies in reached.items() if applies)
 

@@ -102,8 +102,12 @@ class Trainer:
         return stop and self.scores.good_enough_to_stop
 
     @property
+    def reason_to_give_up(self) -> str | None:
+        return self.scores.reason_to_give_up(self.steps, self.config.train.stop_patience)
+
+    @property
     def done(self) -> bool:
-        return self.progress == 1 or self.stops_early
+        return self.progress == 1 or self.stops_early or bool(self.reason_to_give_up)
 
     def state_dict(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}

@@ -2,6 +2,7 @@ import base64
 import csv
 import json
 import re
+import shlex
 import shutil
 from functools import cache, partial
 from pathlib import Path
@@ -10,10 +11,12 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from rlgrad import make_config
+from rlgrad import make_config, read_metrics
 from rlgrad.cli.report import main
+from rlgrad.cli.train import main as train_main
 from rlgrad.report.intervals import mean_interval
-from tests.helpers import board
+from rlgrad.report.style import line_style
+from tests.helpers import board, contents
 
 SAMPLES = Path(__file__).parents[1] / "runs" / "samples" / "format_1"
 
@@ -242,7 +245,7 @@ def test_a_figure_with_the_users_labels(kind, start, two_groups, command):
 
 def test_runs_of_format_1(report):
     result = report(SAMPLES, "--no-tensorboard")
-    assert (len(result["groups"]), len(result["left_out"])) == (5, 1)
+    assert (len(result["groups"]), len(result["left_out"])) == (6, 1)
     assert not (SAMPLES / "_report").exists()
 
 
@@ -281,3 +284,123 @@ def test_so_does_one_that_is_older_than_an_option_left_at_its_old_behaviour(patc
     write_runs("runs/old", [1], *settings, changes={"network": network})
     write_runs("runs/new", [2], *settings, first_seed=1)
     assert [group["runs"] for group in report()["groups"]] == runs
+
+
+@pytest.fixture
+def grid(command):
+    """PPO is best at the middle rate, and REINFORCE at the highest."""
+    for algo, means in (("ppo", (10, 90, 50)), ("reinforce", (5, 20, 40))):
+        for lr, mean in zip(("1e-4", "1e-3", "1e-2"), means, strict=True):
+            scores = [mean + seed for seed in range(5)]
+            write_runs(f"runs/{algo}{lr}", scores, f"algo={algo}", f"optimizer.lr={lr}")
+
+
+def test_the_algorithms_are_compared_at_their_best_rates(grid, report):
+    result = report("runs", "--best-over", "optimizer.lr")
+    found = [
+        (g["name"], g["mean"], g["best"]["optimizer.lr"], g["tried"]) for g in result["groups"]
+    ]
+    assert found == [("algo=ppo", 92, 1e-3, 3), ("algo=reinforce", 42, 1e-2, 3)]
+    assert verdict(result).startswith("algo=ppo wins")
+    edge, budgets = result["warnings"]
+    assert "algo=reinforce may lie beyond the range: optimizer.lr=0.01 is the highest" in edge
+    assert "algo=ppo 100,000, algo=reinforce 400,000" in budgets
+    assert "cross-validated" in result["notes"][0]
+
+
+def test_a_lucky_seed_does_not_choose_its_own_setting(report):
+    write_runs("runs/a", [100, 0, 0, 0], "optimizer.lr=0.1")
+    write_runs("runs/b", [10] * 4, "optimizer.lr=0.2")
+    assert report("runs", "--best-over", "optimizer.lr")["groups"][0]["scores"] == [10, 0, 0, 0]
+
+
+def test_a_difference_that_came_from_a_preset_is_listed(two_groups, report, command):
+    assert [g["settings"]["optimizer.lr"] for g in report()["groups"]] == [5e-3, 1e-3]
+    assert re.search(r"optimizer\.lr +0\.005 +0\.001", command("runs")[1])
+
+
+def test_the_score_against_one_key_and_two(grid, report, command):
+    (found,) = report("runs", "--against", "optimizer.lr", "--plot", "a.svg")["against"]
+    line = [(*point["values"], point["mean"]) for point in found["lines"]["algo=ppo"]]
+    assert line == [(1e-4, 12), (1e-3, 92), (1e-2, 52)]
+    assert command("runs", "--against", "optimizer.lr", "algo", "--plot", "b.svg")[0] == 0
+    assert {"92", "42", "reinforce"} <= set(ElementTree.parse("b.svg").getroot().itertext())
+
+
+def test_where_selects_and_leaves_the_whole_sweeps_bands_alone(grid, report, command):
+    command("runs")
+    before = contents(Path("runs/_report"))
+    some = report("runs", "--where", "algo=PPO", "--where", "optimizer.lr=1e-3,0.01")
+    assert [group["mean"] for group in some["groups"]] == [92, 52]
+    assert contents(Path("runs/_report")) == before
+    assert "Choices: ppo, reinforce" in command("runs", "--where", "algo=a2c")[2]
+
+
+def test_by_area_and_by_steps_to_a_target(two_groups, report):
+    best = report("runs", "--by", "area")["groups"][0]
+    assert best["mean"] == pytest.approx(14 / 2, rel=1e-3)
+    result = report("runs", "--by", "solved", "--target", "9")
+    # A mean of 20 rows lags 95 steps. Only one run of PPO ever gets there.
+    assert [g["scores"] for g in result["groups"]] == [[920, 850, 790, 550], [1000] * 4]
+    assert "never solved counts as 1,000" in result["notes"][0]
+
+
+def test_an_interval_that_misleads_is_not_shown(report, command):
+    write_runs("runs", [336, 500])
+    assert not report()["groups"][0]["ci_supported"]
+    assert re.search(r"418 +unreliable", command("runs")[1])
+
+
+def test_the_printed_command_adds_the_missing_seeds(call, report):
+    short = ("train.total_steps=32", "env.num_envs=2", "eval.episodes=1", "hydra.sweep.dir=my runs")
+    pay = ("env._target_=tests.toy_envs.RandomPay", "~env.id", "algo.gamma=0.5,0.9")
+    call("-m", *short, *pay, "seed=7", main=train_main)
+    (more,) = report("my runs")["more_seeds"].values()
+    assert call(*shlex.split(more["command"])[1:], main=train_main)[0] == 0
+    assert [sorted(g["seeds"]) for g in report("my runs")["groups"]] == [[7, 8, 9, 10, 11]] * 2
+
+
+def test_scores_across_environments(report, command):
+    for algo, lead in (("ppo", 1), ("reinforce", 0)):
+        write_runs(
+            f"runs/{algo}/a",
+            [-20.7 + 35.3 * (lead + s / 10) for s in range(4)],
+            "env=pong",
+            f"algo={algo}",
+        )
+        write_runs(f"runs/{algo}/b", [100 * lead + 10 * s for s in range(4)], f"algo={algo}")
+    assert "reference score for CartPole-v1" in report()["notes"][0]
+    Path("b.csv").write_text("environment,random,reference\nCartPole-v1,0,100\n")
+    found = report("runs", "--baselines", "b.csv", "--profile", "p.png", "--html", "a.html")[
+        "aggregate"
+    ]
+    assert [row["iqm"] for row in found["rows"]] == pytest.approx([1.15, 0.15])
+    assert found["improvements"][0]["probability"] == 1
+
+
+def test_a_papers_table_keeps_text_as_text(two_groups, command):
+    for kind in ("tex", "md"):
+        label = ("--label", "algo=ppo", "[a_b & 100%] |<x>")
+        metrics = ("--metric", "episode/return", "--metric", "loss/total")
+        assert command("runs", "--table", f"a.{kind}", *label, *metrics)[0] == 0
+    row = r"{[}a\_b \& 100\%{]} \textbar{}\textless{}x\textgreater{} & 4 & 1,000 & 3.62 &"
+    assert re.search(re.escape(row) + r".* & \$-\$4 & ", Path("a.tex").read_text())
+    assert r"| \[a_b \& 100%\] \|\<x\> | 4 | 1,000 | 3.62 |" in Path("a.md").read_text()
+
+
+def test_names_in_other_scripts_bring_one_line_at_most(two_groups, command, recwarn):
+    code, _, errors = command("runs", "--plot", "a.png", "--label", "algo=ppo", "強化学習のテスト")
+    assert (code, len(errors.splitlines()) <= 1, len(recwarn)) == (0, True, 0)
+
+
+def test_twenty_groups_have_twenty_markers():
+    looks = map(line_style, range(20))
+    assert len({(look["marker"], look["fillstyle"]) for look in looks}) == 20
+
+
+def test_the_rows_of_all_runs_for_a_data_frame(two_groups):
+    table = read_metrics("runs")
+    first = {key: table[0][key] for key in ("run", "step", "seed", "algo", "optimizer.lr")}
+    assert (len(table), table[0]["episode/return"]) == (8 * 200, 0.01)
+    assert list(first.values()) == [str(Path("runs/a/seed=0")), 10, 0, "ppo", 1e-3]
+    assert "eval.episodes" not in table[0]

@@ -75,6 +75,8 @@ def test_what_the_earliest_runs_imply_does_not_follow_the_defaults():
         "network.memory_size": 64,
         "network.sequence_length": 32,
         "train.stop_is_default": False,
+        "train.stop_patience": None,
+        "train.stop_below": [],
         "train.ranks": 1,
         "eval.every_steps": None,
         "eval.episodes_in_training": 10,

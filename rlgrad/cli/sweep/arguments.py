@@ -26,13 +26,15 @@ _MOST_JOBS = 10_000
 
 @dataclass
 class SweepRequest:
+    command: Command  # as it was typed
     arguments: list[str]  # for Hydra
+    finished_trials: int = 0  # that an Optuna storage holds already
     trial_seeds: list[str] = field(default_factory=list)  # that each trial of a search averages
     optional_keys: set[str] = field(default_factory=set)  # that only some swept choices may have
 
 
 def read_request(command: Command) -> SweepRequest:
-    arguments, request = command.arguments, SweepRequest(list(command.arguments))
+    arguments, request = command.arguments, SweepRequest(command, list(command.arguments))
     overrides = [argument for argument in arguments if "=" in argument and argument[0] != "-"]
     engines = [override for override in overrides if override in _ENGINES]
     for engine in engines:

@@ -1,13 +1,16 @@
 """One job of a sweep, in whichever process the launcher gives it."""
 
 import signal
+import sys
 import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import rlgrad
+from rlgrad.cli.sweep.isolation import in_own_process
 from rlgrad.cli.sweep.sharing import Share
 from rlgrad.compose.messages import plain_errors
 from rlgrad.compose.running import current_job, to_config
@@ -38,9 +41,25 @@ class JobRunner:
     """Hydra's task function. It returns a failure instead of raising it, so the sweep goes on."""
 
     share: Share | None = None
+    may_fork: bool = False
 
     def __call__(self, composed: Any) -> Outcome:
         folder, overrides = current_job()
+        if not (self.share and self.share.enter_worker()):
+            return self._apart(composed, folder, overrides, self.may_fork and not under_submitit())
+        with suppress(KeyboardInterrupt):  # the sweep's own process knows of it, and waits
+            if not self.share.stop_file.exists():
+                return self._apart(composed, folder, overrides, sys.platform == "linux")
+        return Outcome(folder, read_summary(folder))
+
+    def _apart(self, composed: Any, folder: Path, overrides: list[str], forks: bool) -> Outcome:
+        work = partial(self._run, composed, folder, overrides)
+        try:
+            return in_own_process(work) if forks else work()
+        except TrainingError as error:
+            return _failure(folder, error)
+
+    def _run(self, composed: Any, folder: Path, overrides: list[str]) -> Outcome:
         try:
             with plain_errors():
                 config = to_config(composed, overrides)

@@ -20,6 +20,10 @@ class Results:
         self._outcomes: list[Outcome] = []
         self._awaited: list[Path] = []
 
+    @property
+    def folders(self) -> list[Path]:
+        return [outcome.folder for outcome in self._outcomes]
+
     def expect(self, names: Iterable[str]) -> None:
         self._awaited = [self.folder / name for name in names]
 
@@ -58,6 +62,7 @@ class Results:
     def _row(self, outcome: Outcome) -> tuple[str, ...]:
         summary = outcome.summary
         status = "failed" if outcome.error else summary.get("status", "not started")
+        status = "ended early" if status == "finished" and summary.get("gave_up") else status
         solved_at = (summary.get("solved") or {}).get("steps")
         figures = (summary.get("steps"), summary.get("seconds"), outcome.score, solved_at)
         return (self._name(outcome), status.replace("running", "unfinished"), *map(number, figures))

@@ -1,9 +1,8 @@
 """Sharing one machine among jobs that run side by side."""
 
 import os
-import sys
+import signal
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from rlgrad.cli.sweep.isolation import end_with, stop_when
 from rlgrad.system.cores import cores_limited, usable_cores
 from rlgrad.system.output import warn
 
@@ -24,12 +24,23 @@ class Share:
     locks: Path  # a folder in which each running job holds one of `jobs` locks
     parent: int  # the process that started the sweep
 
+    @property
+    def stop_file(self) -> Path:
+        return self.locks / "stop"
+
+    def enter_worker(self) -> bool:
+        """False in the sweep's own process, where joblib runs its jobs if one runs at a time."""
+        if is_worker := os.getpid() != self.parent:
+            _become_worker(self.parent)
+        return is_worker
+
     @contextmanager
     def taken(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(cores_limited(self.cores))
             if os.getpid() != self.parent:
-                _end_with(self.parent)
+                stop_when(self.stop_file, is_over := threading.Event())
+                stack.callback(is_over.set)
                 # Several jobs' progress bars would overwrite each other.
                 stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             self._take_a_gpu(stack)
@@ -60,14 +71,8 @@ def share_out(asked: int | None, configs: Sequence[Any], locks: Path) -> Share:
 
 
 @cache
-def _end_with(parent: int) -> None:
-    """joblib's workers would go on after a killed sweep, and keep its next start out."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    # On Windows a launcher program is the direct parent, so this check would end every job.
-    if sys.platform != "win32":
-        threading.Thread(target=watch, daemon=True).start()
+def _become_worker(parent: int) -> None:
+    """Ctrl-C reaches every process. An idle worker that died of it would end the busy ones."""
+    end_with(parent)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)

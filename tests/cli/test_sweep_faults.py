@@ -1,0 +1,125 @@
+"""Sweeps that lose nothing and waste nothing."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+
+from rlgrad import resume, train
+from rlgrad.cli.sweep.pruning import bars
+from rlgrad.compose import presets
+from rlgrad.system.cores import usable_cores
+from tests.cli.test_sweep import ROOT, SHORT, names, saved_config, sweep, toy  # noqa: F401
+from tests.helpers import COMMAND, checkpoint, contents, summary, toy_config
+
+two_linux_cores = pytest.mark.skipif(
+    usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores"
+)
+TWO_JOBS = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+
+
+@two_linux_cores
+@pytest.mark.parametrize("launcher", [(), TWO_JOBS], ids=["serial", "joblib"])
+def test_a_job_that_is_killed_is_named_and_the_others_finish(launcher, tmp_path):
+    jobs = ("-m", *toy("Killed"), "+env.dies=0,1,2,3,4,5", f"hydra.sweep.dir={tmp_path}")
+    command = [*COMMAND, *jobs, *launcher, *SHORT]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (
+        1,
+        "Error: 1 of 6 jobs failed, as listed above.\n",
+    )
+    assert "env.dies=1: Its process died with signal SIGKILL" in result.stdout
+    assert [summary(tmp_path / f"env.dies={n}")["status"] for n in "02345"] == ["finished"] * 5
+
+
+@two_linux_cores
+def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
+    command = [*COMMAND, "-m", "seed=0,1,2", *TWO_JOBS, "train.total_steps=1e9"]
+    logs = [tmp_path / f"seed={seed}" / "metrics.jsonl" for seed in (0, 1)]
+    with subprocess.Popen(
+        [*command, f"hydra.sweep.dir={tmp_path}"], stdout=subprocess.PIPE, start_new_session=True
+    ) as process:
+        try:
+            while not all(log.exists() and log.stat().st_size for log in logs):
+                assert process.poll() is None
+                time.sleep(0.05)
+            os.killpg(process.pid, signal.SIGINT)
+            output = process.communicate(timeout=60)[0].decode()
+        finally:
+            process.kill()
+    assert (process.returncode, "The sweep is unfinished" in output) == (130, True)
+    for run in (log.parent for log in logs):
+        assert summary(run)["status"] == "interrupted"
+        assert checkpoint(run)["steps"] == summary(run)["steps"] > 0
+    assert not (tmp_path / "seed=2" / "config.yaml").exists()
+
+
+def test_a_sweep_keeps_the_defaults_that_it_was_begun_with(sweep, tmp_path, monkeypatch):  # noqa: F811
+    sweep("seed=0,1", *SHORT)
+    for seed in (0, 1):  # as a release that lacked these keys wrote them
+        config = saved_config(tmp_path / f"seed={seed}")
+        del config["train"]["stop_patience"], config["env"]["revision"]
+        (tmp_path / f"seed={seed}" / "config.yaml").write_text(yaml.safe_dump(config))
+    before = contents(tmp_path / "seed=0")
+    (_, values), _ = presets.bundled_presets()["ppo_cartpole"][0]
+    monkeypatch.setitem(values["algo"], "gamma", 0.5)
+
+    code, output, _ = sweep("seed=0,1,2", *SHORT)
+    assert (code, contents(tmp_path / "seed=0")) == (0, before)
+    assert output.count("This sweep keeps algo.gamma=0.98 env.revision=1.") == 1
+    added = saved_config(tmp_path / "seed=2")
+    assert (added["algo"]["gamma"], added["env"]["revision"], added["seed"]) == (0.98, 1, 2)
+    assert sweep("seed=0,1,2", *SHORT[1:])[0] == 2  # a budget that is left out is no new default
+
+
+def test_an_edit_of_the_users_own_file_is_no_new_default(sweep, tmp_path):  # noqa: F811
+    file = tmp_path / ".conf" / "experiment" / "mine.yaml"
+    file.parent.mkdir(parents=True)
+    for gamma, code in ((0.9, 0), (0.8, 2)):
+        file.write_text(f"algo: {{gamma: {gamma}}}")
+        own = (f"--config-dir={file.parents[1]}", "experiment=mine")
+        assert sweep(*own, "seed=0,1", *SHORT)[0] == code
+
+
+SEARCH = ("hydra/sweeper=optuna", *toy("Counter"), "+env.reward=interval(0,1)", "algo.epochs=1")
+
+
+def test_a_search_with_a_storage_runs_no_finished_trial_again(sweep, tmp_path):  # noqa: F811
+    storage = (f"hydra.sweeper.storage=sqlite:///{tmp_path}/a.db", "hydra.sweeper.study_name=a")
+    for trials in (2, 2, 3):
+        code, output, _ = sweep(*SEARCH, *storage, f"hydra.sweeper.n_trials={trials}", *SHORT)
+        assert (code, len(names(tmp_path)), "finished already" in output) == (0, trials, False)
+    assert len({saved_config(tmp_path / name)["env"]["reward"] for name in names(tmp_path)}) == 3
+
+
+def test_a_search_ends_the_trials_that_trail(sweep, tmp_path):  # noqa: F811
+    budget = ("train.total_steps=200", "algo.horizon=10", "hydra.sweeper.n_trials=6")
+    assert sweep(*SEARCH, *SHORT, *budget)[0] == 0
+    runs = [tmp_path / name for name in names(tmp_path)]
+    rewards = [saved_config(run)["env"]["reward"] for run in runs]
+    steps = {reward: summary(run)["steps"] for reward, run in zip(rewards, runs, strict=True)}
+    assert (steps[max(rewards)], steps[min(rewards[2:])]) == (200, 60)
+    pruned = runs[rewards.index(min(rewards[2:]))]
+    assert resume(pruned)["gave_up"]
+    assert resume(pruned, "train.total_steps=220")["steps"] == 220
+
+
+def test_a_bar_is_the_upper_quartile_of_the_runs_that_came_as_far(tmp_path):
+    for score, steps in ((1, 100), (2, 100), (3, 100), (4, 30), (5, 30)):
+        (run := tmp_path / str(score)).mkdir()
+        (run / "metrics.jsonl").write_text(json.dumps({"step": 9, "episode/return": score}))
+        (run / "summary.json").write_text(json.dumps({"steps": steps}))
+    assert list(bars(list(tmp_path.iterdir()), 100)) == [(20, 4), (35, 2), (60, 2)]
+
+
+def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):
+    short = ("env.num_envs=1", "algo.horizon=10", "algo.epochs=1", "eval.episodes=0")
+    result = train(toy_config("Counter", *short, "train.stop_patience=30"), tmp_path)
+    assert (result["status"], result["steps"]) == ("finished", 130)  # 20 episodes take 100 steps
+    assert "has not improved since step 100" in capsys.readouterr().out
+    assert resume(tmp_path, "train.stop_patience=50")["steps"] == 150

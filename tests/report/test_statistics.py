@@ -1,0 +1,83 @@
+"""Verdicts, tuning and aggregates, against values that were worked out by hand."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from rlgrad import InputError
+from rlgrad.report.aggregates import improvement, pooled_iqm, profile, stratified_interval
+from rlgrad.report.baselines import baseline_of, read_baselines
+from rlgrad.report.sensitivity import importance
+from rlgrad.report.tuning import cross_validated
+from rlgrad.report.verdict import holm, judge, seeds_needed
+from rlgrad.system.text import number, score_text, span
+
+
+def test_holms_correction():
+    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_four_seeds_that_beat_one_rival_do_not_beat_two():
+    groups = {"a": [9, 10, 11, 12], "b": [5, 6, 7, 8], "c": [1, 2, 3, 4]}  # p = 2 / 70 for each
+    assert judge(dict(list(groups.items())[:2])).winner == "a"
+    assert (judge(groups).winner, judge(groups).p_values["c"]) == (None, pytest.approx(4 / 70))
+
+
+def test_the_seeds_that_a_gap_of_one_deviation_needs():
+    """The textbook figure for Student's test is 17 in each group, and ranks cost a twentieth."""
+    assert seeds_needed([0, 1, 2], [1, 2, 3], 0.05) == 18
+    assert seeds_needed([0, 1, 2], [0, 1, 2.001], 0.05) is None
+
+
+def test_each_seed_is_scored_with_the_setting_that_the_others_chose():
+    lucky, steady = {0: 100, 1: 0, 2: 0}, {0: 10, 1: 10, 2: 10}
+    assert cross_validated([lucky, steady]) == {0: 1, 1: 0, 2: 0}
+
+
+def test_the_aggregates():
+    first, second = np.array([[0.0, 1, 2, 9], [3, 4, 5, 6]]), np.array([[1.0] * 4, [7] * 4])
+    assert pooled_iqm(list(first)) == pytest.approx((2 + 3 + 4 + 5) / 4)
+    assert improvement(list(first), list(second)) == pytest.approx((2.5 / 4 + 0) / 2)
+    assert profile(list(first), np.array([2, 5])).tolist() == [5 / 8, 2 / 8]
+    odd = np.random.default_rng(0).normal(size=(3, 5))
+    assert pooled_iqm(list(odd)) == pytest.approx(stats.trim_mean(odd, 0.25, axis=None))
+    assert pooled_iqm([np.zeros(2), np.ones(6)]) == pytest.approx(0.5)
+
+
+def test_a_stratified_interval_ignores_the_gaps_between_environments():
+    assert stratified_interval(pooled_iqm, [np.zeros(4), np.ones(4)]) == pytest.approx((0.5, 0.5))
+    assert stratified_interval(pooled_iqm, [np.zeros(2), np.ones(4)]) is None
+
+
+def test_a_key_with_a_best_value_in_the_middle_matters_and_an_idle_one_does_not():
+    rates, idle = np.linspace(-1, 1, 21).tolist(), np.random.default_rng(0).random(21).tolist()
+    scores = [-abs(rate) for rate in rates]
+    assert importance(rates, scores) > 0.9 > 0.2 > importance(idle, scores)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "environment,random,human\nMaze-v0,-1.5,20\n",
+        "\ufeffMy scores\r\n\r\nenv;low;high\r\n maze-v0 ;\u22121.5;2e1;\r\n",
+        '"Maze-v0"\t-1.5\t20',
+    ],
+)
+def test_baselines_as_people_save_them(text, tmp_path):
+    (file := tmp_path / "a.csv").write_text(text, encoding="utf-8", newline="")
+    baselines = read_baselines(file)
+    assert baseline_of(["Maze-v0"], baselines) == (-1.5, 20)
+    assert baseline_of(["ALE/SpaceInvaders-v5"], baselines) == (148, 1668.7)
+
+
+@pytest.mark.parametrize("line", ["Maze;1,5;20", "Maze,3,3", "Maze,1", 'Maze,"1,000",2'])
+def test_a_baseline_that_is_unclear_is_named(line, tmp_path):
+    (file := tmp_path / "a.csv").write_text(line)
+    with pytest.raises(InputError, match="line 1"):
+        read_baselines(file)
+
+
+def test_numbers_show_their_significant_digits():
+    assert [*map(number, (-0.0, 1e-9, 1234.5, 0.12345))] == ["0", "1e-09", "1,234", "0.1235"]
+    assert [*map(score_text, (-0.0, 1e-9, -0.04, 19.85))] == ["0.0", "1e-09", "-0.04", "19.9"]
+    assert span(1000.01, 1000.02) == "1,000.01 to 1,000.02"
