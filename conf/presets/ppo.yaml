@@ -3,7 +3,11 @@
 
 # For an environment that has no tuned values of its own.
 env=gym:
-  algo: {epochs: 8, gae_lambda: 0.9, refresh_advantages: lagged, entropy_weight: 0.003}
+  algo:
+    epochs: 8
+    gamma: 0.997  # with a shorter view, an agent may put a risky ending off for ever
+    refresh_advantages: lagged
+    entropy_weight: 0.003
 env=gym optimizer=adam:
   optimizer: {lr: 1e-3}
 
