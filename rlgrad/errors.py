@@ -1,9 +1,12 @@
 """The errors that reach a user as a short message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _MOST_CHOICES_LISTED = 14
+_is_command: ContextVar[bool] = ContextVar("is_command", default=False)
 
 
 class InputError(ValueError):
@@ -43,6 +46,27 @@ def suggest(wrong: object, choices: Iterable[str]) -> str:
 
 def unwritable_folder(path: object, error: OSError) -> InputError:
     return InputError(
-        f"The run folder {path} cannot be written: {error.strerror}. "
-        "Choose another with hydra.run.dir=PATH."
+        f"The run folder {path} cannot be written: {error.strerror}. {choose_another_folder()}."
     )
+
+
+@contextmanager
+def in_a_command() -> Iterator[None]:
+    token = _is_command.set(True)
+    try:
+        yield
+    finally:
+        _is_command.reset(token)
+
+
+def either(for_a_command: str, for_python: str) -> str:
+    """Advice in the form that whoever has called rlgrad can type."""
+    return for_a_command if _is_command.get() else for_python
+
+
+def choose_another_folder() -> str:
+    return either("Choose another folder with hydra.run.dir=PATH", "Give train another folder")
+
+
+def config_listing() -> str:
+    return either("--cfg job", "make_config().model_dump()")

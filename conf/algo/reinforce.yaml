@@ -4,8 +4,10 @@ episodes_per_update: 8  # null: play `horizon` steps, and carry unfinished retur
 horizon: 128            # steps from each environment, if episodes_per_update is null
 gamma: 0.99
 returns: reward_to_go   # or trajectory: every step gets the whole trajectory's return
-baseline: none          # or value: subtract a learned estimate of the return
-standardize: true       # the weights, over the batch, after the baseline
+baseline: none          # value: subtract a learned estimate of the return;
+                        # leave_one_out: the mean of other episodes from the same start
+group_size: 4           # the episodes from one start; episodes_per_update=null plays four groups
+standardize: true       # the weights, over the batch, after the baseline; group: within each
 reduction: mean         # over steps; or sum: within each trajectory, with a mean over them
 value_weight: 0.5
 entropy_weight: 0.0

@@ -24,6 +24,11 @@ def check_measurable(algorithm: Algorithm, num_envs: int) -> None:
     key, units = "env.num_envs", num_envs
     if isinstance(wish := algorithm.wish, WholeEpisodes):
         key, units = "algo.episodes_per_update", wish.count
+        if wish.group_size > 1 and units == wish.group_size:
+            raise InputError(
+                "diagnostics.gradient_noise compares groups of episodes, and an update has only "
+                f"one. Use {key}={2 * units} or more."
+            )
     if units < 2:
         raise InputError(
             f"diagnostics.gradient_noise compares independent parts of a batch, and {key}=1 "
@@ -35,8 +40,10 @@ def gradient_noise(
     algorithm: Algorithm, rollout: Rollout, learner: Learner, most_groups: int
 ) -> dict[str, float]:
     """For the whole batch's gradient. It touches no weight, gradient or random stream."""
-    by_episode = isinstance(algorithm.wish, WholeEpisodes)
-    units, unit_count = _number_episodes(rollout) if by_episode else _number_envs(rollout)
+    if isinstance(wish := algorithm.wish, WholeEpisodes):
+        units, unit_count = _number_episodes(rollout, wish.group_size)
+    else:
+        units, unit_count = _number_envs(rollout)
     groups = min(most_groups, unit_count)
     if groups < 2:  # the end of the budget cut the batch short
         return {}
@@ -64,7 +71,12 @@ def _number_envs(rollout: Rollout) -> tuple[Tensor, int]:
     return torch.arange(envs, device=rollout.valid.device).expand_as(rollout.valid), envs
 
 
-def _number_episodes(rollout: Rollout) -> tuple[Tensor, int]:
-    """Each step's episode, [T, N], counted column by column so that length plays no part."""
-    last = (rollout.episode_ends & rollout.valid).T.flatten().long()
-    return (last.cumsum(0) - last).view(rollout.valid.T.shape).T, int(last.sum())
+def _number_episodes(rollout: Rollout, group_size: int = 1) -> tuple[Tensor, int]:
+    """Each step's episode, [T, N], counted column by column so that length plays no part.
+
+    Episodes that share a baseline are not independent, and count as one.
+    """
+    last = (rollout.episode_ends & rollout.valid).long()
+    counts = last.sum(0).view(-1, group_size).amax(1)
+    before = (counts.cumsum(0) - counts).repeat_interleave(group_size)
+    return before + last.cumsum(0) - last, int(counts.sum())

@@ -10,6 +10,7 @@ from rlgrad.algos.batches import standardized, step_share
 from rlgrad.algos.interface import Algorithm
 from rlgrad.algos.learner import Learner
 from rlgrad.config.annotations import Count, Fraction, Weight
+from rlgrad.envs.actions import choices_and_numbers
 from rlgrad.errors import InputError
 from rlgrad.experience.rollout import Rollout, Wish, finished_experience
 from rlgrad.functional.distributions import Categorical, Distribution
@@ -43,7 +44,7 @@ class GradientScaling(Algorithm):
         return self.signal == "advantage"
 
     def check_actions(self, space: gym.Space[Any]) -> None:
-        if self.loss == "squared_error" and isinstance(space, gym.spaces.Box):
+        if self.loss == "squared_error" and choices_and_numbers(space)[1] is not None:
             raise InputError(
                 "algo.loss=squared_error compares probabilities with a one-hot action, but this "
                 "environment's actions are continuous. Use algo.loss=cross_entropy."

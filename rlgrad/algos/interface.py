@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import gymnasium as gym
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlgrad.algos.learner import Learner
 from rlgrad.experience.rollout import Rollout, Wish
@@ -31,6 +31,13 @@ class Algorithm(ABC):
     def check_actions(self, space: gym.Space[Any]) -> None:
         """Raise `InputError` if the options have no meaning for these actions."""
         return
+
+    def make_head(self, width: int, observations: Any, actions: Any) -> nn.Module | None:
+        """Further weights, which are optimised and saved with the run, as `learner.head`.
+
+        `width` is that of the policy's features, and the other two are the environment's spaces.
+        """
+        return None
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         """What the samples at `indices` add to a loss whose gradient is the policy gradient.

@@ -1,18 +1,19 @@
 """What an algorithm trains with: the agent, its optimizer and a random stream for minibatches."""
 
-import inspect
 import math
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from rlgrad.algos.optimizers import build_optimizer, joined_gradients
 from rlgrad.config.schema import OptimizerConfig
-from rlgrad.errors import DivergedError, InputError
+from rlgrad.errors import DivergedError
 from rlgrad.experience.rollout import Batch, Rollout
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.schedules import EntropySchedule, scheduled
+from rlgrad.functional.schedules import EntropySchedule, adapted, scheduled
 from rlgrad.functional.sequences import places, sequence_starts
 from rlgrad.nets.agent import Agent
 from rlgrad.system import ranks
@@ -21,13 +22,16 @@ _EPSILON = 1e-6
 
 
 class Learner:
-    def __init__(self, agent: Agent, config: OptimizerConfig, seed: int) -> None:
+    def __init__(
+        self, agent: Agent, config: OptimizerConfig, seed: int, head: nn.Module | None = None
+    ) -> None:
         self.progress = 0.0  # the share of the budget that is spent
-        self.learning_rate, self._closeness = config.lr, 0.0
-        self._agent, self._config = agent, config
-        self._optimizer = _build_optimizer(config, list(agent.parameters()))
-        self._parameters = [p for p in agent.parameters() if p.requires_grad]
-        self._gradient = _joined_gradients(self._parameters)
+        self.learning_rate, self._closeness, self._rate_factor = config.lr, 0.0, 1.0
+        self._agent, self._config, self.head = agent, config, head
+        self.networks = nn.ModuleList([agent] if head is None else [agent, head])
+        self._optimizer = build_optimizer(config, list(self.networks.parameters()))
+        self._parameters = [p for p in self.networks.parameters() if p.requires_grad]
+        self._gradient = joined_gradients(self._parameters)
         self._generator = torch.Generator().manual_seed(seed)
         self._samples = 1  # in the current minibatch: this rank's weight among the others
 
@@ -35,7 +39,15 @@ class Learner:
         """`steps` are those of the environments, for the warm-up."""
         config, self.progress, self._closeness = self._config, progress, closeness
         warmth = min(1, steps / config.warmup_steps) if config.warmup_steps else 1
-        self.learning_rate = warmth * self.scheduled(config.lr, config.schedule)
+        if config.schedule == "adaptive":
+            self.learning_rate = warmth * config.lr * self._rate_factor
+        else:
+            self.learning_rate = warmth * self.scheduled(config.lr, config.schedule)
+
+    def adapt(self, kl: float) -> None:
+        """`kl` is how far the last update moved the policy."""
+        mean = fmean(ranks.gathered(kl))
+        self._rate_factor = adapted(self._rate_factor, mean, self._config.target_kl)
 
     def scheduled(self, start: float, schedule: EntropySchedule) -> float:
         return scheduled(start, schedule, self.progress, self._closeness)
@@ -78,8 +90,10 @@ class Learner:
         return indices[lots[sequences].argsort(stable=True)]
 
     def predict(self, batch: Batch) -> tuple[Distribution, Tensor]:
-        """The current policy and values for a batch, with gradients."""
-        return self._agent.advance(batch.obs, batch.masks, batch.states, batch.starts)[:2]
+        """The current policy and values for a batch, with gradients. It also sets `features`."""
+        features, _ = self._agent.encode(batch.obs, batch.states, batch.starts)
+        self.features = features[0]
+        return self._agent.decide(features, batch.masks)
 
     @torch.no_grad()
     def values(self, rollout: Rollout, size: int | None) -> Tensor:
@@ -118,32 +132,15 @@ class Learner:
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        return {"optimizer": self._optimizer.state_dict(), "generator": self._generator.get_state()}
+        return {
+            "optimizer": self._optimizer.state_dict(),
+            "generator": self._generator.get_state(),
+            "head": self.networks[1:].state_dict(),
+            "rate_factor": self._rate_factor,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
         self._generator.set_state(state["generator"])
-
-
-def _joined_gradients(parameters: list[nn.Parameter]) -> Tensor:
-    """One vector that holds every `.grad`, so that zeroing, clipping and sharing are one call."""
-    joined, start = parameters[0].new_zeros(sum(p.numel() for p in parameters)), 0
-    for parameter in parameters:
-        strides = torch.empty_like(parameter).stride()
-        parameter.grad = joined.as_strided(parameter.shape, strides, start)
-        start += parameter.numel()
-    return joined
-
-
-def _build_optimizer(
-    config: OptimizerConfig, parameters: list[nn.Parameter]
-) -> torch.optim.Optimizer:
-    accepted = inspect.signature(config.locate()).parameters
-    fastest = next(({name: True} for name in ("fused", "foreach") if name in accepted), {})
-    try:
-        optimizer = config.build(parameters, lr=config.lr, **fastest)
-    except ValueError as error:
-        raise InputError(f"An optimizer setting is out of range. {error}") from None
-    if not isinstance(optimizer, torch.optim.Optimizer):
-        raise InputError(f"optimizer._target_={config.target} should make a torch Optimizer.")
-    return optimizer
+        self.networks[1:].load_state_dict(state.get("head", {}))  # earlier runs have neither
+        self._rate_factor = state.get("rate_factor", 1.0)

@@ -69,13 +69,14 @@ class PPO(Algorithm):
                     if has_moved_too_far := bool(kl > self.max_kl):
                         break
 
-                actor = clipped_surrogate_loss(
-                    log_ratios.exp(), advantages.flatten()[indices], clip
-                )
+                actor = self.surrogate(log_ratios.exp(), advantages.flatten()[indices], clip)
                 critic = value_loss(values, targets.flatten()[indices], self.value_loss)
                 with torch.set_grad_enabled(bonus > 0):  # with no bonus it is only logged
                     entropy = policy.entropy().mean()
                 loss = actor + self.value_weight * critic - bonus * entropy
+                if (auxiliary := self.auxiliary_loss(rollout, indices, learner)) is not None:
+                    loss = loss + auxiliary
+                    means.add({"loss/auxiliary": auxiliary})
                 gradient_norm = learner.step(loss)
 
                 latest_values.view(-1)[indices] = values.detach()
@@ -91,6 +92,14 @@ class PPO(Algorithm):
             "train/clip_fraction": clip_fraction(log_ratios.exp(), clip).item(),
             "train/explained_variance": explained.item(),
         }
+
+    def surrogate(self, ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+        """The policy's loss, for a variant to replace. [B], [B] -> scalar."""
+        return clipped_surrogate_loss(ratios, advantages, clip)
+
+    def auxiliary_loss(self, rollout: Rollout, indices: Tensor, learner: Learner) -> Tensor | None:
+        """For a variant to add, from the minibatch's `learner.features` and `learner.head`."""
+        return None
 
     def value_targets(self, rollout: Rollout) -> Tensor:
         """What the value of each observation should have been, [T, N]."""

@@ -8,9 +8,11 @@ from torch import Tensor
 from rlgrad.algos.batches import standardized, step_share
 from rlgrad.algos.interface import Algorithm
 from rlgrad.algos.learner import Learner
-from rlgrad.config.annotations import Count, Fraction, Weight
-from rlgrad.experience.rollout import Rollout, Wish, finished_experience
+from rlgrad.config.annotations import Count, Fraction, TwoOrMore, Weight
+from rlgrad.errors import InputError
+from rlgrad.experience.rollout import Rollout, WholeEpisodes, Wish, finished_experience
 from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.groups import leave_one_out
 from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
 from rlgrad.functional.schedules import EntropySchedule
@@ -25,15 +27,18 @@ class Reinforce(Algorithm):
     horizon: Count
     gamma: Fraction
     returns: Literal["reward_to_go", "trajectory"]
-    baseline: Literal["none", "value"]
-    standardize: bool
+    baseline: Literal["none", "value", "leave_one_out"]
+    standardize: bool | Literal["group"]
     reduction: Reduction
     value_weight: Weight
     entropy_weight: Weight
     entropy_schedule: EntropySchedule
+    group_size: TwoOrMore = 4
 
     @property
     def wish(self) -> Wish:
+        if self.baseline == "leave_one_out":
+            return WholeEpisodes(self.episodes_per_update or 4 * self.group_size, self.group_size)
         return finished_experience(self.episodes_per_update, self.horizon)
 
     @property
@@ -68,8 +73,21 @@ class Reinforce(Algorithm):
         weights = self._returns(rollout)
         if self.uses_values:
             weights = weights - rollout.values
-        return standardized(weights, rollout.valid) if self.standardize else weights
+        if self.baseline == "leave_one_out":
+            how = self.group_size, self.returns == "reward_to_go", self.standardize == "group"
+            weights = leave_one_out(weights, rollout.episode_ends, rollout.valid, *how)
+        return standardized(weights, rollout.valid) if self.standardize is True else weights
 
     def _returns(self, rollout: Rollout) -> Tensor:
         compute = discounted_returns if self.returns == "reward_to_go" else trajectory_returns
         return compute(rollout.rewards, rollout.ends, self.gamma)
+
+    def __post_init__(self) -> None:
+        has_groups, count = self.baseline == "leave_one_out", self.episodes_per_update or 0
+        if self.standardize == "group" and not has_groups:
+            raise InputError("algo.standardize=group needs algo.baseline=leave_one_out. Add that.")
+        if has_groups and count % self.group_size:
+            raise InputError(
+                f"algo.episodes_per_update={count} is no whole number of groups. Use a multiple "
+                f"of algo.group_size={self.group_size}."
+            )

@@ -5,14 +5,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rlgrad.errors import InputError, TrainingError
+from rlgrad.errors import InputError, TrainingError, in_a_command
 
 
 @contextmanager
 def exit_codes() -> Iterator[None]:
     """A short message for rlgrad's own errors. Any other keeps its traceback."""
     try:
-        yield
+        with in_a_command():
+            yield
     except (InputError, TrainingError) as error:
         print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -17,7 +17,7 @@ def main() -> None:
         from rlgrad.trained.export import describe_model, to_onnx
         from rlgrad.trained.loading import load_trained
 
-        trained = load_trained(args.run, args.checkpoint, args.trust)
+        trained = load_trained(args.run, args.checkpoint, args.trust, builds_env=False)
         model = to_onnx(trained)
         write_output(args.onnx, model.SerializeToString())
         print(f"Wrote {args.onnx} from {trained.file}, step {trained.steps:,}.")

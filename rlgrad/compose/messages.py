@@ -14,7 +14,7 @@ from rlgrad.compose.running import composed, plain
 from rlgrad.compose.yaml_files import all_choices
 from rlgrad.config.files import choices
 from rlgrad.config.keys import flatten
-from rlgrad.errors import InputError, suggest
+from rlgrad.errors import InputError, config_listing, either, suggest
 
 
 @contextmanager
@@ -40,7 +40,8 @@ def _explain(error: Exception, command: Command) -> str:
         parse(error.override)  # which raises our own message
     swept = [o for o in command.arguments if "=" in o and o[0] != "-" and is_swept(o)]
     if swept and not command.is_sweep:
-        return f"'{swept[0]}' has several values. Add -m to sweep them, or write a list: [a,b]."
+        fix = either("Add -m to sweep them", "Make one config for each")
+        return f"'{swept[0]}' has several values. {fix}, or write a list: [a,b]."
     if key := unknown_key(error):
         return f"Unknown key '{key}'. {_suggest_key(key, command)}"
     if isinstance(error, OmegaConfBaseException) and error.full_key:
@@ -64,4 +65,4 @@ def _suggest_key(key: str, command: Command) -> str:
     keys = [*values, *flatten(values), "resume"]
     if same_name := [k for k in keys if k.rpartition(".")[2] == key.rpartition(".")[2]]:
         return f"Did you mean '{same_name[0]}'?"
-    return f"{suggest(key, keys)} --cfg job lists the keys."
+    return f"{suggest(key, keys)} {config_listing()} lists the keys."

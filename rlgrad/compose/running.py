@@ -20,7 +20,7 @@ from rlgrad.compose.private import own_hydra
 from rlgrad.compose.source import serving
 from rlgrad.compose.yaml_files import find
 from rlgrad.config.files import CONF
-from rlgrad.config.keys import flatten, unflatten
+from rlgrad.config.keys import declared_key, flatten, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
@@ -40,7 +40,7 @@ def origins(command: Command) -> dict[str, str]:
     """For each key, the file or the argument that had the last word on it."""
     in_files = flatten(plain(composed(command, origins=True)))
     given = (argument for argument in command.arguments if argument not in command.choices)
-    return in_files | {".".join(key_of(o).split(".")[:2]): o.lstrip("+") for o in given}
+    return in_files | {declared_key(key_of(o)): o.lstrip("+") for o in given}
 
 
 def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:

@@ -71,7 +71,8 @@ class RlgradSource(ConfigSource):
         layers = [(origin, file.values)]
         if name == "config":
             declared = defaults(SCHEMA_FIELDS)
-            del declared["train.ranks"], declared["env.revision"]  # records, and no settings
+            for record in ("train.ranks", "train.python_callbacks", "env.revision"):  # no settings
+                del declared[record]
             layers.insert(0, ("rlgrad/config/schema.py", unflatten(declared)))
         if name == "env/atari":
             declared = defaults(atari_fields())

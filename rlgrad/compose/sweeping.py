@@ -19,6 +19,7 @@ class Sweep:
         settings = plain(config.hydra)  # with each ${...} as it was written
         in_file = [f"{k}={value}" for k, value in (settings["sweeper"].get("params") or {}).items()]
         self.overrides: list[str] = [*in_file, *settings["overrides"]["task"]]
+        self.is_quiet = str(OmegaConf.select(config, "log.quiet")).lower() in ("true", "yes", "on")
         self.parallel_jobs: int | None = config.hydra.launcher.get("n_jobs")
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlgrad.config.files import CONF, GROUPS, choices
-from rlgrad.errors import InputError
+from rlgrad.errors import InputError, either
 
 _SUFFIXES = (".yaml", ".yml")
 _MOST_LEVELS = 30  # of nested values, and of files that include each other
@@ -125,7 +125,8 @@ def _cause(error: Exception) -> str:
 def check_folder(folder: Path) -> None:
     """Of two files for one choice, Hydra would use one and say nothing."""
     if not folder.is_dir():
-        raise InputError(f"--config-dir {folder}: there is no such folder.")
+        given = either(f"--config-dir {folder}", f"config_dir={folder}")
+        raise InputError(f"{given}: there is no such folder.")
     groups = (*GROUPS, "preset", "search", "hydra")
     for file in (f for g in groups for f in (folder / g).rglob("*") if f.suffix in _SUFFIXES):
         used = find(file.relative_to(folder).as_posix(), folder)

@@ -45,6 +45,7 @@ def _with_dotted_keys(value: Any) -> Any:
 
 
 DOTTED = BeforeValidator(_with_dotted_keys)
+LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
 _NUMBER = BeforeValidator(_refuse_bool)
 
 Count = Annotated[int, Field(ge=1), _NUMBER]

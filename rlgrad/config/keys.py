@@ -12,7 +12,7 @@ from rlgrad.config.annotations import AGENT, LEARNING, SCORE, Role
 from rlgrad.config.component import options_schema
 from rlgrad.config.files import bundled_values
 from rlgrad.config.importing import import_named
-from rlgrad.config.schema import Config
+from rlgrad.config.schema import OPEN_KEYS, Config
 
 Fields = Mapping[str, FieldInfo]
 # An option of a `_target_` has its section's role, unless its annotation names another.
@@ -26,15 +26,38 @@ def flatten(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         is_section = isinstance(value, Mapping)
         flat |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
+    if isinstance(flat.get("eval.env"), Mapping):  # the one section within a section
+        flat |= {f"eval.env.{name}": value for name, value in flat.pop("eval.env").items()}
     return flat
 
 
 def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in flat.items():
-        section, _, name = key.partition(".")
-        values[section] = {**values.get(section, {}), name: value} if name else value
+        *sections, name = key.split(".", declared_key(key).count("."))
+        place = values
+        for section in sections:
+            place[section] = place = dict(place.get(section, {}))
+        place[name] = value
     return values
+
+
+def declared_key(key: str) -> str:
+    """env.kwargs.size -> env.kwargs"""
+    return ".".join(key.split(".")[: 3 if key.startswith("eval.env.") else 2])
+
+
+def by_declared_key(overrides: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """An override of an open key, or of a key inside one, is merged with its saved value."""
+    merged: dict[str, Any] = {}
+    for key, value in overrides.items():
+        if key.startswith(OPEN_KEYS):
+            outer = declared_key(key)
+            value = value if key == outer else {key.removeprefix(f"{outer}."): value}
+            key, before = outer, merged.get(outer, saved.get(outer))
+            value = before | value if type(before) is type(value) is dict else value
+        merged[key] = value
+    return merged
 
 
 def fields_of(schema: type[BaseModel], prefix: str = "") -> Fields:
@@ -42,7 +65,7 @@ def fields_of(schema: type[BaseModel], prefix: str = "") -> Fields:
     for name, field in schema.model_fields.items():
         kind: Any = field.annotation
         is_section = hasattr(kind, "model_fields")
-        fields |= fields_of(kind, f"{name}.") if is_section else {prefix + name: field}
+        fields |= fields_of(kind, f"{prefix}{name}.") if is_section else {prefix + name: field}
     return fields
 
 

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rlgrad.config.component import Component, options_schema
+from rlgrad.config.eval_env import for_evaluation
 from rlgrad.config.importing import WHERE_MODULES_LIE
 from rlgrad.config.nested import nested_targets
-from rlgrad.config.schema import Config, EnvConfig
-from rlgrad.errors import InputError, suggest
+from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
+from rlgrad.errors import InputError, config_listing, suggest
 
 _Model = TypeVar("_Model", bound=BaseModel)
 # A network is handed the observation space and an optimizer the parameters.
@@ -24,6 +25,11 @@ def parse_config(values: Mapping[str, Any], components: Iterable[str] = COMPONEN
     """
     config = validate(Config, values)
     checked = {n: _check_options(n, getattr(config, n), _SUPPLIED_ARGUMENTS[n]) for n in components}
+    if "env" in checked and config.eval.env != EvalEnvConfig():
+        try:
+            _check_options("env", for_evaluation(config).env, 0)
+        except InputError as error:
+            raise InputError(f"In eval.env: {error}") from None
     return config.changed(**checked)
 
 
@@ -90,7 +96,7 @@ def _in_plain_words(kind: str, message: str) -> str:
     if kind == "tuple_type":
         return "should be a list, such as [64,64]"
     if kind in ("missing", "too_long"):
-        return "has the wrong number of items (--cfg job shows the default)"
+        return f"has the wrong number of items ({config_listing()} shows the default)"
     reason = message.removeprefix("Value error, ").removeprefix("Input ")
     return reason.partition(", unable to")[0]
 

@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal
 from pydantic import PrivateAttr
 
 from rlgrad.config.annotations import (
-    AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, MACHINE, PLAY, RECORD, RESUME, SCORE,
+    AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, LISTED, MACHINE, PLAY, RECORD, RESUME, SCORE,
     Count, CountOrZero, Finite, Fraction, Positive, TwoOrMore,
 )  # fmt: skip
 from rlgrad.config.component import Component, Section, Wrapper
 
 FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has no importable name
-OPEN_KEYS = ("env.kwargs", "env.log_info")  # their inner keys are the user's to name
+# Their inner keys are the user's to name.
+OPEN_KEYS = ("env.kwargs", "env.log_info", "env.reset_options", "eval.env.")
 BUDGET_KEYS = ("train.total_steps", "train.total_episodes")
 Auto = Literal["auto"]
 
@@ -30,6 +31,7 @@ class EnvConfig(Component):
     target_score: Annotated[Finite | Auto | None, LEARNING] = "auto"
     kwargs: Annotated[dict[str, Any], SCORE] = {}  # arguments for the environment
     wrappers: Annotated[tuple[Wrapper, ...], SCORE] = ()  # innermost first
+    reset_options: Annotated[dict[str, Any], SCORE] = {}  # for each `reset(options=...)`
     # Numbers from `info` to log for each episode.
     log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], DOTTED, RECORD | PLAY] = {}
     action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey the environment's masks
@@ -76,12 +78,16 @@ class NetworkConfig(Component):
     memory: Annotated[Literal["gru", "lstm"] | None, LEARNING | AGENT] = None  # after the encoder
     memory_size: Annotated[Count, LEARNING | AGENT] = 64
     sequence_length: Annotated[Count, LEARNING] = 32  # the steps that a gradient flows back through
+    # The parts of a Dict observation that each sees. null: all.
+    policy_keys: Annotated[tuple[str | int, ...] | None, LISTED, LEARNING | AGENT] = None
+    critic_keys: Annotated[tuple[str | int, ...] | None, LISTED, LEARNING | AGENT] = None
 
 
 class OptimizerConfig(Component):
     lr: Annotated[Positive, LEARNING | RESUME]  # each optimizer's file has its own default
-    # linear: the rate falls to zero at the end of the budget.
-    schedule: Annotated[Literal["constant", "linear"], LEARNING | RESUME] = "linear"
+    # linear: the rate falls to zero at the end of the budget. adaptive: it follows `target_kl`.
+    schedule: Annotated[Literal["constant", "linear", "adaptive"], LEARNING | RESUME] = "linear"
+    target_kl: Annotated[Positive, LEARNING | RESUME] = 0.01  # how far one update should move
     warmup_steps: Annotated[CountOrZero, LEARNING] = 0  # it rises from zero over these agent steps
     max_grad_norm: Annotated[Positive | None, LEARNING | RESUME] = 0.5  # null: no clipping
 
@@ -102,11 +108,21 @@ class TrainConfig(Section):
     stop_patience: Annotated[Count | None, LEARNING | RESUME] = None  # steps with no better score
     # A search's bars: [step, score]. A trial that is below one at that step is hopeless, and ends.
     stop_below: Annotated[tuple[tuple[Count, Finite], ...], FORMAT] = ()
+    callbacks: Annotated[tuple[Wrapper, ...], LISTED, LEARNING | RESUME] = ()  # each makes one
+    python_callbacks: Annotated[tuple[str, ...], LEARNING] = ()  # a record of their names
     torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
     ranks: Annotated[Count, LEARNING] = 1  # a record of how many `torchrun` started, and no setting
 
 
+class EvalEnvConfig(Section):
+    kwargs: Annotated[dict[str, Any], SCORE | RESUME] = {}  # merged over env.kwargs
+    # Each takes the place of its namesake in `env`. null: that one stays.
+    wrappers: Annotated[tuple[Wrapper, ...] | None, SCORE | RESUME] = None
+    reset_options: Annotated[dict[str, Any] | None, SCORE | RESUME] = None
+
+
 class EvalConfig(Section):
+    env: EvalEnvConfig = EvalEnvConfig()
     episodes: Annotated[CountOrZero, EVALUATION] = 20  # for the final policy; 0 skips it
     greedy: Annotated[bool, EVALUATION] = False  # take the most likely action
     max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
@@ -120,6 +136,8 @@ class LogConfig(Section):
     every_steps: Annotated[Count, RECORD] = 2048  # between two rows of an update's metrics
     print_every_episodes: Annotated[Count | None, RECORD] = None  # a line with the running score
     running_return_smoothing: Annotated[Fraction, RECORD] = 0.99  # the share that an episode keeps
+    to: Annotated[tuple[Literal["csv", "mlflow", "tensorboard", "wandb"], ...], LISTED, RECORD] = ()
+    quiet: Annotated[bool, RECORD] = False  # print only errors and warnings
 
 
 class CheckpointConfig(Section):

@@ -62,7 +62,7 @@ def below_target(run: History) -> Finding | None:
 
 def evaluation_differs(run: History) -> Finding | None:
     fresh, last, first = run.evaluation, run.last, run.first
-    if fresh is None or last is None or first is None:
+    if fresh is None or last is None or first is None or run.summary.get("eval_env"):
         return None
     margin = max(abs(last.value - first.value) / 3, float(run.scores[-run.window :].std()))
     is_worse = last.exceeds(fresh, margin)

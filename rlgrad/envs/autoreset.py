@@ -1,5 +1,6 @@
 """The environments that one process steps, each of which fulfils the step contract."""
 
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -8,11 +9,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from rlgrad.envs.actions import as_typed, to_env_action
+from rlgrad.envs.calls import call
 from rlgrad.envs.chance import GlobalChance
 from rlgrad.envs.checked import Checked, close_safely
 from rlgrad.envs.masks import find_mask, flat_mask, mask_method
+from rlgrad.envs.replay import ReplayState
 from rlgrad.envs.saving import Saver, is_bundled
-from rlgrad.envs.spaces import choice_counts, to_env_action
+from rlgrad.envs.spaces import choice_counts
 from rlgrad.envs.steps import StepOptions, Steps, Viewer
 from rlgrad.envs.tally import Tally
 from rlgrad.errors import NotRestorableError
@@ -37,6 +41,8 @@ class AutoresetEnv:
         self._record, self._options, self._viewers = record, options, viewers
         self._choices = choice_counts(env.action_space) if record["mask"].size else None
         self._tally, self._mask_method = Tally(options.log_info), mask_method(env)
+        self._takes_int = options.legacy and isinstance(env.action_space, gym.spaces.Discrete)
+        self._next_seeds: list[int] = []
         self.chance = None
         if not (options.legacy or is_bundled(env)):
             seed %= 2**31  # many simulators take a signed 32-bit seed
@@ -50,9 +56,19 @@ class AutoresetEnv:
         """Returns the stored action in the type that the environment was given."""
         if self.chance:
             self.chance.begin_step()
-        if not isinstance(space := self._action_space, gym.spaces.Discrete):
-            return np.asarray(action, space.dtype)
-        return int(action) if self._options.legacy else type(space.start)(action)
+        return int(action) if self._takes_int else as_typed(action, self._action_space)
+
+    def call(self, request: bytes) -> Any:
+        """Pickled, so that each environment gets its own copy of the arguments."""
+        name, args, kwargs = pickle.loads(request)
+        if isinstance(self._env, ReplayState):
+            self._env.note_call(name, args, kwargs)
+        return call(self._checked.env, name, args, kwargs)
+
+    def restart(self, seeds: list[int]) -> None:
+        """Drops the episode that is under way. The next ones begin with these seeds."""
+        self._next_seeds = list(seeds)
+        self._reset()
 
     def step(self) -> None:
         record = self._record
@@ -61,7 +77,7 @@ class AutoresetEnv:
             record["terminated"] = record["truncated"] = record["return_ends"] = False
             return
         action = to_env_action(record["action"], self._action_space)
-        if self._options.legacy and isinstance(self._action_space, gym.spaces.Discrete):
+        if self._takes_int:
             action = int(action)
         obs, reward, terminated, truncated, info = self._env.step(action)
         self._score += float(reward)
@@ -86,9 +102,10 @@ class AutoresetEnv:
 
     def _reset(self, seed: int | None = None) -> None:
         self._score, self._length, self._tally.seen = 0.0, 0, {}
+        shared = self._next_seeds.pop(0) if self._next_seeds else None  # with the rest of a group
         if self.chance:
-            self.chance.begin_episode()
-        self._observe(*self._env.reset(seed=seed))
+            self.chance.begin_episode(shared)
+        self._observe(*self._env.reset(seed=seed if shared is None else shared))
 
     def _observe(self, obs: NDArray[Any], info: Mapping[str, Any]) -> None:
         self._record["obs"] = obs
@@ -97,7 +114,8 @@ class AutoresetEnv:
             if mask is None and not self._options.legacy:
                 mask = find_mask(self._checked.unpacked, info, self._mask_method)
             self._record["has_mask"] = mask is not None
-            self._record["mask"] = True if mask is None else flat_mask(mask, self._choices)
+            flags = True if mask is None else flat_mask(mask, self._choices, self._action_space)
+            self._record["mask"] = flags
 
     def state_dict(self) -> dict[str, Any]:
         return {

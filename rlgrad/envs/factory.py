@@ -23,6 +23,7 @@ class EnvFactory:
     wrappers: Sequence[Wrap] = ()
     statistics: Mapping[str, Any] = field(default_factory=dict)  # for the wrappers, to stay fixed
     builds_arguments: bool = True  # those that name a `_target_`
+    reset_options: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, **arguments: Any) -> gym.Env[Any, Any]:
         env = self.make(**self._fresh(self.arguments) | arguments)
@@ -37,7 +38,7 @@ class EnvFactory:
                     f"env.wrappers: {wrapper.__name__} does not fit {self.name}. {error}"
                 ) from None
         WrapperStatistics(self._check(env)).freeze(self.statistics)
-        return self._check(env)
+        return ResetOptions(env, self._fresh(self.reset_options)) if self.reset_options else env
 
     def _fresh(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         copies = copy.deepcopy({**arguments})
@@ -54,6 +55,18 @@ class EnvFactory:
             if not hasattr(env, space):
                 raise InputError(f"{self.name} has no {space}. Set it in __init__.")
         return env
+
+
+class ResetOptions(gym.Wrapper[Any, Any, Any, Any]):
+    """For each reset that brings no options of its own."""
+
+    def __init__(self, env: gym.Env[Any, Any], options: dict[str, Any]) -> None:
+        super().__init__(env)
+        self._options = options
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        options = copy.deepcopy(self._options) if options is None else options
+        return self.env.reset(seed=seed, options=options)
 
 
 def as_factory(env: Any) -> Callable[..., Any]:

@@ -5,8 +5,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 from numpy.typing import NDArray
 
+from rlgrad.envs.spaces import choice_counts
 from rlgrad.errors import EnvFaultError
 
 NAMES = ("action_mask", "action_masks")
@@ -42,9 +44,9 @@ class MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
         return {**(info or {}), "action_mask": find_mask(obs, info or {}, mask_method(self.env))}
 
 
-def flat_mask(mask: Any, counts: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """One flag for each value of each element, from such an array or a tuple of its pieces."""
-    flags = _flattened(mask)
+def flat_mask(mask: Any, counts: NDArray[np.int64], space: Any = None) -> NDArray[np.bool_]:
+    """One flag for each value of each element, from such an array or from its pieces."""
+    flags = _flattened(_by_part(mask, space))
     if flags.dtype.kind not in "biuf" or flags.size != counts.sum():
         raise EnvFaultError(
             f"its action_mask is {mask!r:.60}, but should be {counts.sum()} flags, one for "
@@ -56,6 +58,23 @@ def flat_mask(mask: Any, counts: NDArray[np.int64]) -> NDArray[np.bool_]:
     if not np.logical_or.reduceat(allowed, counts.cumsum() - counts).all():
         raise EnvFaultError("its action_mask allows no action")
     return allowed
+
+
+def _by_part(mask: Any, space: Any) -> Any:
+    """For a mask in the form of a Dict or a Tuple action. A part that it leaves out is free."""
+    if isinstance(space, Dict) and isinstance(mask, Mapping):
+        if unknown := [key for key in mask if key not in space.spaces]:
+            raise EnvFaultError(f"its action_mask has the key {unknown[0]!r}, which no action has")
+        pairs = [(mask.get(key), inner) for key, inner in space.items()]
+    elif isinstance(space, Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        pairs = list(zip(mask, space, strict=True))
+    else:
+        return mask
+    return [
+        np.ones(size) if piece is None else _by_part(piece, inner)
+        for piece, inner in pairs
+        if (size := choice_counts(inner).sum())
+    ]
 
 
 def _flattened(mask: Any) -> NDArray[Any]:

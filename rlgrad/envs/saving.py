@@ -7,12 +7,13 @@ import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlgrad.envs.checked import Checked
+from rlgrad.envs.factory import ResetOptions
 from rlgrad.envs.replay import ReplayState
 from rlgrad.envs.statistics import layers
 from rlgrad.errors import NotRestorableError
 
-# What `gymnasium.make` puts around every environment. Any other wrapper may have state of its own.
-_KNOWN_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
+# What `gymnasium.make` and rlgrad put around an environment. Any other may have state of its own.
+_KNOWN_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, ResetOptions, TimeLimit)
 
 
 def is_bundled(env: gym.Env[Any, Any]) -> bool:

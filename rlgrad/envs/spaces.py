@@ -1,4 +1,4 @@
-"""Any observation as one array, and any action in the form that the environment expects."""
+"""Any observation as one array."""
 
 import math
 from collections.abc import Iterator
@@ -42,8 +42,9 @@ class Packing:
         self.parts: list[Part] = []
         self.left_out: list[str] = []  # the labels of text
         size = 0
-        for path, leaf in _leaves(space):
+        for path, leaf in leaves(space):
             if not isinstance(leaf, Simple):
+                _check_is_text(leaf)
                 self.left_out.append(_label(path))
                 continue
             start, size = size, size + math.prod(leaf.shape or ())
@@ -95,14 +96,17 @@ def _may_be_fine(part: Part) -> bool:
     return is_small or not np.can_cast(part.space.dtype, np.float32)
 
 
-def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    is_text = np.dtype(getattr(space, "dtype", None)).kind == "U"
-    if isinstance(space, Simple) or is_text:
-        yield path, space
-    elif isinstance(space, Dict | Tuple):
+def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The spaces inside any Dict or Tuple, each with the keys and positions that lead to it."""
+    if isinstance(space, Dict | Tuple):
         for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
-            yield from _leaves(inner, (*path, key))
+            yield from leaves(inner, (*path, key))
     else:
+        yield path, space
+
+
+def _check_is_text(space: Any) -> None:
+    if np.dtype(getattr(space, "dtype", None)).kind != "U":
         raise InputError(
             f"The observations hold {space}, but rlgrad takes Gymnasium's Box, Discrete, "
             "MultiDiscrete and MultiBinary, alone or in a Dict or a Tuple. Convert it in a wrapper."
@@ -130,16 +134,10 @@ def _checked(value: Any, part: Part) -> NDArray[Any]:
     return array
 
 
-def check_actions(space: Any) -> None:
-    if not isinstance(space, Simple) or not math.prod(space.shape or ()):
-        raise InputError(
-            f"The actions are {space}, but rlgrad takes Gymnasium's Discrete, MultiDiscrete, "
-            "MultiBinary and Box. Convert them in a wrapper."
-        )
-
-
 def choice_counts(space: gym.Space[Any]) -> NDArray[np.int64]:
     """How many values each element can take, flat. Empty for a Box."""
+    if isinstance(space, Dict | Tuple):
+        return np.concatenate([choice_counts(leaf) for _, leaf in leaves(space)])
     if isinstance(space, MultiBinary):
         return np.full(math.prod(space.shape), 2)
     counts = getattr(space, "nvec", getattr(space, "n", ()))
@@ -149,14 +147,3 @@ def choice_counts(space: gym.Space[Any]) -> NDArray[np.int64]:
 def first_choices(space: gym.Space[Any]) -> NDArray[np.int64]:
     """The lowest value of each element, in the space's shape."""
     return np.zeros(space.shape or (), np.int64) + np.asarray(getattr(space, "start", 0), np.int64)
-
-
-def to_env_action(action: Any, space: gym.Space[Any]) -> Any:
-    """Of the type that `space.sample()` gives, and fresh, since an environment may change it."""
-    if isinstance(space, Discrete):
-        return type(space.start)(action + space.start)
-    if isinstance(space, Box):
-        assert space.dtype is not None
-        action = action if space.dtype.kind == "f" else np.rint(action)
-        return np.asarray(np.clip(action, space.low, space.high), space.dtype)
-    return np.asarray(action + first_choices(space), space.dtype)

@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgrad.envs.spaces import Packing, check_actions, choice_counts
+from rlgrad.envs.actions import action_shape, check_actions, choices_and_numbers
+from rlgrad.envs.spaces import Packing, choice_counts
 from rlgrad.envs.tally import Summary
 
 MakeEnv = Callable[..., gym.Env[Any, Any]]
@@ -38,8 +39,9 @@ def step_dtype(env: gym.Env[Any, Any], options: StepOptions) -> np.dtype[np.void
     packing, actions = Packing(env.observation_space, not options.legacy), env.action_space
     check_actions(actions)
     choices = int(choice_counts(actions).sum())
+    kind = np.int64 if choices_and_numbers(actions)[1] is None else np.float64
     fields: list[Any] = [
-        ("action", np.int64 if choices else np.float64, actions.shape),
+        ("action", kind, action_shape(actions)),
         ("active", bool),  # an inactive environment sits this step out
         ("obs", packing.dtype, packing.shape),  # of the next episode, if this one ended
         ("mask", bool, (choices if options.action_mask else 0,)),  # the choices that `obs` allows

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgrad.envs.spaces import to_env_action
+from rlgrad.envs.actions import action_parts, to_env_action, value_at
 from rlgrad.envs.vector import VectorEnv
 
 _MOST_COLUMNS_OF_A_PART = 1000  # a larger one is a picture, which a video shows better
@@ -33,7 +33,9 @@ class Trace:
         header = ["episode", "step"]
         for part in self._parts:
             header += _columns(f"obs.{part.name}".rstrip("."), part.shape)
-        header += _columns("action", envs.action_space.shape or ())
+        self._actions = action_parts(envs.action_space)
+        for part in self._actions:
+            header += _columns(f"action.{part.name}".rstrip("."), part.shape)
         header += ["reward", "terminated", "truncated"]
         self._writer.writerow(header + [f"info.{key}" for key in envs.options.log_info])
 
@@ -41,9 +43,10 @@ class Trace:
         """After a step, with the observations that its actions were chosen for."""
         for env in self._envs.steps["active"].nonzero()[0].tolist():
             step, row = self._envs.steps[env], obs[env].ravel()
+            action = to_env_action(step["action"], self._envs.action_space)
             numbers = [
                 *(number for part in self._parts for number in row[part.columns]),
-                *np.ravel(to_env_action(step["action"], self._envs.action_space)),
+                *(x for part in self._actions for x in np.ravel(value_at(part.path, action))),
                 *(step["reward"], int(step["terminated"]), int(step["truncated"]), *step["info"]),
             ]
             self._unfinished[env].append([step["length"] - 1, *map(_cell, numbers)])

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +16,13 @@ from rlgrad.envs.autoreset import EnvGroup
 from rlgrad.envs.chance import GlobalChance
 from rlgrad.envs.checked import close_safely
 from rlgrad.envs.gym import registration
+from rlgrad.envs.interface import Interface
+from rlgrad.envs.masks import mask_method
 from rlgrad.envs.spaces import Packing
 from rlgrad.envs.statistics import WrapperStatistics
 from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, Viewer, step_dtype
 from rlgrad.envs.worker import Worker
-from rlgrad.errors import EnvFaultError, InputError, TrainingError
+from rlgrad.errors import EnvFaultError, InputError, TrainingError, suggest
 from rlgrad.system.signals import is_requeue
 
 _LARGEST = float(np.finfo(np.float32).max)  # beyond it, a network sees infinity
@@ -42,7 +45,7 @@ class VectorEnv:
     ) -> None:
         self.num_envs, self.options = len(seeds), options or StepOptions()
         self.steps_taken = 0  # summed over the environments
-        self._make_env = make_env
+        self._make_env, self._is_closed = make_env, False
         self._processes = min(processes, self.num_envs)
         shares = [
             {place: seeds[place] for place in range(first, self.num_envs, self._processes)}
@@ -75,6 +78,10 @@ class VectorEnv:
                 for worker in self._workers:
                     worker.result()
             self._check_finite()
+            has_masks = bool(self.steps["has_mask"][0])
+            has_method = has_masks and not self.options.legacy and bool(mask_method(first))
+            spaces = self.observation_space, self.action_space
+            self.interface = Interface(*spaces, has_masks, has_method)
             self._cleanup = cleanup.pop_all()
 
     def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | bool = True) -> Steps:
@@ -86,6 +93,22 @@ class VectorEnv:
             self._check_finite()
         self.steps_taken += int(np.count_nonzero(self.steps["active"]))
         return self.steps
+
+    def restart(self, seeds: list[list[int]]) -> None:
+        """Each environment begins anew, and seeds its next episodes with its own list."""
+        with _faults_named(self._make_env, self.steps_taken):
+            self._call_everywhere("restart", seeds)
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """Each environment's answer. There is none once they are closed."""
+        if self._is_closed:
+            return []
+        if not self.first_env.has_wrapper_attr(name):
+            known = [key for key in dir(self.first_env.unwrapped) if key[0] != "_"]
+            raise AttributeError(f"The environment has no '{name}'. {suggest(name, known)}")
+        requests = [cloudpickle.dumps((name, args, kwargs))] * self.num_envs
+        with _faults_named(self._make_env, self.steps_taken):
+            return self._call_everywhere("call", requests, own_first=True)
 
     def state_dict(self) -> list[dict[str, Any]]:
         with _faults_named(self._make_env, self.steps_taken):
@@ -99,6 +122,7 @@ class VectorEnv:
         return [place for place, is_restored in enumerate(restored) if not is_restored]
 
     def close(self) -> None:
+        self._is_closed = True
         self._cleanup.close()
 
     def _check_finite(self) -> None:
@@ -112,13 +136,21 @@ class VectorEnv:
                     label = self.packing.label_of(int(column))
                     raise EnvFaultError(f"its {label} is NaN or infinite")
 
-    def _call_everywhere(self, method: str, *arguments: list[Any]) -> list[Any]:
-        """Each of the `arguments`, like the result, has one item for each environment."""
-        count = self._processes
+    def _call_everywhere(
+        self, method: str, *arguments: list[Any], own_first: bool = False
+    ) -> list[Any]:
+        """Each of the `arguments`, like the result, has one item for each environment.
+
+        With `own_first`, an error that the caller catches has not reached the workers.
+        """
+        count, results = self._processes, [None] * self.num_envs
+        own = [items[::count] for items in arguments]
+        if own_first:
+            results[::count] = self._own.call(method, *own)
         for first, worker in enumerate(self._workers, start=1):
             worker.call(method, *(items[first::count] for items in arguments))
-        results: list[Any] = [None] * self.num_envs
-        results[::count] = self._own.call(method, *(items[::count] for items in arguments))
+        if not own_first:
+            results[::count] = self._own.call(method, *own)
         for first, worker in enumerate(self._workers, start=1):
             results[first::count] = worker.result()
         return results

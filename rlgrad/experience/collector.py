@@ -38,6 +38,8 @@ class Collector:
         envs = self.envs
         if isinstance(wish, WholeEpisodes):
             episodes_left = episode_quotas(wish.count, envs.num_envs).astype(float)
+            if wish.group_size > 1:
+                self._begin_groups(wish.group_size, episodes_left.astype(int))
             self._storage.begin(_FIRST_ROWS_FOR_EPISODES)
         else:
             most_steps = min(most_steps, wish.steps * envs.num_envs)
@@ -70,6 +72,11 @@ class Collector:
             rollout = self._carry_over.finished(rollout)
         stopwatch.lap("inference")
         return replace(rollout, rewards=rollout.rewards / return_size), episodes
+
+    def _begin_groups(self, size: int, quotas: NDArray[Any]) -> None:
+        seeds = torch.randint(2**31, (len(quotas), quotas.max()), generator=self._generator)
+        self.envs.restart([seeds[env // size, :n].tolist() for env, n in enumerate(quotas)])
+        self._actor.state = torch.zeros_like(self._actor.state)
 
     def _act(self) -> NDArray[Any]:
         policy, values = self._actor.predict(self.envs.steps)

@@ -89,6 +89,7 @@ class WholeEpisodes:
     """A wish for this many finished episodes, from all environments together."""
 
     count: int
+    group_size: int = 1  # that many neighbouring environments begin each episode alike
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,32 @@ class Gaussian:
         return _sum_each(0.5 + self.log_std + _LOG_SQRT_2PI)
 
 
-Distribution = Categorical | Gaussian
+class Joint:
+    """p(a) = p(its choices) * p(its numbers), for a row of both, in that order."""
+
+    def __init__(self, choices: Categorical, numbers: Gaussian) -> None:
+        self.choices, self.numbers = choices, numbers
+
+    def with_scaled_gradient(self, scales: Tensor) -> "Joint":
+        choices, numbers = self.choices, self.numbers
+        return Joint(choices.with_scaled_gradient(scales), numbers.with_scaled_gradient(scales))
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        choices, numbers = self.choices.sample(generator), self.numbers.sample(generator)
+        return torch.cat([choices.float(), numbers], 1)
+
+    def mode(self) -> Tensor:
+        return torch.cat([self.choices.mode().float(), self.numbers.mode()], 1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        choices, numbers = actions.tensor_split([self.choices.logits.shape[1]], 1)
+        return self.choices.log_prob(choices.long()) + self.numbers.log_prob(numbers)
+
+    def entropy(self) -> Tensor:
+        return self.choices.entropy() + self.numbers.entropy()
+
+
+Distribution = Categorical | Gaussian | Joint
 
 
 def _sum_each(terms: Tensor) -> Tensor:

@@ -4,23 +4,21 @@ from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
-import gymnasium as gym
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.config.schema import Auto, NetworkConfig
-from rlgrad.envs.spaces import Packing, holds_bytes
+from rlgrad.envs.interface import Interface
 from rlgrad.envs.statistics import Statistics
-from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
-from rlgrad.nets.heads import CategoricalHead, GaussianHead
+from rlgrad.nets.encoders import build_encoders, viewed
+from rlgrad.nets.heads import policy_head
 from rlgrad.nets.inputs import Inputs, Seen
-from rlgrad.nets.layers import initialize_as_torch_does, is_lazy, orthogonal
+from rlgrad.nets.layers import initialize_as_torch_does, orthogonal, shapes
 from rlgrad.nets.memory import Memory
 from rlgrad.nets.normalizer import Normalizer
 from rlgrad.nets.pixels import CalibratedInput
-from rlgrad.system.hardware import is_convolutional
 
 _VALUE_GAIN = 0.1  # a small head starts the value near zero
 
@@ -33,8 +31,7 @@ class Agent(nn.Module):
 
     def __init__(
         self,
-        observations: gym.Space[Any],
-        actions: gym.Space[Any],
+        interface: Interface,
         network: NetworkConfig,
         has_values: bool,
         *,
@@ -44,35 +41,27 @@ class Agent(nn.Module):
         legacy: bool = False,
     ) -> None:
         super().__init__()
-        self._bf16 = False
+        self.interface, self._bf16 = interface, False
         self.env_statistics: Statistics = {}  # of the environment's wrappers, as the agent saw them
         self.sequence_length = network.sequence_length if network.memory else None
         if normalize_observations == "auto":  # a user's own network may rely on the raw values
             normalize_observations = network.target.startswith("rlgrad.")
-        self.inputs = Inputs(observations, normalize_observations, legacy)
+        self.inputs = Inputs(interface.observation_space, normalize_observations, legacy)
         self.returns = Normalizer((), legacy) if normalize_rewards else None
 
-        self.encoder: nn.Module = network.build(self.inputs.space)
-        blank = self.inputs(blank_observations(observations, 2))
-        features = _count_features(self.encoder, network.target, blank)
-        shared = is_convolutional(self.encoder) if network.shared == "auto" else network.shared
-        is_split = has_values and not shared
-        self.value_encoder = network.build(self.inputs.space) if is_split else None
-        if self.value_encoder is not None and is_lazy(self.value_encoder):
-            _count_features(self.value_encoder, network.target, blank)  # which makes its weights
-        self.memory = self.value_memory = None
-        if kind := network.memory:
-            self.memory = Memory(kind, features, network.memory_size)
-            self.value_memory = Memory(kind, features, network.memory_size) if is_split else None
-            features += network.memory_size
-        self.state_size = self.memory.state_size * (1 + is_split) if self.memory else 0
-
-        self.policy_head = (
-            GaussianHead(features, actions, network.action_std, scale_actions, legacy)
-            if isinstance(actions, gym.spaces.Box)
-            else CategoricalHead(features, actions)
+        encoders, self.views, widths = zip(
+            *build_encoders(network, self.inputs, has_values), strict=True
         )
-        self.value_head = orthogonal(nn.Linear(features, 1), _VALUE_GAIN) if has_values else None
+        self.encoder, self.value_encoder = (*encoders, None)[:2]
+        kind, size = network.memory, network.memory_size
+        memories = [Memory(kind, width, size) for width in widths] if kind else []
+        self.memory, self.value_memory = (*memories, None, None)[:2]
+        self.state_size = sum(memory.state_size for memory in memories)
+        self.width, value_width = (widths[i] + size * bool(kind) for i in (0, -1))
+
+        actions, std = interface.action_space, network.action_std
+        self.policy_head = policy_head(self.width, actions, std, scale_actions, legacy)
+        self.value_head = orthogonal(nn.Linear(value_width, 1), _VALUE_GAIN) if has_values else None
         if network.init == "uniform":
             initialize_as_torch_does(self)
 
@@ -95,19 +84,27 @@ class Agent(nn.Module):
             state: [B, state_size], the memory before each sample. None is an episode's start.
             starts: [B]. If given, the samples are sequences, and there is no next state.
         """
+        features, state = self.encode(obs, state, starts)
+        return *self.decide(features, mask), state
+
+    def encode(
+        self, obs: Tensor, state: Tensor | None, starts: Tensor | None
+    ) -> tuple[list[Tensor], Tensor]:
+        """The policy's features [B, width], then any of the critic's own; and the next state."""
         seen = self.inputs(obs)
-        encoders = (self.encoder, self.value_encoder)
-        features = [self._encode(encoder, seen, obs) for encoder in encoders if encoder is not None]
+        pairs = zip((self.encoder, self.value_encoder), self.views, strict=False)
+        features = [self._encode(encoder, viewed(seen, view), obs) for encoder, view in pairs]
         if state is None:
             state = features[0].new_zeros(obs.shape[0], self.state_size)
-        if self.memory is not None:
-            features, state = self._remember(features, state, starts)
+        return (features, state) if self.memory is None else self._remember(features, state, starts)
+
+    def decide(self, features: list[Tensor], mask: Tensor | None) -> tuple[Distribution, Tensor]:
         policy = self.policy_head(features[0], mask)
         if self.value_head is None:
-            return policy, features[0].new_zeros(obs.shape[0]), state
-        return policy, self.value_head(features[-1]).squeeze(-1), state
+            return policy, features[0].new_zeros(features[0].shape[0])
+        return policy, self.value_head(features[-1]).squeeze(-1)
 
-    def _encode(self, encoder: nn.Module, seen: Seen, obs: Tensor) -> Tensor:
+    def _encode(self, encoder: Any, seen: Seen, obs: Tensor) -> Tensor:
         with torch.autocast(obs.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             features: Tensor = encoder(seen)
         return features.float()  # the heads stay in fp32: PPO's ratio needs precise probabilities
@@ -124,7 +121,8 @@ class Agent(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.policy_head.parameters()).device
+        device: torch.device = next(self.policy_head.parameters()).device
+        return device
 
     def in_env_units(self, actions: Tensor) -> NDArray[Any]:
         array: NDArray[Any] = actions.cpu().numpy()
@@ -133,7 +131,7 @@ class Agent(nn.Module):
     def saved(self) -> dict[str, Any]:
         """All that a checkpoint needs in order to act as this agent does."""
         measured = {"origin": self.inputs.origin, "env_statistics": self.env_statistics}
-        return {"agent": self.state_dict(), **measured}
+        return {"agent": self.state_dict(), "interface": self.interface.saved(), **measured}
 
     def restore(self, saved: Mapping[str, Any], strict: bool = True) -> None:
         self.load_state_dict(saved["agent"], strict)
@@ -161,27 +159,3 @@ class Agent(nn.Module):
 
     def _calibrated_inputs(self) -> list[CalibratedInput]:
         return [layer for layer in self.modules() if isinstance(layer, CalibratedInput)]
-
-
-@torch.no_grad()
-def _count_features(encoder: Any, name: str, two_observations: Seen) -> int:
-    if not isinstance(encoder, nn.Module):
-        raise InputError(f"network._target_={name} should make a torch.nn.Module.")
-    features = encoder.eval()(two_observations)
-    encoder.train()
-    if not isinstance(features, Tensor) or features.shape[:-1] != (2,):
-        found = list(features.shape) if isinstance(features, Tensor) else type(features)
-        raise InputError(
-            f"network._target_={name} should return features of shape [batch, width], but "
-            f"for a batch of 2 it returned {found}. rlgrad adds the heads itself."
-        )
-    return features.shape[-1]
-
-
-def shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: getattr(value, "shape", None) for name, value in weights.items()}
-
-
-def blank_observations(space: gym.Space[Any], count: int) -> Tensor:
-    kind = torch.uint8 if holds_bytes(space) else torch.float32
-    return torch.zeros(count, *Packing(space).shape, dtype=kind)

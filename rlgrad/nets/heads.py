@@ -10,8 +10,9 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rlgrad.envs.actions import bounds_of, choices_and_numbers
 from rlgrad.envs.spaces import choice_counts
-from rlgrad.functional.distributions import Categorical, Gaussian, masked
+from rlgrad.functional.distributions import Categorical, Gaussian, Joint, masked
 from rlgrad.nets.layers import orthogonal
 
 _GAIN = 0.01  # a small head starts the policy near uniform
@@ -76,14 +77,29 @@ class GaussianHead(nn.Module):
         return Gaussian(mean, self.log_std)
 
 
+class JointHead(nn.Module):
+    def __init__(self, choices: CategoricalHead, numbers: GaussianHead) -> None:
+        super().__init__()
+        self.choices, self.numbers = choices, numbers
+        self.origin = np.r_[np.zeros(len(choices.choices.exists)), numbers.origin]
+
+    def forward(self, features: Tensor, mask: Tensor | None) -> Joint:
+        return Joint(self.choices(features, mask), self.numbers(features, None))
+
+
+def policy_head(features: int, space: Any, std: float, scaled: bool, legacy: bool) -> Any:
+    discrete, box = choices_and_numbers(space)
+    choices = None if discrete is None else CategoricalHead(features, discrete)
+    numbers = None if box is None else GaussianHead(features, box, std, scaled, legacy)
+    return JointHead(choices, numbers) if choices and numbers else choices or numbers
+
+
 def _span(space: Box, legacy: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """The centre of each action's bounds, and how far they reach from it.
 
     An action with one bound is centred on it, and reaches 1, or a hundredth of a large bound.
     """
-    low, high, huge = space.low.astype(float), space.high.astype(float), 1e6 if legacy else _HUGE
-    if not legacy and space.dtype in (np.int32, np.int64):
-        huge = 2.0 ** (8 * space.low.itemsize - 2)  # half of the largest that the type holds
+    (low, high), huge = bounds_of(space), 1e6 if legacy else _HUGE
     has_low, has_high = -low <= huge, high <= huge
     has_both, has_one = has_low & has_high & (low < high), (has_low != has_high) & (not legacy)
     bound = np.where(has_one, np.where(has_low, low, high), 0)

@@ -1,5 +1,6 @@
 """From a packed observation to what an encoder sees: one Box, or a flat Dict of them."""
 
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from gymnasium.spaces import Box, Dict, MultiBinary
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlgrad.envs.spaces import Packing, Simple, choice_counts, first_choices, holds_bytes
+from rlgrad.envs.spaces import Packing, Part, Simple, choice_counts, first_choices, holds_bytes
 from rlgrad.nets.normalizer import Normalizer
 from rlgrad.nets.pixels import is_image
 
@@ -45,6 +46,13 @@ class Inputs(nn.Module):
         self.layers = nn.ModuleList(layer for layer, _ in pairs.values())
         self._boxes = {name: box for name, (_, box) in pairs.items()}
         self.space = Dict(list(self._boxes.items())) if self._packing.is_composite else pairs[""][1]
+        has_image = any(isinstance(p.space, Box) and is_image(p.space) for p in self.parts)
+        self._stores_bytes = self._packing.is_composite and has_image and not legacy
+
+    def blank(self, count: int) -> Tensor:
+        """Observations of zeros, as a rollout would hold them."""
+        zeros = np.zeros((count, *self._packing.shape), self._packing.dtype)
+        return torch.as_tensor(self.narrowed(zeros))
 
     def choose_origin(self, first: NDArray[Any]) -> None:
         """From each environment's first observation, for numbers that are mostly an offset."""
@@ -57,8 +65,14 @@ class Inputs(nn.Module):
         self.origin = np.where(is_far.reshape(size.shape), first[0], 0) if is_far.any() else None
 
     def narrowed(self, obs: NDArray[Any]) -> NDArray[Any]:
-        """A copy of some packed observations, in the type that `forward` takes."""
+        """A copy of some packed observations, in the type that `forward` takes.
+
+        A row with an image becomes bytes: one for each pixel, and four for each other number.
+        """
         shifted = obs if self.origin is None else obs - self.origin
+        if self._stores_bytes:
+            pieces = (shifted[:, p.columns].astype(_stored_as(p), "C") for p in self.parts)
+            return np.hstack([piece.view(np.uint8) for piece in pieces])
         return shifted.astype(self._packing.dtype)
 
     def forward(self, obs: Tensor) -> Seen:
@@ -75,12 +89,24 @@ class Inputs(nn.Module):
     def split(self, obs: Tensor) -> list[Tensor]:
         if not self._packing.is_composite:
             return [obs]
+        if obs.dtype == torch.uint8:
+            sizes = [math.prod(p.shape) * _stored_as(p).itemsize for p in self.parts]
+            return list(map(_from_bytes, obs.split(sizes, 1), self.parts))
         return [
             obs[:, part.columns]
             .reshape(obs.shape[0], *part.shape)
             .to(torch.uint8 if holds_bytes(part.space) else torch.float32)
             for part in self.parts
         ]
+
+
+def _stored_as(part: Part) -> np.dtype[Any]:
+    return np.dtype(np.uint8 if holds_bytes(part.space) else np.float32)
+
+
+def _from_bytes(piece: Tensor, part: Part) -> Tensor:
+    values = piece if holds_bytes(part.space) else piece.flatten().clone().view(torch.float32)
+    return values.reshape(piece.shape[0], *part.shape)
 
 
 def _layer(space: Simple, normalize: bool, legacy: bool) -> tuple[nn.Module, Box]:

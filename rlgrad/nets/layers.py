@@ -1,9 +1,9 @@
 """Building blocks that the networks share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from torch import nn
 
@@ -42,3 +42,7 @@ def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Modul
 def is_lazy(module: nn.Module) -> bool:
     """Whether some of its weights wait for a first input, as `nn.LazyLinear`'s do."""
     return any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()]))
+
+
+def shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: getattr(value, "shape", None) for name, value in weights.items()}

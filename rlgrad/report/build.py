@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rlgrad.config.eval_env import evaluation_changes
 from rlgrad.errors import InputError
 from rlgrad.report import sensitivity
 from rlgrad.report.aggregates import Aggregate, aggregate
@@ -13,6 +14,7 @@ from rlgrad.report.runs import DEFAULT_CURVE, Reading, Run
 from rlgrad.report.sensitivity import Sensitivity
 from rlgrad.report.settings import short
 from rlgrad.report.tuning import swept_keys, tuned, tuning_warnings
+from rlgrad.system.text import as_overrides
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def build_report(runs: list[Run], question: Question) -> Report:
             report.sensitivities.append(sensitivity.against(lines, against, seen))
         report.searches += filter(None, [sensitivity.trials(groups, seen)])
         report.warnings += filter(None, [edit_warning(groups)])
+        report.notes += _own_evaluations(groups)
         if best_over:
             groups = tuned(groups, best_over, minimize)
             report.warnings += tuning_warnings(groups)
@@ -93,6 +96,18 @@ def build_report(runs: list[Run], question: Question) -> Report:
         report.notes += notes
     report.left_out = [run for run in runs if run.left_out]
     return report
+
+
+def _own_evaluations(groups: list[Group]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for group in groups:
+        if changes := evaluation_changes(group.settings):
+            names.setdefault(as_overrides(changes), []).append(group.name)
+    return [
+        f"The evaluation environment of {'; '.join(some)} differs from that of training: it has "
+        f"{changes}. The curves show the scores of training."
+        for changes, some in names.items()
+    ]
 
 
 def _method(by: str, steps: int, groups: list[Group]) -> list[str]:

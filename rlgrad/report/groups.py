@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from rlgrad.config.annotations import FORMAT, MACHINE, RECORD, SCORE
+from rlgrad.config.eval_env import evaluation_changes
 from rlgrad.config.keys import role_of
 from rlgrad.report.runs import Run
 from rlgrad.report.settings import CHOICES, differing_keys, environment_name, labels, show
@@ -116,7 +117,9 @@ def _fingerprint(settings: Mapping[str, Any]) -> str:
 
 
 def _rules(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if SCORE in role_of(key)}
+    """Those of the evaluation, so that runs which only trained differently can be compared."""
+    evaluated = {**settings, **evaluation_changes(settings)}.items()
+    return {k: v for k, v in evaluated if SCORE in role_of(k) and not k.startswith("eval.env.")}
 
 
 def _essentials(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,9 +149,8 @@ def _titles(configs: list[dict[str, Any]]) -> list[str]:
             for other in configs
             if environment_name(other) == environment_name(config)
         ]
-        titles.append(
-            " ".join([environment_name(config), *labels(config, differing_keys(namesakes))])
-        )
+        rules = labels(_rules(config), differing_keys(namesakes))
+        titles.append(" ".join([environment_name(config), *rules]))
     return titles
 
 

@@ -14,7 +14,7 @@ from rlgrad.report.build import Report
 from rlgrad.report.comparison import band
 from rlgrad.report.groups import differing_settings
 from rlgrad.report.settings import show
-from rlgrad.system.text import printable, table
+from rlgrad.system.text import no_formula, printable, table
 
 AXES = ("steps", "seconds")
 _CSV_COLUMNS = (
@@ -105,8 +105,8 @@ def curves_as_csv(report: Report) -> bytes:
 
 def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
     def cell(value: Any) -> Any:
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-            return f"'{value}"  # or a spreadsheet would run it as a formula
+        if isinstance(value, str):
+            return no_formula(value)
         return None if isinstance(value, float) and math.isnan(value) else value
 
     text = io.StringIO()

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlgrad.errors import InputError
+from rlgrad.errors import InputError, either
 from rlgrad.runs.formats import FORMAT
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.system.output import warn
 
 _REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
 _ARRAY = "numpy.dtype"  # the key that marks a numpy value
-_WHAT_TO_GIVE = "Give a folder that rlgrad-train wrote, or a .pt file from its checkpoints."
+_WHAT_TO_GIVE = "Give a run's folder, or a .pt file from its checkpoints."
 
 
 class UnreadableCheckpointError(InputError):
@@ -61,7 +61,8 @@ def find_checkpoint(run: Path, name: str = "last") -> tuple[Path, dict[str, Any]
 
 def folder_of(run: Path) -> Path:
     if not run.exists():
-        raise InputError(f"resume={run}: there is no such folder or file. Give a run's folder.")
+        given = either(f"resume={run}", str(run))
+        raise InputError(f"{given}: there is no such folder or file. Give a run's folder.")
     if run.is_dir():
         if not holds_a_run(run):
             raise InputError(_describe_non_run(run))
@@ -71,7 +72,7 @@ def folder_of(run: Path) -> Path:
         find_checkpoint(run)  # a file that is no checkpoint gets that message instead
         raise InputError(
             f"{run} is not in a run folder, and a run goes on in its own. "
-            "Copy it to FOLDER/checkpoints/last.pt, and use resume=FOLDER."
+            f"Copy it to FOLDER/checkpoints/last.pt, and {either('use resume=', 'resume ')}FOLDER."
         )
     return whole.parent.parent
 

@@ -11,9 +11,10 @@ from typing import Any
 from tqdm import tqdm
 
 from rlgrad.config.schema import Config
+from rlgrad.errors import either
 from rlgrad.runs.scores import ScoredEpisode
-from rlgrad.system.output import say
-from rlgrad.system.text import score_text
+from rlgrad.system.output import is_quiet, say, warn
+from rlgrad.system.text import as_overrides, score_text
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -27,7 +28,7 @@ class Progress:
             total=1,
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
             file=sys.stdout,
-            disable=not sys.stdout.isatty(),
+            disable=is_quiet() or not sys.stdout.isatty(),
             dynamic_ncols=True,
             miniters=0,
         )
@@ -57,12 +58,20 @@ class Progress:
         self._bar.clear()
         say(text)
 
+    def tell(self, findings: Iterable[Mapping[str, str]]) -> None:
+        for finding in findings:
+            self.say(describe_finding(finding))
+            warn_if_quiet([finding])
+
     def close(self) -> None:
         self._bar.close()
 
 
-def resume_command(folder: Path) -> str:
-    return f"rlgrad-train resume={shlex.quote(str(folder))}"
+def resume_command(folder: Path, *overrides: str) -> str:
+    return either(
+        " ".join([f"rlgrad-train resume={shlex.quote(str(folder))}", *overrides]),
+        f"rlgrad.resume({', '.join(map(repr, (str(folder), *overrides)))})",
+    )
 
 
 def describe_start(config: Config, target: float | None, steps: int, folder: Path) -> str:
@@ -118,6 +127,12 @@ def describe_finding(finding: Mapping[str, str]) -> str:
     return f"{label:<13}{finding['message']} [{finding['code']}]"
 
 
+def warn_if_quiet(findings: Iterable[Mapping[str, str]]) -> None:
+    for finding in findings:
+        if is_quiet() and finding["level"] == "warning":
+            warn(f"{finding['message']} [{finding['code']}]")
+
+
 def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps: int) -> str:
     lines = [
         f"{summary['status'].capitalize()} after {summary['steps']:,} steps and "
@@ -132,6 +147,8 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
         )
     if result := summary["eval"]:
         lines.append(describe_evaluation(result, max_episode_steps))
+        if changes := summary.get("eval_env"):
+            lines.append(f"             in its own environment, with {as_overrides(changes)}")
     if best := summary.get("eval_best"):
         command = f"rlgrad-eval {shlex.quote(str(folder))} --checkpoint best"
         advice = f"Use best.pt: {command}" if best["mean"] > result["mean"] else "Keep to last.pt."

@@ -10,12 +10,13 @@ import filelock
 import yaml
 
 from rlgrad.config.keys import flatten
-from rlgrad.errors import InputError, TrainingError, unwritable_folder
+from rlgrad.errors import InputError, TrainingError, choose_another_folder, unwritable_folder
 from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
 from rlgrad.runs.console import resume_command
 from rlgrad.runs.files import write_atomically
 from rlgrad.runs.metrics import MetricsLog
 from rlgrad.runs.reading import holds_a_run
+from rlgrad.runs.trackers.feed import Feed
 from rlgrad.system import ranks
 from rlgrad.system.output import warn
 
@@ -26,7 +27,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._cleanup = ExitStack()
-        self._saves = 0
+        self._saves = self._saved_size = 0
+        self._feeds: list[Feed] = []
         try:
             self._cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))
         except filelock.Timeout:
@@ -51,8 +53,8 @@ class RunFolder:
         except OSError as error:
             raise unwritable_folder(path, error) from None
         raise InputError(
-            f"{path} already holds a run, and rlgrad never overwrites one. Choose another folder "
-            f"with hydra.run.dir=PATH, or go on with that run: {resume_command(path)}"
+            f"{path} already holds a run, and rlgrad never overwrites one. "
+            f"{choose_another_folder()}, or go on with that run: {resume_command(path)}"
         )
 
     def begin(self, config: Mapping[str, Any], step: int = 0) -> None:
@@ -68,6 +70,21 @@ class RunFolder:
             path = self.path.resolve()
             name = f"{path.name} in {path.parent.name}"  # jobs of two sweeps may share a name
             self._metrics.board.add_settings(step, name, flatten(config))
+        self._open_feeds(config.get("log", {}).get("to", ()))
+
+    def catch_trackers_up(self, names: Iterable[str]) -> None:
+        """For a finished run, whose trackers may have been down."""
+        self._open_feeds(names)
+        self._feed(None, "finished")
+
+    def _open_feeds(self, names: Iterable[str]) -> None:
+        self._feeds = [Feed(name, self.path) for name in {*names} - {"tensorboard"}]
+        for feed in self._feeds:
+            self._cleanup.callback(feed.close)
+
+    def _feed(self, size: int | None, status: str) -> None:
+        for feed in self._feeds:
+            feed.send(size, status)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         with self._writing():
@@ -96,6 +113,8 @@ class RunFolder:
         with self._writing():
             self._metrics.sync()  # a checkpoint must never be ahead of its rows
             write_atomically(checkpoint_path(self.path, name), content, keep_old_as=previous)
+        if name == "last":
+            self._saved_size = self._metrics.size
 
     def set_last_aside(self) -> None:
         """For a run that goes on from another checkpoint."""
@@ -105,6 +124,9 @@ class RunFolder:
     def save_summary(self, summary: Mapping[str, Any]) -> None:
         with self._writing():
             write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode())
+        # Rows after the last checkpoint may be written again, and a tracker cannot take any back.
+        status = summary["status"]
+        self._feed(None if status == "finished" else self._saved_size, status)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -133,7 +155,7 @@ class OthersFolder(RunFolder):
     def _drop(self, *args: Any, **kwargs: Any) -> None:
         return
 
-    begin = log = log_gif = log_findings = _drop
+    begin = log = log_gif = log_findings = catch_trackers_up = _drop
     save_checkpoint = set_last_aside = save_summary = _drop
 
 

@@ -95,6 +95,8 @@ class Scores:
 
     def reason_to_give_up(self, steps: int, patience: int | None) -> str | None:
         course = self._course
+        if self.is_dismissed:
+            return "a callback stopped it"
         if course["is_hopeless"]:
             return "it trails the search's earlier trials"
         if patience and course["best"] is not None and steps - course["best_at"] >= patience:
@@ -118,9 +120,16 @@ class Scores:
         if passed:
             self.solved = {"steps": step, "seconds": round(seconds, 2), "confirmation_steps": total}
 
+    def dismiss(self) -> None:
+        self._course["is_dismissed"] = True
+
+    @property
+    def is_dismissed(self) -> bool:
+        return bool(self._course.get("is_dismissed"))
+
     def pardon(self) -> None:
-        """A new budget is the user's wish to go on with a trial that a search had given up."""
-        self._course["is_hopeless"] = False
+        """A budget is the user's wish to go on with a run that a search or a callback has ended."""
+        self._course |= {"is_hopeless": False, "is_dismissed": False}
 
     def judge_again(self) -> None:
         """After the stop window has grown, what a shorter one showed is no longer enough."""

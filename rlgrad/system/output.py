@@ -2,11 +2,30 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TextIO
+
+_is_quiet: ContextVar[bool] = ContextVar("is_quiet", default=False)
+
+
+@contextmanager
+def quiet(is_on: bool) -> Iterator[None]:
+    token = _is_quiet.set(is_on)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def is_quiet() -> bool:
+    return _is_quiet.get()
 
 
 def say(text: str) -> None:
-    _print(text, sys.stdout)
+    if not is_quiet():
+        _print(text, sys.stdout)
 
 
 def warn(text: str) -> None:

@@ -20,6 +20,8 @@ class Stream(IntEnum):
     EVAL_IN_TRAINING = 6
     DROPOUT = 7
     CONFIRMATION = 8
+    CALLBACKS = 9
+    AUXILIARY_WEIGHTS = 10
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -1,6 +1,8 @@
 """Numbers and tables for a person to read."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -28,6 +30,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+def no_formula(text: str) -> str:
+    """For a CSV cell, which a spreadsheet would otherwise run."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """The first `left` columns are aligned to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -35,6 +42,10 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     return "\n".join(
         printable("  ".join(map("{:{}{}}".format, row, aligns, widths))).rstrip() for row in rows
     )
+
+
+def as_overrides(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in values.items())
 
 
 def gigabytes(count: float) -> str:

@@ -5,17 +5,20 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.envs import masks
+from rlgrad.envs.actions import action_parts
 from rlgrad.envs.spaces import Packing, Part, choice_counts, first_choices, holds_bytes
 from rlgrad.errors import InputError
-from rlgrad.functional.distributions import Gaussian
+from rlgrad.functional.distributions import Categorical, Gaussian, Joint
 from rlgrad.trained.loading import Trained
 
 _OPSET = 18
@@ -27,55 +30,101 @@ class _Policy(nn.Module):
 
     def __init__(self, trained: Trained) -> None:
         super().__init__()
-        self.agent, space = trained.agent, trained.action_space
-        self.packing = Packing(trained.observation_space)
+        self.agent, interface = trained.agent, trained.agent.interface
+        self.packing, self.has_masks = Packing(interface.observation_space), interface.has_masks
         origin = self.agent.inputs.origin
         origin = np.zeros(self.packing.shape).ravel() if origin is None else origin.ravel()
         shifts = [origin[part.columns].reshape(part.shape) for part in self.packing.parts]
         self.origins = [torch.tensor(shift) if shift.any() else None for shift in shifts]
+
+        view = self.agent.views[0] or [part.name for part in self.packing.parts]
+        mask_names = masks.NAMES if self.has_masks and not trained.config.env.legacy else ()
         self.examples = {
-            f"observation.{part.name}".rstrip("."): _example(part, is_wide=origin is not None)
+            _named("observation", part): _example(part, is_wide=origin is not None)
             for part, origin in zip(self.packing.parts, self.origins, strict=True)
+            if part.name in (*view, *mask_names)  # what only the critic sees is no input
         }
-        if isinstance(space, Box):
-            self.outputs = ["mean", "std", "action"]
-            # Bounds that lie far from zero need float64.
-            far = torch.tensor(self.agent.policy_head.origin)
-            self.origin = nn.Buffer(far if far.any() else far.float())
-            self.low = nn.Buffer(torch.tensor(space.low).to(self.origin))
-            self.high = nn.Buffer(torch.tensor(space.high).to(self.origin))
-            self.is_whole = not np.issubdtype(space.dtype, np.floating)
-        else:
-            self.outputs = ["probabilities", "action"]
-            self.first = nn.Buffer(torch.tensor(first_choices(space)))
-        names = [f"observation.{name}" for name in masks.NAMES if not trained.config.env.legacy]
+        names = [f"observation.{name}" for name in mask_names]
         self.mask = next((name for name in names if name in self.examples), "action_mask")
-        self.has_masks = trained.has_masks
         if self.has_masks and self.mask not in self.examples:
-            choices = int(choice_counts(space).sum())
+            choices = int(choice_counts(interface.action_space).sum())
             self.examples["action_mask"] = torch.ones(_EXAMPLES, choices, dtype=torch.bool)
+
+        parts, head = action_parts(interface.action_space), self.agent.policy_head
+        self.actions = nn.ModuleList(
+            _Numbers(part, head.origin) if isinstance(part.space, Box) else _Choices(part)
+            for part in parts
+        )
+        self.outputs = [
+            _named(name, part)
+            for part in parts
+            for name in (_Numbers if isinstance(part.space, Box) else _Choices).NAMES
+        ]
         if self.agent.state_size:
             self.examples["state"] = torch.zeros(_EXAMPLES, self.agent.state_size)
             self.outputs.append("next_state")
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        named = dict(zip(self.examples, inputs, strict=True))
-        parts = [
-            part if origin is None else part - origin
-            for part, origin in zip(inputs, self.origins, strict=False)
-        ]
+        named, parts = dict(zip(self.examples, inputs, strict=True)), []
+        for part, origin in zip(self.packing.parts, self.origins, strict=True):
+            if (given := named.get(_named("observation", part))) is None:
+                parts.append(torch.zeros(inputs[0].shape[0], *part.shape))
+            else:
+                parts.append(given if origin is None else given - origin)
         obs = parts[0] if parts[0].dtype == torch.uint8 else parts[0].float()
         if self.packing.is_composite:
             obs = torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1)
         mask = named[self.mask].flatten(1).bool() if self.has_masks else None
         policy, _, state = self.agent.advance(obs, mask, named.get("state"))
-        if isinstance(policy, Gaussian):
-            mean = policy.mean.to(self.origin) + self.origin
-            action = (mean.round() if self.is_whole else mean).clamp(self.low, self.high)
-            results = [mean, policy.log_std.exp(), action]
-        else:
-            results = [policy.log_probs.exp(), policy.mode() + self.first]
+        results = [result for action in self.actions for result in action(policy)]
         return (*results, state)[: len(self.outputs)]
+
+
+class _Choices(nn.Module):
+    """The outputs for a discrete part of the action."""
+
+    NAMES = ("probabilities", "action")
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.part, self.most = part, int(choice_counts(part.space).max())
+        self.first = nn.Buffer(torch.tensor(first_choices(part.space)))
+
+    def forward(self, policy: Categorical | Joint) -> list[Tensor]:
+        log_probs = (policy.choices if isinstance(policy, Joint) else policy).log_probs
+        if self.part.path:
+            log_probs = log_probs[:, self.part.columns, : self.most]
+            log_probs = log_probs.reshape(-1, *self.part.shape, self.most)
+        return [log_probs.exp(), log_probs.argmax(-1) + self.first]
+
+
+class _Numbers(nn.Module):
+    """The outputs for a continuous part of the action."""
+
+    NAMES = ("mean", "std", "action")
+
+    def __init__(self, part: Part, origin: NDArray[Any]) -> None:
+        super().__init__()
+        box: Any = part.space
+        self.part, self.is_whole = part, not np.issubdtype(box.dtype, np.floating)
+        far = torch.tensor(origin.ravel()[part.columns].reshape(part.shape))
+        self.origin = nn.Buffer(far if far.any() else far.float())  # far bounds need float64
+        self.low = nn.Buffer(torch.tensor(box.low).to(self.origin))
+        self.high = nn.Buffer(torch.tensor(box.high).to(self.origin))
+
+    def forward(self, policy: Gaussian | Joint) -> list[Tensor]:
+        numbers = policy.numbers if isinstance(policy, Joint) else policy
+        mean, std, columns = numbers.mean, numbers.log_std.exp(), self.part.columns
+        if self.part.path:
+            before = policy.choices.logits.shape[1] if isinstance(policy, Joint) else 0
+            own = slice(columns.start - before, columns.stop - before)
+            mean, std = (x[:, own].reshape(-1, *self.part.shape) for x in (mean, std))
+        mean = mean.to(self.origin) + self.origin
+        return [mean, std, (mean.round() if self.is_whole else mean).clamp(self.low, self.high)]
+
+
+def _named(kind: str, part: Part) -> str:
+    return f"{kind}.{part.name}" if part.path else kind
 
 
 def _example(part: Part, is_wide: bool) -> Tensor:

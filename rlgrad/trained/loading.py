@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
 from rlgrad.config.annotations import EVALUATION, PLAY, SCORE
-from rlgrad.config.keys import flatten, role_of, unflatten
-from rlgrad.config.parsing import parse_config
-from rlgrad.config.schema import OPEN_KEYS, Config
-from rlgrad.envs.masks import mask_method
+from rlgrad.config.eval_env import for_evaluation
+from rlgrad.config.keys import by_declared_key, declared_key, flatten, role_of, unflatten
+from rlgrad.config.parsing import import_target, parse_config
+from rlgrad.config.schema import Config
+from rlgrad.envs.interface import Interface
+from rlgrad.envs.spaces import Packing
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.checkpoints import find_checkpoint
@@ -25,6 +25,7 @@ from rlgrad.training.typed import as_meant
 
 _DEFAULT_EPISODES = 20
 _CHANGEABLE = PLAY | SCORE | EVALUATION
+_KEEP = "Keep the observations, the actions and the network that the agent was trained with."
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,17 @@ class Trained:
     config: Config
     file: Path
     steps: int
-    action_space: gym.Space[Any]
-    observation_space: gym.Space[Any]
-    has_masks: bool  # whether the environment gives them
-    has_mask_method: bool
+
+    def check_env_exists(self) -> None:
+        import_target("env", self.config.env)
+        for wrapper in self.config.env.wrappers:
+            import_target("env.wrappers", wrapper)
+
+    def check_fits(self, env: Any) -> None:
+        if mismatch := self.agent.interface.mismatch(env):
+            raise InputError(
+                f"The weights in {self.file} do not fit the environment: {mismatch}. {_KEEP}"
+            )
 
 
 def load_trained(
@@ -45,39 +53,40 @@ def load_trained(
     trust: bool,
     overrides: Mapping[str, Any] | None = None,
     env: Any = None,
+    builds_env: bool = True,
 ) -> Trained:
     if checkpoint and run.is_file():
         raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
     file, state = find_checkpoint(run, checkpoint or "last")
-    saved = stored_config(state["config"], components=())
+    saved = for_evaluation(stored_config(state["config"], components=()))
     values = _with_overrides(saved, as_meant(overrides or {}, {}))
     if not trust:
         check_harmless(parse_config(values, components=()), file)
     # Only now may the environment be imported, to see what its arguments mean.
     values = _with_overrides(saved, as_meant(overrides or {}, flatten(values)))
-    if env is None:
-        config = parse_config(values, components=("env", "network"))
-    else:
-        config = with_given_env(parse_config(values, components=("network",)), env)
+    builds_env = builds_env or "interface" not in state  # earlier runs have none
+    components = ("env", "network") if builds_env and env is None else ("network",)
+    config = for_evaluation(with_given_env(parse_config(values, components), env))
 
-    with closing(build_envs(config.env, [0], None)) as envs:
-        has_values = "value_head.weight" in state["agent"]
-        agent = build_agent(config, envs, has_values)
+    if builds_env:
+        with closing(build_envs(config.env, [0], None)) as envs:
+            interface = envs.interface
+    else:
+        interface = Interface.from_saved(state["interface"])
+    agent = build_agent(config, interface, has_values="value_head.weight" in state["agent"])
     if not agent.fits(state["agent"]):
         raise InputError(
             f"The weights in {file} do not fit observations of shape "
-            f"{envs.packing.shape} with the actions {envs.action_space}. "
-            "Keep the observations, the actions and the network that the agent was trained with."
+            f"{Packing(interface.observation_space).shape} with the actions "
+            f"{interface.action_space}. {_KEEP}"
         )
     agent.restore(state)
-    spaces, has_masks = (envs.action_space, envs.observation_space), bool(envs.steps["has_mask"][0])
-    has_method = has_masks and not config.env.legacy and mask_method(envs.first_env) is not None
-    return Trained(agent, config, file, state["steps"], *spaces, has_masks, has_method)
+    return Trained(agent, config, file, state["steps"])
 
 
 def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
     for key in overrides:
-        if key == "env" or not role_of(key) & _CHANGEABLE:
+        if key == "env" or not role_of(declared_key(key)) & _CHANGEABLE:
             evals = [
                 k for k in flatten(saved) if k.startswith("eval.") and role_of(k) & _CHANGEABLE
             ]
@@ -94,9 +103,4 @@ def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, An
         "env.processes": min(processes, usable_cores()),  # it may come from a larger machine
     }
     values: dict[str, Any] = flatten(saved.model_dump()) | defaults
-    for key, value in overrides.items():
-        if (open_key := ".".join(key.split(".")[:2])) in OPEN_KEYS:
-            inner = {key.removeprefix(f"{open_key}."): value} if key != open_key else value
-            key, value = open_key, values[open_key] | inner if isinstance(inner, dict) else inner
-        values[key] = value
-    return unflatten(values)
+    return unflatten(values | by_declared_key(overrides, values))

@@ -6,9 +6,10 @@ from gymnasium import wrappers
 from torch import nn
 
 from rlgrad import envs, nets
+from rlgrad.config.eval_env import for_evaluation
 from rlgrad.config.nested import nested_targets
 from rlgrad.config.schema import Config
-from rlgrad.errors import InputError
+from rlgrad.errors import InputError, either
 
 # Whole names, since a prefix would let `rlgrad.envs.worker.subprocess.run` through.
 _OWN_ENVS = {f"rlgrad.envs.{name}" for name in envs.__all__}
@@ -28,8 +29,14 @@ _PLAIN_WRAPPERS = {
 
 def check_harmless(config: Config, file: Path) -> None:
     """The algorithm and the optimizer need no check: a trained agent never imports them."""
+    for env in (config.env, for_evaluation(config).env):
+        _check(config.changed(env=env), file)
+
+
+def _check(config: Config, file: Path) -> None:
     env_id = config.env.arguments.get("id")
-    arguments = [*config.env.arguments.values(), *(w.options for w in config.env.wrappers)]
+    arguments = [*config.env.arguments.values(), config.env.reset_options]
+    arguments += [wrapper.options for wrapper in config.env.wrappers]
     foreign = {
         **{f"_target_={name}": not config.env.legacy for name in nested_targets(arguments)},
         f"env._target_={config.env.target}": config.env.target not in _OWN_ENVS,
@@ -44,5 +51,5 @@ def check_harmless(config: Config, file: Path) -> None:
     if names := [name for name, is_foreign in foreign.items() if is_foreign]:
         raise InputError(
             f"{file} would run code from outside rlgrad: {', '.join(map(repr, names))}. "
-            "If you trust the run, add --trust (in Python, trust=True)."
+            f"If you trust the run, add {either('--trust', 'trust=True')}."
         )

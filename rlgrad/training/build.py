@@ -9,13 +9,14 @@ from rlgrad.algos import Algorithm
 from rlgrad.algos.diagnostics import check_measurable
 from rlgrad.algos.learner import Learner
 from rlgrad.config.schema import Config
-from rlgrad.envs.vector import VectorEnv
+from rlgrad.envs.interface import Interface
 from rlgrad.errors import InputError
 from rlgrad.experience.collector import Collector
 from rlgrad.experience.offset import RewardOffset
 from rlgrad.experience.scaling import RewardScaling
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.scores import Scores
+from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import hardware, ranks
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.training.environments import check_second_copy, training_envs
@@ -28,6 +29,7 @@ _USUAL_GAMMA = 0.99  # for the size of a return, if the algorithm names no disco
 def open_trainer(config: Config) -> Iterator[Trainer]:
     """Its `config` has a choice in place of each `auto` that concerns the machine."""
     hardware.check_device(config.device.name)
+    check_installed(config.log.to)
     algorithm = config.algo.build()
     if not isinstance(algorithm, Algorithm):
         raise InputError(
@@ -36,10 +38,10 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     if config.diagnostics.gradient_noise:
         check_measurable(algorithm, config.env.num_envs)
 
-    with closing(training_envs(config, algorithm)) as envs:
+    with hardware.denormals_flushed(), closing(training_envs(config, algorithm)) as envs:
         algorithm.check_actions(envs.action_space)
         check_second_copy(config, envs)
-        agent = build_agent(config, envs, algorithm.uses_values)
+        agent = build_agent(config, envs.interface, algorithm.uses_values)
         target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
         config = resolve_hardware(_without_target(config) if target is None else config, agent)
         agent.inputs.choose_origin(ranks.gathered(envs.steps["obs"].copy())[0])
@@ -56,7 +58,10 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             env.clip_rewards, env.reward_scale, gamma, agent.returns, returns, offset
         )
         collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
-        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES))
+        with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)), hardware.torch_threads(1):
+            head = algorithm.make_head(agent.width, envs.observation_space, envs.action_space)
+        head = None if head is None else head.to(agent.device).eval()
+        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head)
         scores = Scores(
             target,
             config.train.stop_window,
@@ -79,11 +84,10 @@ def _without_target(config: Config) -> Config:
     return config
 
 
-def build_agent(config: Config, envs: VectorEnv, has_values: bool) -> Agent:
+def build_agent(config: Config, interface: Interface, has_values: bool) -> Agent:
     """Built on the CPU with one thread, so a seed gives the same first weights everywhere."""
-    spaces = envs.observation_space, envs.action_space
     with seeded(derive_seed(config.seed, Stream.WEIGHTS)), hardware.torch_threads(1):
-        return Agent(*spaces, config.network, has_values, **config.env.agent_options).eval()
+        return Agent(interface, config.network, has_values, **config.env.agent_options).eval()
 
 
 def resolve_hardware(config: Config, agent: torch.nn.Module) -> Config:

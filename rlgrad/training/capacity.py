@@ -14,8 +14,9 @@ from rlgrad.config.annotations import SIZE
 from rlgrad.config.component import options_schema
 from rlgrad.config.keys import fields_of, role_of
 from rlgrad.config.schema import Config
+from rlgrad.envs.interface import Interface
 from rlgrad.errors import InputError
-from rlgrad.nets.agent import Agent, blank_observations
+from rlgrad.nets.agent import Agent
 from rlgrad.system.hardware import usable_memory
 from rlgrad.system.text import gigabytes
 
@@ -36,7 +37,7 @@ def check_fits(
     batch = min(samples, config.algo.options.get("minibatch_size") or samples)
     batch_key = "minibatch_size" if "minibatch_size" in config.algo.options else "horizon"
     weights, state, activations = _network_bytes(config, env, algorithm.uses_values)
-    sample = step.itemsize - step["final_obs"].itemsize + state
+    sample = step.itemsize - 2 * step["obs"].itemsize + max(state, math.prod(step["obs"].shape))
     options = fields_of(options_schema(config.network.locate(), 1), "network.")
     sizes = [key for key in options if SIZE in role_of(key, options)]
     sizes += ["network.memory_size"] * bool(config.network.memory)
@@ -60,7 +61,7 @@ def check_fits(
 def _network_bytes(
     config: Config, env: gym.Env[Any, Any], has_values: bool
 ) -> tuple[int, int, int]:
-    """Of the weights, of one state, and of what the backward pass keeps for one sample.
+    """Of the weights, of one observation and state, and of what the backward pass keeps for it.
 
     Torch's meta device has shapes but no data. What cannot run there counts as nothing.
     """
@@ -74,11 +75,12 @@ def _network_bytes(
 
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
-            spaces = env.observation_space, env.action_space
-            agent = Agent(*spaces, config.network, has_values, **config.env.agent_options)
-            weights, state = sum(p.nbytes for p in agent.parameters()), 4 * agent.state_size
+            interface = Interface(env.observation_space, env.action_space)
+            agent = Agent(interface, config.network, has_values, **config.env.agent_options)
+            weights = sum(p.nbytes for p in agent.parameters())
+            state = 4 * agent.state_size + agent.inputs.blank(1).nbytes
             with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-                agent(blank_observations(env.observation_space, _EXAMPLES))
+                agent(agent.inputs.blank(_EXAMPLES))
     except Exception as error:
         if isinstance(error, MemoryError) or "overflow" in str(error).lower():
             weights = sys.maxsize  # more than torch can count

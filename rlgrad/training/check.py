@@ -14,10 +14,10 @@ from rlgrad.diagnosis.settings import idle_settings
 from rlgrad.envs.trial import Trial, is_restorable, play_at_random, repeats
 from rlgrad.envs.vector import VectorEnv
 from rlgrad.experience.rollout import WholeEpisodes
-from rlgrad.system.hardware import denormals_flushed
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.build import open_trainer
+from rlgrad.training.callbacks import Callbacks
 from rlgrad.training.capacity import check_fits
 from rlgrad.training.environments import build_envs
 from rlgrad.training.evaluate import random_play
@@ -29,6 +29,7 @@ Line = tuple[str, str]  # a label and its text
 
 def check(config: Config) -> Iterator[Line]:
     """Only one copy is open at a time before the training part, since some simulators insist."""
+    Callbacks(config)
     seed, limit = derive_seed(config.seed, Stream.ENVS), config.train.max_episode_steps
 
     def one_copy() -> closing[VectorEnv]:
@@ -88,7 +89,7 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     total = config.train.total_steps
     steps = min(total, 2048, max(4 * config.env.num_envs, int(_SECONDS * env_speed)))
     short = config.changed(train=config.train.changed(total_steps=steps))
-    with denormals_flushed(), open_trainer(short) as trainer:
+    with open_trainer(short) as trainer:
         envs, algorithm = trainer.collector.envs, trainer.algorithm
         least = check_fits(config, envs.first_env, envs.steps.dtype, algorithm)
         load_first_weights(trainer.agent, config)

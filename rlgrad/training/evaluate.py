@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rlgrad.config.eval_env import for_evaluation
 from rlgrad.config.schema import Config
+from rlgrad.envs.actions import choices_and_numbers
 from rlgrad.envs.episodes import Episode, episode_quotas, finished_episode
 from rlgrad.envs.spaces import choice_counts
 from rlgrad.envs.steps import Viewer, has_ended
@@ -75,7 +76,8 @@ def play(
     seed = derive_seed(config.seed, Stream.EVAL_ACTIONS)
     episodes_left = episode_quotas(config.eval.episodes, count)
     statistics = agent.env_statistics if agent else None
-    with closing(build_envs(config.env, seeds, cap, viewers, statistics)) as envs, torch_threads(1):
+    env = for_evaluation(config).env
+    with closing(build_envs(env, seeds, cap, viewers, statistics)) as envs, torch_threads(1):
         act = _policy(agent, envs, seed, config.eval.greedy) if agent else random_play(envs, seed)
         if trace:
             trace.begin(envs)
@@ -102,11 +104,16 @@ def _policy(agent: Agent, envs: VectorEnv, seed: int, greedy: bool) -> _Policy:
 
 
 def random_play(envs: VectorEnv, seed: int) -> _Policy:
-    """Uniform over the allowed choices, or Gymnasium's own `sample` of a Box."""
-    space = copy.deepcopy(envs.action_space)
-    if isinstance(space, gym.spaces.Box):
-        space.seed(seed)
-        return lambda: np.stack([space.sample() for _ in range(envs.num_envs)])
-    choices, generator = Choices(space), torch.Generator().manual_seed(seed)
-    logits = torch.zeros(envs.num_envs, int(choice_counts(space).sum()))
-    return lambda: choices(logits, torch.tensor(envs.steps["mask"])).sample(generator).numpy()
+    """Uniform over the allowed choices, and Gymnasium's own `sample` of a Box."""
+    discrete, box = choices_and_numbers(copy.deepcopy(envs.action_space))
+    draws: list[_Policy] = []
+    if discrete is not None:
+        choices, generator = Choices(discrete), torch.Generator().manual_seed(seed)
+        logits = torch.zeros(envs.num_envs, int(choice_counts(discrete).sum()))
+        draws.append(
+            lambda: choices(logits, torch.tensor(envs.steps["mask"])).sample(generator).numpy()
+        )
+    if box is not None:
+        box.seed(seed)
+        draws.append(lambda: np.stack([box.sample() for _ in range(envs.num_envs)]))
+    return draws[0] if len(draws) == 1 else lambda: np.hstack([draw() for draw in draws])

@@ -1,40 +1,43 @@
 """The one training loop, from a config to a finished run folder."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from rlgrad.config.schema import Config
-from rlgrad.envs.film import Film
 from rlgrad.errors import TrainingError
 from rlgrad.runs import console
 from rlgrad.runs.console import Progress
 from rlgrad.runs.folder import folder_kind
 from rlgrad.system import ranks
-from rlgrad.system.hardware import denormals_flushed, keep_freed_memory
-from rlgrad.system.output import say
-from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.hardware import keep_freed_memory
+from rlgrad.system.output import quiet, say
 from rlgrad.system.signals import StopRequest
-from rlgrad.system.text import score_text
+from rlgrad.training import pauses
 from rlgrad.training.build import open_trainer
-from rlgrad.training.confirm import confirm, standard_error
-from rlgrad.training.evaluate import Evaluation, evaluate
+from rlgrad.training.callbacks import Callback, Callbacks
 from rlgrad.training.record import Recorder
 from rlgrad.training.trainer import Trainer
 from rlgrad.training.warm_start import load_first_weights
 
 
-def train(config: Config, folder: str | os.PathLike[str]) -> dict[str, Any]:
+def train(
+    config: Config, folder: str | os.PathLike[str], callbacks: Iterable[Callback] = ()
+) -> dict[str, Any]:
     """Train an agent, write the run into `folder`, and return what `summary.json` holds.
 
+    Each callback is called as `f(row, run)` with every row of metrics.
     Raises `InputError`, before anything is written, if the config cannot work or the folder
     holds a run. Ctrl-C and SIGTERM save the run and then raise `KeyboardInterrupt`.
     """
-    with ranks.joined(), denormals_flushed(), open_trainer(config) as trainer:
+    called = Callbacks(config, callbacks)
+    config = called.noted_in(config)
+    with quiet(config.log.quiet), ranks.joined(), open_trainer(config) as trainer:
         load_first_weights(trainer.agent, config)
         with closing(folder_kind().create(Path(folder).expanduser())) as run:
-            return run_to_end(trainer, Recorder(trainer, run))
+            return run_to_end(trainer, Recorder(trainer, run, called))
 
 
 def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
@@ -45,6 +48,7 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
     def conclude(status: str) -> dict[str, Any]:
         summary = recorder.save_summary(status)
         say(console.describe_result(summary, folder.path, config.eval.max_episode_steps))
+        console.warn_if_quiet(summary["findings"])
         return summary
 
     try:
@@ -53,14 +57,8 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
             say(console.describe_start(config, trainer.scores.target, trainer.steps, folder.path))
             _learn(trainer, recorder, stop)
             stop.raise_if_set()
-            trainer.collector.envs.close()
             recorder.warn_of_unseen_info()
-            if config.eval.episodes:
-                say(f"Evaluating on {config.eval.episodes} fresh episodes...")
-                evaluation = _evaluate(trainer, recorder, stop, final=True)
-                _check_best(trainer, recorder, stop, evaluation)
-            elif recorder.evaluation_due:
-                _evaluate(trainer, recorder, stop, final=False)
+            pauses.evaluate_at_end(trainer, recorder, stop)
             return ranks.gathered(conclude("finished"))[0]  # no rank goes on before all is written
     except KeyboardInterrupt:
         conclude("interrupted")
@@ -80,14 +78,12 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
         recorder.save_checkpoints()
         trainer.stopwatch.start()
         while not (trainer.done or _is_stopping(stop)):
-            for finding in recorder.new_findings():
-                progress.say(console.describe_finding(finding))
+            progress.tell(recorder.new_findings())
             if recorder.evaluation_due:
-                mean = _evaluate(trainer, recorder, stop, final=False).mean
-                progress.say(f"Evaluation at {trainer.steps:,} steps: mean {score_text(mean)}")
-                trainer.stopwatch.lap("evaluation")
+                progress.say(pauses.evaluate_in_training(trainer, recorder, stop))
+                continue
             if trainer.scores.is_worth_confirming(trainer.steps):
-                progress.say(_confirm(trainer, recorder, stop))
+                progress.say(pauses.try_to_confirm(trainer, recorder, stop))
                 continue
             episodes, metrics = trainer.advance()
             recorder.record(episodes, metrics)
@@ -104,39 +100,3 @@ def _is_stopping(stop: StopRequest) -> bool:
     if is_stopping := ranks.any_of(bool(stop)):
         stop.set()
     return is_stopping
-
-
-def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> Evaluation:
-    config = trainer.config
-    if not final:  # those that pick `best.pt` play other episodes than the one that is reported
-        settings = config.eval.changed(episodes=config.eval.episodes_in_training)
-        seed = derive_seed(config.seed, Stream.EVAL_IN_TRAINING)
-        config = config.changed(eval=settings, seed=seed)
-    films = [Film(config.eval.video_steps)] if config.eval.video else []
-    recorder.save_checkpoints()  # so that a signal need not wait for the evaluation
-    with stop.at_once():
-        evaluation = evaluate(trainer.agent, config, films)
-        gif = films[0].gif() if films else None
-    recorder.record_evaluation(evaluation, gif, final)
-    return evaluation
-
-
-def _confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> str:
-    assert trainer.scores.target is not None
-    recorder.save_checkpoints()  # a run that is stopped meanwhile plays the same episodes again
-    with stop.at_once():
-        verdict = confirm(trainer.agent, trainer.config, trainer.scores.target, trainer.steps)
-    trainer.stopwatch.lap("evaluation")
-    verdict = ranks.gathered(verdict)[0]  # all ranks must stop together, whatever their hardware
-    recorder.record_confirmation(verdict)
-    return console.describe_confirmation(verdict.is_confirmed, verdict.scores, trainer.steps)
-
-
-def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:
-    best = recorder.best
-    ceiling = final.mean + 2 * standard_error(final.returns)  # allows for bad luck
-    if best.score is not None and best.score > ceiling and best.steps != trainer.steps:
-        say("The final policy seems worse than best.pt, which now plays the same episodes...")
-        trainer.agent.restore(best.saved)  # the final ones are saved already
-        with stop.at_once():
-            recorder.record_best_evaluation(evaluate(trainer.agent, trainer.config))

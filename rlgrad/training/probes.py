@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlgrad.envs.actions import choices_and_numbers
 from rlgrad.envs.spaces import choice_counts, holds_bytes
 from rlgrad.experience.rollout import Rollout
 from rlgrad.functional.statistics import approximate_kl
 from rlgrad.nets.agent import Agent
-from rlgrad.nets.heads import GaussianHead
 from rlgrad.nets.normalizer import MOST_DEVIATIONS, Normalizer
 
 _SAMPLES = 128
@@ -33,11 +33,13 @@ def probe(
     some = places[torch.linspace(0, len(places) - 1, count).long()]
     results |= _observations(agent, rollout.obs.flatten(0, 1)[some])
     if "train/kl" not in metrics:
-        results["kl"] = _policy_change(agent, rollout)
-    if isinstance(head := agent.policy_head, GaussianHead):
-        assert isinstance(actions, gym.spaces.Box)
+        results["kl"] = policy_change(agent, rollout)
+    discrete, box = choices_and_numbers(actions)
+    if box is not None:
         taken = agent.in_env_units(rollout.actions.flatten(0, 1)[places])
-        results["actions_clipped"] = np.mean((taken < actions.low) | (taken > actions.high))
+        taken = taken if discrete is None else taken[:, -len(box.low) :]
+        results["actions_clipped"] = np.mean((taken < box.low) | (taken > box.high))
+        head = agent.policy_head if discrete is None else agent.policy_head.numbers
         results["action_std"] = head.log_std.mean().exp()
     elif most := _most_entropy(rollout.masks.flatten(0, 1)[places], actions):
         results["entropy_share"] = metrics.get("train/entropy", math.nan) / most
@@ -64,12 +66,14 @@ def _observations(agent: Agent, obs: Tensor) -> dict[str, Any]:
     return results | ({"input_size": max(raw)} if raw else {})
 
 
-def _policy_change(agent: Agent, rollout: Rollout) -> Tensor:
+@torch.no_grad()
+def policy_change(agent: Agent, rollout: Rollout) -> float:
     """On the last rows, since earlier ones may have been played before the previous update."""
     end = rollout.valid.numel()
     batch = rollout.batch(torch.arange(max(0, end - _SAMPLES), end, device=agent.device))
     policy = agent.advance(batch.obs, batch.masks, batch.states)[0]
-    return approximate_kl((policy.log_prob(batch.actions) - batch.log_probs).clamp(-30, 30))
+    log_ratios = policy.log_prob(batch.actions) - batch.log_probs
+    return approximate_kl(log_ratios.clamp(-30, 30)).item()
 
 
 def _most_entropy(masks: Tensor, actions: gym.Space[Any]) -> float:

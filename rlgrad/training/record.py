@@ -7,6 +7,7 @@ from importlib.metadata import version
 from statistics import fmean
 from typing import Any
 
+from rlgrad.config.eval_env import evaluation_changes
 from rlgrad.config.keys import flatten
 from rlgrad.envs.source import source_hash
 from rlgrad.runs.best import BestWeights
@@ -14,9 +15,11 @@ from rlgrad.runs.folder import RunFolder
 from rlgrad.runs.formats import FORMAT
 from rlgrad.runs.metrics import last_logged
 from rlgrad.runs.scores import ScoredEpisode
+from rlgrad.runs.trackers.feed import SERVICES
 from rlgrad.system import ranks
 from rlgrad.system.hardware import cpu_name
 from rlgrad.system.output import warn
+from rlgrad.training.callbacks import Callbacks, Run
 from rlgrad.training.confirm import Verdict
 from rlgrad.training.environments import env_factory
 from rlgrad.training.evaluate import Evaluation
@@ -25,11 +28,13 @@ from rlgrad.training.watch import Watch
 
 _PACKAGES = ("rlgrad", "torch", "gymnasium", "ale-py", "numpy")
 _PHASES = ("environment", "inference", "learning")
+_SECONDS_FOR_TRACKERS = 20
 
 
 class Recorder:
-    def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
+    def __init__(self, trainer: Trainer, folder: RunFolder, callbacks: Callbacks) -> None:
         self._trainer, self.folder = trainer, folder
+        self.callbacks, self._run = callbacks, Run(trainer, folder)
         self._logged_at = self._timed_at = self._evaluated_at = self._episode_at = 0
         self.saved_at, self._saved_when = -1, time.monotonic()
         self._unlogged: dict[str, float] = {}
@@ -57,21 +62,33 @@ class Recorder:
             for key, value in episode.info.items():
                 row[f"info/{key}"] = value
                 self._info_seen[key] = self._info_seen.get(key) or not math.isnan(value)
-            self.folder.log(episode.step, row)
+            self._log(episode.step, row)
             self._episode_at = episode.step
         self._unlogged = metrics or self._unlogged  # the last rollout may have no update
         due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
         if due or trainer.done:
             self._log_update()
+        self._call_back()
 
         if config.eval.every_steps is None:
             self.best.offer(trainer.scores.mean_for_best, trainer.steps)
         if not trainer.done and ranks.any_of(self._checkpoint_due(episodes)):
             self.save_checkpoints()
 
+    def _log(self, step: int, metrics: dict[str, float]) -> None:
+        self.folder.log(step, metrics)
+        self.callbacks.add(step, metrics)
+
+    def _call_back(self) -> None:
+        """Only once the rows are written, since what a callback logs comes at a later step."""
+        self.callbacks.show(self._run)
+        if self._trainer.done and self._unlogged:  # a callback has just ended the run
+            self._log_update()
+            self.callbacks.show(self._run)
+
     def _log_update(self) -> None:
         if self._unlogged:
-            self.folder.log(self._trainer.steps, self._unlogged | self._timings())
+            self._log(self._trainer.steps, self._unlogged | self._timings())
             self._logged_at, self._unlogged = self._trainer.steps, {}
 
     def warn_of_unseen_info(self) -> None:
@@ -84,12 +101,16 @@ class Recorder:
         if final:
             self._evaluations["eval"] = result
         info = {f"eval/info/{key}": value for key, value in evaluation.info.items()}
-        self.folder.log(steps, {"eval/mean": result["mean"], "eval/std": result["std"], **info})
+        self._log(steps, {"eval/mean": result["mean"], "eval/std": result["std"], **info})
         if gif:
             self.folder.log_gif(steps, "eval/video", gif)
         if self._trainer.config.eval.every_steps is not None:
             self.best.offer(evaluation.mean, steps)
             self.best.save(steps)
+        was_done = self._trainer.done
+        self._call_back()
+        if self._trainer.done and not was_done:
+            self.save_checkpoints(again=True)
 
     def record_confirmation(self, verdict: Verdict) -> None:
         trainer = self._trainer
@@ -97,6 +118,7 @@ class Recorder:
         trainer.scores.add_confirmation(verdict.is_confirmed, verdict.steps, trainer.steps, seconds)
         if verdict.is_confirmed:
             self._log_update()
+            self._call_back()
             self.best.offer(fmean(verdict.scores), trainer.steps)
             self.save_checkpoints(again=True)
 
@@ -121,6 +143,7 @@ class Recorder:
             "seconds": round(seconds, 3),
             "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
             **self._evaluations,
+            "eval_env": evaluation_changes(flatten(trainer.config)),
             "solved": trainer.scores.solved,
             "gave_up": trainer.reason_to_give_up if trainer.progress < 1 else None,
             "target_score": trainer.scores.target,
@@ -148,6 +171,7 @@ class Recorder:
             "episode_at": self._episode_at,
             "unlogged": self._unlogged,
             "env_sources": self._env_sources,
+            "callbacks": self.callbacks.state_dict(),
         }
         return {"best_score": self.best.score, "recorder": own}
 
@@ -169,6 +193,7 @@ class Recorder:
             warn("The environment's code has changed since this checkpoint.")
         self._env_sources = [s for s in earlier if s not in self._env_sources] + self._env_sources
         self.best.load()
+        self.callbacks.load_state_dict(own.get("callbacks", {}))
 
     def _due(self, last: int, interval: int | None) -> bool:
         """Whether a multiple of the interval has passed, so that lateness does not add up."""
@@ -177,6 +202,8 @@ class Recorder:
     def _checkpoint_due(self, episodes: list[ScoredEpisode]) -> bool:
         config = self._trainer.config.checkpoint
         every, seconds = config.every_episodes, config.every_seconds
+        if {*self._trainer.config.log.to} & {*SERVICES}:  # they get only rows that are saved
+            seconds = min(seconds or math.inf, _SECONDS_FOR_TRACKERS)
         return (
             self._due(self.saved_at, config.every_steps)
             or any(every and episode.number % every == 0 for episode in episodes)

@@ -1,13 +1,13 @@
 """Going on with a run from its checkpoint, and the few changes that its config can take."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from rlgrad.config.annotations import EVALUATION, MACHINE, RECORD, RESUME
-from rlgrad.config.keys import differences, flatten, role_of, unflatten
+from rlgrad.config.keys import by_declared_key, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
 from rlgrad.errors import InputError, suggest
@@ -18,8 +18,9 @@ from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import read_config, read_summary
 from rlgrad.system import ranks
 from rlgrad.system.hardware import available_devices, cpu_has_bf16, denormals_flushed
-from rlgrad.system.output import say, warn
+from rlgrad.system.output import quiet, say, warn
 from rlgrad.training.build import open_trainer
+from rlgrad.training.callbacks import Callback, Callbacks
 from rlgrad.training.environments import with_given_env
 from rlgrad.training.loop import run_to_end
 from rlgrad.training.record import Recorder
@@ -31,7 +32,9 @@ from rlgrad.training.warm_start import load_first_weights
 _CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
 
 
-def resume_run(run: Path, overrides: Mapping[str, Any], env: Any = None) -> dict[str, Any]:
+def resume_run(
+    run: Path, overrides: Mapping[str, Any], env: Any = None, callbacks: Iterable[Callback] = ()
+) -> dict[str, Any]:
     """`run` is a run folder or a checkpoint in one. Nothing is written until all is checked."""
     # Flushing comes first, as in a new run: torch's threads keep the mode that they start in.
     with ranks.joined(), denormals_flushed(), closing(folder_kind()(folder_of(run))) as folder:
@@ -39,25 +42,30 @@ def resume_run(run: Path, overrides: Mapping[str, Any], env: Any = None) -> dict
         if len(set(ranks.gathered(state and state["steps"]))) > 1:
             raise InputError(f"The ranks see different copies of {file}. Use a shared folder.")
         saved, config = _configs(folder.path, state and state["config"], overrides)
-        with open_trainer(with_given_env(config, env)) as trainer:
-            recorder, changes = Recorder(trainer, folder), differences(saved, trainer.config)
+        called = Callbacks(config, callbacks)
+        config = with_given_env(called.noted_in(config), env)
+        with quiet(config.log.quiet), open_trainer(config) as trainer:
+            recorder = Recorder(trainer, folder, called)
+            changes = differences(saved, trainer.config)
             if state:
                 _restore(trainer, recorder, state, file)
             else:
                 load_first_weights(trainer.agent, config)
             if trainer.config.train.stop_window > saved.train.stop_window:
                 trainer.scores.judge_again()
-            if changes.keys() & BUDGET_KEYS:
+            if {*changes, *overrides} & {*BUDGET_KEYS}:
                 trainer.scores.pardon()
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
             summary = ranks.gathered(read_summary(folder.path))[0]
-            is_unchanged = changes.keys() <= {"train.ranks"}
+            is_unchanged = changes.keys() <= {"train.ranks", "train.python_callbacks"}
             if trainer.done and is_unchanged and summary.get("status") == "finished":
                 say(describe_result(summary, folder.path, config.eval.max_episode_steps))
-                say(f"To extend it: {resume_command(folder.path)} {_way_to_extend(trainer)}")
+                say(f"To extend it: {resume_command(folder.path, *_way_to_extend(trainer))}")
+                folder.catch_trackers_up(config.log.to)
                 return summary
             _announce(changes, config)
+            called.warn_of_missing(config)
             if file.resolve() != checkpoint_path(folder.path, "last").resolve():
                 folder.set_last_aside()
             return run_to_end(trainer, recorder)
@@ -74,7 +82,7 @@ def _configs(
         raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
     saved = stored_config(in_checkpoint or in_file)
     values, edits = flatten(saved), flatten(in_file)
-    overrides = as_meant(overrides, values)
+    overrides = by_declared_key(as_meant(overrides, values), values)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")
     changed = {key for key in edits if edits[key] != values[key]} | overrides.keys()
@@ -131,11 +139,11 @@ def _check_budget(trainer: Trainer, changes: Mapping[str, tuple[Any, Any]]) -> N
         if trainer.done and old is not None and (new is None or new > old):
             raise InputError(
                 f"{key}={'null' if new is None else new} would not extend the run, since another "
-                f"limit ends it. Add {_way_to_extend(trainer)}."
+                f"limit ends it. Add {' '.join(_way_to_extend(trainer))}."
             )
 
 
-def _way_to_extend(trainer: Trainer) -> str:
+def _way_to_extend(trainer: Trainer) -> list[str]:
     """The overrides that lift each limit which the run has reached."""
     limits, episodes = trainer.config.train, trainer.scores.episodes
     reached = {
@@ -144,7 +152,8 @@ def _way_to_extend(trainer: Trainer) -> str:
         "train.stop_when_solved=false": trainer.stops_early,
         "train.stop_patience=null": bool(limits.stop_patience and trainer.reason_to_give_up),
     }
-    return " ".join(override for override, applies in reached.items() if applies)
+    lifted = [override for override, applies in reached.items() if applies]
+    return lifted or [f"train.total_steps={limits.total_steps}"]  # which pardons it
 
 
 def _announce(changes: Mapping[str, tuple[Any, Any]], config: Config) -> None:

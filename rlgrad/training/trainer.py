@@ -18,7 +18,7 @@ from rlgrad.system import ranks
 from rlgrad.system.hardware import torch_threads
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.stopwatch import Stopwatch
-from rlgrad.training.probes import probe
+from rlgrad.training.probes import policy_change, probe
 
 _SHARED_PARTS = ("algorithm", "scores")  # the same on every rank
 
@@ -47,6 +47,8 @@ class Trainer:
         with torch_threads(int(self.config.train.torch_threads)):
             metrics = self._update(rollout)
         with torch_threads(1):
+            if self.config.optimizer.schedule == "adaptive":
+                self.learner.adapt(metrics.get("train/kl") or policy_change(self.agent, rollout))
             if self.steps // every > before // every:
                 metrics |= probe(self.agent, rollout, self.collector.envs.action_space, metrics)
             # Only now, so that the update has seen the observations as the policy that played did.
@@ -73,10 +75,10 @@ class Trainer:
         # A user's dropout and batch norm are on during the update, and at no other time.
         draw = self.steps * ranks.count() + ranks.own()
         with seeded(derive_seed(self.config.seed, Stream.DROPOUT, draw)):
-            self.agent.train()
+            self.learner.networks.train()
             metrics = self.algorithm.update(rollout, self.learner)
-            self.agent.eval()
-        ranks.copy_from_first(self.agent.buffers())
+            self.learner.networks.eval()
+        ranks.copy_from_first(self.learner.networks.buffers())
         return {**metrics, **noise, "train/learning_rate": self.learner.learning_rate}
 
     def _calibrate(self, steps: int) -> list[ScoredEpisode]:

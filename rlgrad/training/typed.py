@@ -38,10 +38,11 @@ def as_meant(typed: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, A
 
 
 def _read(key: str, value: Any, config: Mapping[str, Any]) -> Any:
+    key = key.removeprefix("eval.") if key.startswith("eval.env.") else key
     section, _, name = key.partition(".")
     if key == "env.kwargs" and isinstance(value, dict):
         return {inner: _read(f"{key}.{inner}", item, config) for inner, item in value.items()}
-    if key == "env.wrappers" and isinstance(value, list):
+    if key in ("env.wrappers", "train.callbacks") and isinstance(value, list):
         return [_read_wrapper(wrapper, "env._target_" in config) for wrapper in value]
     if key in SCHEMA_FIELDS:
         return _converted(value, lambda: {*_kinds(SCHEMA_FIELDS[key].annotation)})

@@ -6,7 +6,8 @@ from rlgrad.config.annotations import AGENT
 from rlgrad.config.keys import differences, role_of
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
-from rlgrad.nets.agent import Agent, shapes
+from rlgrad.nets.agent import Agent
+from rlgrad.nets.layers import shapes
 from rlgrad.runs.checkpoints import find_checkpoint
 from rlgrad.runs.formats import stored_config
 from rlgrad.system.output import say, warn

@@ -9,14 +9,15 @@ from rlgrad.compose.arguments import CHOICE_KEYS, Command
 from rlgrad.compose.overrides import is_swept, key_of
 from rlgrad.compose.running import origins
 from rlgrad.config.annotations import MACHINE
-from rlgrad.config.keys import differences, flatten, implied, role_of
+from rlgrad.config.keys import declared_key, differences, flatten, implied, role_of
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
 from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import read_config, read_sweep_arguments
 from rlgrad.system.output import say
 
-_NO_SETTINGS = ("-", "hydra", "seed", "search", "device", "train.ranks", "train.stop_below")
+_RECORDS = ("train.ranks", "train.python_callbacks", "train.stop_below")
+_NO_SETTINGS = ("-", "hydra", "seed", "search", "device", *_RECORDS)
 
 
 class Begun:
@@ -38,7 +39,7 @@ class Begun:
         """That give `config` the values of `run`, wherever it has one of rlgrad's defaults."""
         with suppress(InputError):  # a damaged run fails its own job
             saved = stored_config(read_config(run), ())
-            typed = tuple(".".join(key_of(override).split(".")[:2]) for override in given)
+            typed = tuple(declared_key(key_of(override)) for override in given)
             changes = differences(saved, config, ignored=MACHINE)
             keys = [key for key in changes if key not in typed and not key.startswith(_NO_SETTINGS)]
             if keys and self._command.folder:

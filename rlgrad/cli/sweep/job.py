@@ -17,7 +17,7 @@ from rlgrad.compose.running import current_job, to_config
 from rlgrad.config.annotations import FORMAT, MACHINE
 from rlgrad.config.keys import differences, flatten, role_of
 from rlgrad.config.schema import Config
-from rlgrad.errors import InputError, TrainingError
+from rlgrad.errors import InputError, TrainingError, in_a_command
 from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
 from rlgrad.system.output import say
@@ -43,6 +43,7 @@ class JobRunner:
     share: Share | None = None
     may_fork: bool = False
 
+    @in_a_command()
     def __call__(self, composed: Any) -> Outcome:
         folder, overrides = current_job()
         if not (self.share and self.share.enter_worker()):
@@ -63,22 +64,28 @@ class JobRunner:
         try:
             with plain_errors():
                 config = to_config(composed, overrides)
+            tell = partial(_tell, folder, config.log.quiet)
             if holds_a_run(folder):
                 if conflict := find_conflict(config, folder):
                     return Outcome(folder, {}, conflict)  # not a byte is written into that run
                 if (summary := read_summary(folder)).get("status") == "finished":
-                    say(f"{folder.name}: finished already")
+                    tell("finished already")
                     return Outcome(folder, summary)
             (folder / ERROR_FILE).unlink(missing_ok=True)
-            say(f"{folder.name}: {'resuming' if holds_a_run(folder) else 'starting'}")
+            tell("resuming" if holds_a_run(folder) else "starting")
             with self.share.taken() if self.share else nullcontext():
                 summary = _train(config, folder)
         except (Exception, SystemExit) as error:
             if is_requeue(error):
                 raise
             return _failure(folder, error)
-        say(f"{folder.name}: finished")
+        tell("finished")
         return Outcome(folder, summary)
+
+
+def _tell(folder: Path, is_quiet: bool, news: str) -> None:
+    if not is_quiet:
+        say(f"{folder.name}: {news}")
 
 
 def find_conflict(config: Config, folder: Path) -> str | None:

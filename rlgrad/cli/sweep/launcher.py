@@ -1,11 +1,12 @@
 """What stands between Hydra's sweeper and its launcher, and so sees every job and result."""
 
 import json
+import logging
 import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -33,15 +34,18 @@ from rlgrad.system.signals import StopRequest
 @contextmanager
 def supervised(request: SweepRequest) -> Iterator[None]:
     """Around Hydra's main function. If that runs a sweep, this ends it with a table."""
-    launchers, may_fork = [], can_fork()
+    launchers, may_fork, cleanup = [], can_fork(), ExitStack()
 
     def supervise(build_engine: Callable[[JobRunner], Any], config: Any, loader: Any) -> _Launcher:
         runner = JobRunner(may_fork=may_fork)
-        launchers.append(_Launcher(build_engine(runner), runner, request, Sweep(config, loader)))
+        if (sweep := Sweep(config, loader)).is_quiet:
+            cleanup.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.INFO)  # Hydra and its engines list every job
+        launchers.append(_Launcher(build_engine(runner), runner, request, sweep))
         return launchers[-1]
 
     try:
-        with launcher_replaced(supervise, before=partial(continue_study, request)):
+        with cleanup, launcher_replaced(supervise, before=partial(continue_study, request)):
             yield
     except (KeyboardInterrupt, TrainingError):
         for launcher in launchers:
@@ -57,7 +61,7 @@ class _Launcher:
         self._planner = Planner(request, sweep)
         self._names_folders = "hydra.sweep.subdir" not in map(key_of, request.arguments)
         self._launched = 0
-        self.results, self._request = Results(sweep.folder), request
+        self.results, self._request = Results(sweep.folder, sweep.is_quiet), request
         self._begun = Begun(sweep.folder, request.command)
         # Hydra overwrites its record of the command before the jobs can be checked.
         self._record = self.results.folder / "multirun.yaml"

@@ -9,13 +9,13 @@ from rlgrad.cli.sweep.job import Outcome
 from rlgrad.cli.sweep.plan import Job
 from rlgrad.errors import TrainingError
 from rlgrad.runs.reading import read_error, read_summary
-from rlgrad.system.output import say
+from rlgrad.system.output import quiet, say
 from rlgrad.system.text import number, table
 
 
 class Results:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, is_quiet: bool = False) -> None:
+        self.folder, self._is_quiet = folder, is_quiet
         self.trials: list[tuple[float, list[Job]]] = []  # of a search, each with its mean score
         self._outcomes: list[Outcome] = []
         self._awaited: list[Path] = []
@@ -40,6 +40,10 @@ class Results:
 
     def conclude(self) -> None:
         """Raises `TrainingError` if a job of a grid failed, or every trial of a search."""
+        with quiet(self._is_quiet and not any(outcome.error for outcome in self._outcomes)):
+            self._conclude()
+
+    def _conclude(self) -> None:
         self._show_jobs()
         score, jobs = max(self.trials, key=lambda trial: trial[0], default=(-math.inf, []))
         if found := math.isfinite(score):

@@ -1,0 +1,72 @@
+"""Advantage actor-critic (Mnih et al. 2016), in its synchronous form."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from rlgrad.algos.batches import standardized
+from rlgrad.algos.interface import Algorithm
+from rlgrad.algos.learner import Learner
+from rlgrad.config.annotations import Count, Fraction, Weight
+from rlgrad.experience.rollout import Horizon, Rollout
+from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.losses import reinforce_loss, value_loss
+from rlgrad.functional.returns import generalized_advantages
+from rlgrad.functional.schedules import EntropySchedule
+from rlgrad.functional.statistics import explained_variance
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2C(Algorithm):
+    """One gradient step on a few steps of play. The critic estimates what would have followed."""
+
+    horizon: Count
+    gamma: Fraction
+    gae_lambda: Fraction
+    standardize_advantages: bool
+    value_weight: Weight
+    entropy_weight: Weight
+    entropy_schedule: EntropySchedule
+
+    @property
+    def wish(self) -> Horizon:
+        return Horizon(self.horizon)
+
+    @property
+    def uses_values(self) -> bool:
+        return True
+
+    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        indices, batch = next(learner.minibatches(rollout, None))
+        policy, values = learner.predict(batch)
+        advantages = self._advantages(rollout)  # [T, N]
+        targets = (rollout.values + advantages).flatten()[indices]
+        actor = self._actor_loss(rollout, indices, policy, advantages)
+        critic, entropy = value_loss(values, targets, "mse"), policy.entropy().mean()
+        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
+        loss = actor + self.value_weight * critic - bonus * entropy
+        metrics = {
+            "loss/total": loss,
+            "loss/policy": actor,
+            "loss/value": critic,
+            "train/entropy": entropy,
+            "train/explained_variance": explained_variance(values.detach(), targets),
+            "train/gradient_norm": learner.step(loss),
+        }
+        return {key: value.item() for key, value in metrics.items()}
+
+    def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        return self._actor_loss(rollout, indices, policy, self._advantages(rollout))
+
+    def _actor_loss(
+        self, rollout: Rollout, indices: Tensor, policy: Distribution, advantages: Tensor
+    ) -> Tensor:
+        if self.standardize_advantages:
+            advantages = standardized(advantages, rollout.valid)
+        log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
+        return reinforce_loss(log_probs, advantages.flatten()[indices]) / rollout.valid.sum()
+
+    def _advantages(self, rollout: Rollout) -> Tensor:
+        values = rollout.values, rollout.next_values
+        ends = rollout.return_ends, rollout.truncated
+        return generalized_advantages(rollout.rewards, *values, *ends, self.gamma, self.gae_lambda)

@@ -1,0 +1,40 @@
+"""Baselines from groups of episodes that began alike."""
+
+import torch
+from torch import Tensor
+
+_EPSILON = 1e-8
+
+
+def leave_one_out(
+    returns: Tensor, episode_ends: Tensor, valid: Tensor, size: int, by_step: bool, scaled: bool
+) -> Tensor:
+    """Each return less the mean of the other episodes in its group. All tensors are [T, N].
+
+        A[i, t] = G[i, t] - mean(G[j, t] for j != i)      RLOO (Kool et al. 2019)
+        A[i]    = (G[i] - mean(G)) / std(G)               `scaled`: GRPO (Shao et al. 2024)
+
+    A group is the k-th episode of `size` neighbouring columns. With `by_step`, t counts from each
+    episode's start, and one that is over has nothing left to gain. Otherwise only G[j, 0] counts.
+    The first is unbiased, since no baseline depends on its own episode's actions.
+    """
+    is_first = torch.cat([torch.ones_like(episode_ends[:1]), episode_ends[:-1]])
+    rows = torch.arange(len(returns), device=returns.device)[:, None]
+    ages, rounds = rows - (rows * is_first).cummax(0).values, is_first.cumsum(0) - 1
+    columns = torch.arange(returns.shape[1], device=returns.device).expand_as(valid)
+    place = rounds[valid], ages[valid], columns[valid]
+
+    shape = int(rounds.max()) + 1, int(ages.max()) + 1, returns.shape[1]
+    table, played = returns.new_zeros(shape), returns.new_zeros(shape)
+    table[place], played[place] = returns[valid], 1
+    table, played = table.unflatten(2, (-1, size)), played[:, :1].unflatten(2, (-1, size))
+    count = played.sum(-1, keepdim=True)  # the end of the budget may have cut some short
+    others = (count - 1).clamp(min=1)
+    compared = table if by_step else table[:, :1]
+    advantages = (table - (compared.sum(-1, keepdim=True) - compared) / others) * (count > 1)
+    if scaled:
+        mean = table[:, :1].sum(-1, keepdim=True) / count.clamp(min=1)
+        variance = (played * (table[:, :1] - mean) ** 2).sum(-1, keepdim=True) / others
+        is_telling = variance.sqrt() > 1e-6 * mean.abs()  # equal returns differ only by rounding
+        advantages *= is_telling * others / count.clamp(min=1) / (variance.sqrt() + _EPSILON)
+    return torch.zeros_like(returns).masked_scatter(valid, advantages.flatten(2)[place])

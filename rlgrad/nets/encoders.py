@@ -1,0 +1,79 @@
+"""Building the policy's encoder and the critic's, each for the parts that it may see."""
+
+from typing import Any
+
+import torch
+from gymnasium.spaces import Dict
+from torch import Tensor, nn
+
+from rlgrad.config.schema import NetworkConfig
+from rlgrad.errors import InputError, suggest
+from rlgrad.nets.inputs import Inputs, Seen
+from rlgrad.nets.layers import is_lazy
+from rlgrad.system.hardware import is_convolutional
+
+View = list[str] | None  # the names of some parts of an observation. None: all.
+
+
+def build_encoders(
+    network: NetworkConfig, inputs: Inputs, has_values: bool
+) -> list[tuple[nn.Module, View, int]]:
+    """Each with its view and its number of features. The critic has none if it shares."""
+    policy_view, critic_view = (_view(network, key, inputs) for key in ("policy", "critic"))
+    blank = inputs(inputs.blank(2))
+
+    def build(view: View) -> Any:
+        space: Any = inputs.space
+        return network.build(space if view is None else Dict([(n, space[n]) for n in view]))
+
+    encoder = build(policy_view)
+    width = _count_features(encoder, network.target, viewed(blank, policy_view))
+    is_alike, shared = policy_view == critic_view, network.shared
+    if has_values and shared is True and not is_alike:
+        raise InputError(
+            "network.shared=true gives the policy and the critic one encoder, so they cannot see "
+            "different keys. Use network.shared=false."
+        )
+    if not has_values or (is_alike and (is_convolutional(encoder) if shared == "auto" else shared)):
+        return [(encoder, policy_view, width)]
+    critic, critic_width = build(critic_view), width
+    if is_lazy(critic) or not is_alike:  # the first input makes a lazy layer's weights
+        critic_width = _count_features(critic, network.target, viewed(blank, critic_view))
+    return [(encoder, policy_view, width), (critic, critic_view, critic_width)]
+
+
+def viewed(seen: Any, view: View) -> Seen:
+    some: Seen = seen if view is None else {name: seen[name] for name in view}
+    return some
+
+
+def _view(network: NetworkConfig, who: str, inputs: Inputs) -> View:
+    """A key stands for all the parts inside it."""
+    if (keys := getattr(network, f"{who}_keys")) is None:
+        return None
+    setting, names = f"network.{who}_keys", [part.name for part in inputs.parts]
+    if not isinstance(inputs.space, Dict):
+        raise InputError(f"{setting} needs observations that are a Dict or a Tuple. Leave it out.")
+    inside = {key: [n for n in names if f"{n}.".startswith(f"{key}.")] for key in keys}
+    for key, found in inside.items():
+        if not found:
+            raise InputError(f"{setting}: the observations have no '{key}'. {suggest(key, names)}")
+    if not keys:
+        raise InputError(f"{setting} is empty. Name some of {', '.join(names)}, or use null.")
+    view = [name for name in names if any(name in found for found in inside.values())]
+    return None if view == names else view
+
+
+@torch.no_grad()
+def _count_features(encoder: Any, name: str, two_observations: Seen) -> int:
+    if not isinstance(encoder, nn.Module):
+        raise InputError(f"network._target_={name} should make a torch.nn.Module.")
+    features = encoder.eval()(two_observations)
+    encoder.train()
+    if not isinstance(features, Tensor) or features.shape[:-1] != (2,):
+        found = list(features.shape) if isinstance(features, Tensor) else type(features)
+        raise InputError(
+            f"network._target_={name} should return features of shape [batch, width], but "
+            f"for a batch of 2 it returned {found}. rlgrad adds the heads itself."
+        )
+    return features.shape[-1]

@@ -1,0 +1,33 @@
+"""`log.to=[csv]`: `metrics.csv`, with a column for each metric."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+from rlgrad.runs.files import write_atomically
+from rlgrad.system.text import no_formula
+
+
+class Table:
+    def __init__(self, folder: Path) -> None:
+        self._file, self._columns, self._is_begun = folder / "metrics.csv", ["step"], False
+
+    def add(self, rows: list[dict[str, Any]]) -> None:
+        columns = list(dict.fromkeys([*self._columns, *(key for row in rows for key in row)]))
+        if columns != self._columns or not self._is_begun:
+            self._widen(columns)
+        with self._file.open("a", encoding="utf-8", newline="") as file:
+            csv.DictWriter(file, columns).writerows(rows)
+
+    def _widen(self, columns: list[str]) -> None:
+        earlier = self._file.read_text("utf-8") if self._is_begun else ""
+        _, *rows = [*csv.reader(io.StringIO(earlier))] or [[]]
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(map(no_formula, columns))
+        writer.writerows(row + [""] * (len(columns) - len(row)) for row in rows)
+        write_atomically(self._file, text.getvalue().encode())
+        self._columns, self._is_begun = columns, True
+
+    def end(self, status: str) -> None:
+        return

@@ -1,0 +1,25 @@
+"""Each example runs as its docstring says, on one seed, and shows its effect."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+GAINS = {"auxiliary_loss": 0.15, "curriculum": 0.8, "notebook": 100, "rnd": 0.8}
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda file: file.stem)
+def test_the_second_run_beats_the_first(file, tmp_path, monkeypatch, capsys):
+    text = file.read_text()
+    assert len(text.splitlines()) < 80
+    assert set(re.findall(r"(?:from|import) (rlgrad\S*)", text)) <= {"rlgrad", "rlgrad.algos"}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr(sys, "argv", [file.name, "100"])
+    runpy.run_path(str(file), run_name="__main__")
+    plain, changed = map(float, re.findall(r"^seed 100, .*: (.*)", capsys.readouterr().out, re.M))
+    assert changed > plain + GAINS[file.stem]
