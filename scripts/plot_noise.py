@@ -1,4 +1,4 @@
-"""Learning curves and gradient noise on CartPole-v0, for five ways to weight an action.
+"""Learning curves and gradient noise on CartPole-v0, for six ways to weight an action.
 
 Example: python scripts/plot_noise.py docs/noise.png runs/noise
 
@@ -31,6 +31,7 @@ SETTINGS = {
     "REINFORCE, trajectory return": f"{PLAIN} algo.returns=trajectory",
     "REINFORCE, reward-to-go": PLAIN,
     "REINFORCE, learned baseline": f"{PLAIN} algo.baseline=value",
+    "REINFORCE, leave-one-out": f"{PLAIN} algo.baseline=leave_one_out",
     "Gradient scaling, standardised": "algo=gradient_scaling",
     "PPO, GAE, one step": ONE_STEP_PPO,
 }

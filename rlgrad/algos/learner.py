@@ -17,6 +17,7 @@ from rlgrad.functional.schedules import EntropySchedule, adapted, scheduled
 from rlgrad.functional.sequences import places, sequence_starts
 from rlgrad.nets.agent import Agent
 from rlgrad.system import ranks
+from rlgrad.system.gpu import to_device
 
 _EPSILON = 1e-6
 
@@ -62,9 +63,10 @@ class Learner:
         A size of None gives them all at once, in order, and draws no random number.
         For a recurrent agent, whole sequences are shuffled.
         """
-        order = self._in_order(rollout.valid)
+        # The samples are chosen on the CPU, so that no minibatch waits for a GPU.
+        order, ends = self._in_order(rollout.valid.cpu()), rollout.episode_ends.cpu()
         if size is not None and len(order):
-            order = self._shuffled(order, rollout)
+            order = self._shuffled(order, ends)
         # Every rank must take as many steps as the one with the most samples.
         most = max(ranks.gathered(len(order)))
         for start in range(0, most, size or most or 1):
@@ -73,7 +75,13 @@ class Learner:
             self._samples = len(indices)
             if not self._samples:
                 indices = order.new_zeros(1)  # this rank has none left, so this one gets no weight
-            yield indices, rollout.batch(indices, self._agent.sequence_length)
+            yield self._batch(rollout, indices, ends)
+
+    def _batch(self, rollout: Rollout, indices: Tensor, ends: Tensor) -> tuple[Tensor, Batch]:
+        length = self._agent.sequence_length
+        starts = sequence_starts(indices, ends, length) if length else None
+        indices = to_device(indices, rollout.valid.device)
+        return indices, rollout.batch(indices, starts)
 
     def _in_order(self, chosen: Tensor) -> Tensor:
         """[T, N] flags as indices: row by row, or for a recurrent agent column by column."""
@@ -82,11 +90,11 @@ class Learner:
         envs, rows = chosen.T.nonzero(as_tuple=True)
         return rows * chosen.shape[1] + envs
 
-    def _shuffled(self, indices: Tensor, rollout: Rollout) -> Tensor:
-        lots = torch.randperm(len(indices), generator=self._generator).to(indices.device)
+    def _shuffled(self, indices: Tensor, ends: Tensor) -> Tensor:
+        lots = torch.randperm(len(indices), generator=self._generator)
         if not (length := self._agent.sequence_length):
             return indices[lots]
-        sequences, _ = places(sequence_starts(indices, rollout.episode_ends, length))
+        sequences, _ = places(sequence_starts(indices, ends, length))
         return indices[lots[sequences].argsort(stable=True)]
 
     def predict(self, batch: Batch) -> tuple[Distribution, Tensor]:
@@ -98,9 +106,9 @@ class Learner:
     @torch.no_grad()
     def values(self, rollout: Rollout, size: int | None) -> Tensor:
         """The current value of every observation, [T, N], computed `size` at a time."""
-        order, values = self._in_order(torch.ones_like(rollout.valid)), rollout.values.clone()
-        for indices in order.split(size or len(order)):
-            batch = rollout.batch(indices, self._agent.sequence_length)
+        ends, values = rollout.episode_ends.cpu(), rollout.values.clone()
+        for chosen in self._in_order(torch.ones_like(ends)).split(size or ends.numel()):
+            indices, batch = self._batch(rollout, chosen, ends)
             values.view(-1)[indices] = self.predict(batch)[1]
         return values
 

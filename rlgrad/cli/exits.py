@@ -1,5 +1,6 @@
 """How every command ends."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from rlgrad.errors import InputError, TrainingError, in_a_command
 @contextmanager
 def exit_codes() -> Iterator[None]:
     """A short message for rlgrad's own errors. Any other keeps its traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with in_a_command():
             yield

@@ -27,6 +27,7 @@ _OPTIONS = """\
 Options:
   --check          Try the environment and the config for a few seconds, and write no run.
   --explain        Show every key, its value and where that came from, and do not train.
+  --self-test      Try a short run on each device, and print a table for a bug report.
   --cfg job        Show the same values as YAML.
   --config-dir DIR Also choose from your own files, such as DIR/experiment/NAME.yaml.
   -m, --multirun   Run once for each combination of comma-separated values.

@@ -26,6 +26,8 @@ def main() -> None:
     with exit_codes():
         if {"-h", "--help"} & set(arguments):
             print(help_text())
+        elif "--self-test" in arguments:
+            _self_test(arguments)
         elif "resume" in map(key_of, arguments):
             _resume(arguments)
         elif "--explain" in arguments:
@@ -34,6 +36,15 @@ def main() -> None:
             _check([argument for argument in arguments if argument != "--check"])
         else:
             _launch(arguments)
+
+
+def _self_test(arguments: list[str]) -> None:
+    if others := [argument for argument in arguments if argument != "--self-test"]:
+        raise InputError(f"--self-test has settings of its own. Leave out {others[0]}.")
+
+    from rlgrad.cli.self_test import self_test  # here, so that --help does not wait for torch
+
+    self_test()
 
 
 def _resume(arguments: list[str]) -> None:

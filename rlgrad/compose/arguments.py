@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlgrad.compose.overrides import key_of, parse, rejoined
+from rlgrad.compose.overrides import key_of, parse, quoted, rejoined
 from rlgrad.compose.presets import OWN_BUDGET_KEYS, bundled_presets
 from rlgrad.compose.yaml_files import all_choices, check_folder, stem
 from rlgrad.config.files import GROUPS
@@ -17,6 +17,7 @@ from rlgrad.errors import InputError, suggest
 CHOICE_KEYS = (*GROUPS, "preset")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 _OTHER_SOURCES = ("hydra.searchpath", "--config-path", "-cp")  # of files that only Hydra sees
+_WINDOWS_PATH = re.compile(r"([A-Za-z]:|\\|\.\.?)\\[^,]*")  # Hydra would take some \ for escapes
 
 
 class Command(NamedTuple):
@@ -88,13 +89,14 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
     if key in _FOLDER_KEYS and not value:
         raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
     is_path = key in _FOLDER_KEYS or (key == "init_from" and value and Path(value).exists())
+    is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
         value = _quoted(os.path.expanduser(value) if is_path else value)
     return f"{'++' * key.startswith(OPEN_KEYS)}{key}{equals}{value}"
 
 
 def _quoted(value: str) -> str:
-    return value if value.startswith(("'", '"')) else "'{}'".format(value.replace("'", "\\'"))
+    return value if value.startswith(("'", '"')) else quoted(value)
 
 
 def _is_plain_text(value: str) -> bool:

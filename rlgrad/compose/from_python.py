@@ -2,11 +2,11 @@
 
 import inspect
 import os
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlgrad.compose.arguments import CHOICE_KEYS
+from rlgrad.compose.overrides import quoted
 from rlgrad.config.keys import declared_key
 from rlgrad.config.parsing import COMPONENTS
 from rlgrad.config.schema import OPEN_KEYS
@@ -53,8 +53,8 @@ def _text(key: str, value: Any) -> str:
             value = f"{value.__module__}.{value.__qualname__}"
     elif hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, str | os.PathLike):  # a backslash counts only before a quote
-        return "'{}'".format(re.sub(r"(\\*)('|$)", _escaped, os.fspath(value)))
+    if isinstance(value, str | os.PathLike):
+        return quoted(os.fspath(value))
     if value is None or isinstance(value, int | float):
         return "null" if value is None else str(value)
     if isinstance(value, Mapping):
@@ -65,7 +65,3 @@ def _text(key: str, value: Any) -> str:
         f"{key}={value!r:.60} cannot be saved in a config. Give plain data, or a class or function "
         "at the top of a module. An environment goes in env=, and a callback in train(callbacks=)."
     )
-
-
-def _escaped(match: re.Match[str]) -> str:
-    return 2 * match[1] + "\\'" * bool(match[2])

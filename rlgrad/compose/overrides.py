@@ -15,6 +15,11 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def quoted(text: str) -> str:
+    """In Hydra's grammar, where backslashes count only before a quote, the closing one too."""
+    return "'{}'".format(re.sub(r"(\\*)('|\Z)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), text))
+
+
 def rejoined(arguments: Sequence[str]) -> list[str]:
     """A shell splits `hidden=[32, 32]` at its space. This joins what lies within brackets."""
     joined: list[str] = []

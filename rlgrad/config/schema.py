@@ -94,7 +94,9 @@ class OptimizerConfig(Component):
 
 class DeviceConfig(Section):
     name: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], MACHINE] = "auto"
-    precision: Annotated[Literal["auto", "fp32", "bf16"], MACHINE] = "auto"  # bf16 where it gains
+    # auto: bf16 where it gains, else fp32. tf32 is for NVIDIA's GPUs.
+    precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], MACHINE] = "auto"
+    deterministic: Annotated[bool, MACHINE] = False  # slower GPU kernels, which repeat exactly
 
 
 class TrainConfig(Section):

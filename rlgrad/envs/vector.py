@@ -1,7 +1,5 @@
 """Many environments stepped together, on several cores."""
 
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
@@ -18,6 +16,7 @@ from rlgrad.envs.checked import close_safely
 from rlgrad.envs.gym import registration
 from rlgrad.envs.interface import Interface
 from rlgrad.envs.masks import mask_method
+from rlgrad.envs.shared import shared_steps
 from rlgrad.envs.spaces import Packing
 from rlgrad.envs.statistics import WrapperStatistics
 from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, Viewer, step_dtype
@@ -62,11 +61,7 @@ class VectorEnv:
             self.packing = Packing(self.observation_space, wide=not self.options.legacy)
             dtype = step_dtype(first, self.options)
 
-            # The mapping outlives its file, so a killed run leaves nothing behind. Python's
-            # `SharedMemory` would start a tracker process beside each process that opens it.
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                path = os.path.join(folder, "steps")
-                self.steps: Steps = np.asarray(np.memmap(path, dtype, "w+", shape=self.num_envs))
+            with shared_steps(dtype, self.num_envs) as (self.steps, path):
                 self._workers: list[Worker] = []
                 for share in shares[1:]:
                     worker = Worker(make_env, registration(first), share, path, dtype, self.options)

@@ -1,12 +1,8 @@
-"""An `EnvGroup` in another process. The emulator holds the GIL, so threads would not do.
-
-A plain subprocess, unlike `multiprocessing`, never imports the user's main script again.
-"""
+"""An `EnvGroup` in another process. The emulator holds the GIL, so threads would not do."""
 
 import contextlib
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import traceback
@@ -18,8 +14,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rlgrad.envs.autoreset import EnvGroup
+from rlgrad.envs.shared import open_shared
 from rlgrad.envs.steps import MakeEnv, StepOptions
 from rlgrad.errors import EnvFaultError, InputError
+from rlgrad.system.processes import end_with, ignore_stops, start_helper
 
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
@@ -46,27 +44,27 @@ class Worker:
             raise InputError(
                 f"The environment cannot be sent to a worker: {error}. Use env.processes=1."
             ) from None
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=subprocess.PIPE,
+        self._process = start_helper(
+            _START,
+            str(os.getpid()),
             stdout=subprocess.PIPE,
             env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C reaches the trainer alone, which saves first
         )
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        _send(self._requests, sys.path)
-        _send(self._requests, task)
+        with contextlib.suppress(OSError):
+            _send(self._requests, sys.path)
+            _send(self._requests, task)
 
     def call(self, method: str, *args: Any) -> None:
-        with contextlib.suppress(BrokenPipeError):  # `result` reports a dead worker
+        with contextlib.suppress(OSError):  # `result` reports a dead worker
             _send(self._requests, (method, args))
 
     def result(self) -> Any:
         try:
             failure, value = pickle.load(self._replies)
-        except EOFError:
+        except (EOFError, OSError, pickle.UnpicklingError):
             raise EnvFaultError(
                 f"its worker process died (exit code {self._process.wait()}). "
                 "Use env.processes=1 to run the environments in the main process"
@@ -78,7 +76,7 @@ class Worker:
         return value
 
     def close(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # on Windows a closed pipe is no BrokenPipeError
             self._requests.close()
         try:
             self._process.wait(_SECONDS_TO_EXIT)
@@ -89,18 +87,16 @@ class Worker:
 
 
 def serve() -> None:
-    """The worker's end. It stops when its input closes, so it never outlives the trainer."""
+    """The worker's end. It stops when its input closes, or the trainer dies."""
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not land among the replies
-    # A scheduler signals every process of a job, and the trainer needs this one in order to save.
-    for name in ("SIGTERM", "SIGUSR2"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: None)
+    ignore_stops()  # the trainer needs this process in order to save
+    end_with(int(sys.argv.pop()))
     try:
         make_env, spec, seeds, path, dtype, options = pickle.loads(pickle.load(requests))
         if spec:
             gym.registry.setdefault(spec.id, spec)
-        steps = np.asarray(np.memmap(path, dtype, mode="r+"))
+        steps = open_shared(path, dtype)
         group = EnvGroup(iter(make_env, None), seeds, steps, options)
         _send(replies, (None, None))
         with contextlib.closing(group):
@@ -111,7 +107,7 @@ def serve() -> None:
         if isinstance(error, SystemExit):
             error = EnvFaultError(f"it called sys.exit({error.code!r})")
         is_worded = isinstance(error, EnvFaultError | InputError)
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             _send(replies, (error if is_worded else traceback.format_exc(), None))
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from rlgrad.envs.steps import Steps, has_ended
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.agent import Agent
+from rlgrad.system.gpu import to_device
 
 
 class Actor:
@@ -37,12 +38,7 @@ class Actor:
             self.state = torch.where(stepped, self._next_state, self.state).masked_fill(ended, 0)
 
     def _observed(self, obs: NDArray[Any]) -> Tensor:
-        return self._on_device(torch.from_numpy(self._agent.inputs.narrowed(obs)))
+        return to_device(torch.from_numpy(self._agent.inputs.narrowed(obs)), self._device)
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return self._on_device(torch.from_numpy(array.copy()))
-
-    def _on_device(self, tensor: Tensor) -> Tensor:
-        if self._device.type == "cuda":  # from pinned memory a copy need not be waited for
-            return tensor.pin_memory().to(self._device, non_blocking=True)
-        return tensor.to(self._device)
+        return to_device(torch.from_numpy(array.copy()), self._device)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rlgrad.functional.sequences import sequence_starts
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -18,7 +16,7 @@ class Batch:
     log_probs: Tensor
     masks: Tensor
     states: Tensor
-    starts: Tensor | None  # for a recurrent agent: the samples that begin a sequence
+    starts: Tensor | None  # for a recurrent agent: the samples that begin a sequence. On the CPU.
 
     def __iter__(self) -> Iterator[Tensor]:
         """`obs, actions, log_probs = batch`. The rest is for the learner."""
@@ -65,15 +63,12 @@ class Rollout:
         next_values = torch.where(self.truncated, self.next_values, following)
         return replace(self, values=values, next_values=next_values)
 
-    def batch(self, indices: Tensor, sequence_length: int | None = None) -> Batch:
+    def batch(self, indices: Tensor, starts: Tensor | None = None) -> Batch:
         """The samples at `indices` into the flattened [T * N] rollout."""
         tensors = (self.obs, self.actions, self.log_probs, self.masks, self.states)
         obs, actions, log_probs, masks, states = (
             tensor.flatten(0, 1).index_select(0, indices) for tensor in tensors
         )
-        starts = None
-        if sequence_length:
-            starts = sequence_starts(indices, self.episode_ends, sequence_length)
         return Batch(obs, actions, log_probs, masks, states, starts)
 
 

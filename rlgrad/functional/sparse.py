@@ -15,7 +15,7 @@ def sparse_product(columns: Tensor, starts: Tensor, values: Tensor, weights: Ten
     X comes as a list of its entries, row after row: their `columns` and `values`, and the place
     in that list at which each row `starts`. Entries of one row in the same column add up.
     """
-    if not (weights.is_cpu and torch.is_grad_enabled()):
+    if not torch.is_grad_enabled():
         return _product(columns, starts, values, weights)
     y: Tensor = _Product.apply(columns, starts, values, weights)  # type: ignore[no-untyped-call]
     return y

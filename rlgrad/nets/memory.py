@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlgrad.functional.sequences import places
+from rlgrad.system.gpu import to_device
 
 
 class Memory(nn.Module):
@@ -36,9 +37,14 @@ class Memory(nn.Module):
 
         Padding comes after a sequence's last step, so it has no effect on any output.
         """
-        sequences, positions = places(starts)
-        first = states[starts][None]
-        padded = features.new_zeros(int(positions.max()) + 1, first.shape[1], features.shape[1])
+        sequences, positions = places(starts)  # on the CPU, so that a GPU is never waited for
+        firsts, length = starts.nonzero().squeeze(1), int(positions.max()) + 1
+        sequences, positions, firsts = (
+            to_device(indices, features.device) for indices in (sequences, positions, firsts)
+        )
+        first = states[firsts][None]
+        padded = features.new_zeros(length, len(firsts), features.shape[1])
+        self.rnn.train()  # cuDNN has no backward pass otherwise, and there is no dropout
         padded[positions, sequences] = features
         is_gru = isinstance(self.rnn, nn.GRU)
         outputs, _ = self.rnn(

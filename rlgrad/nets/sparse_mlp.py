@@ -1,6 +1,6 @@
 """An MLP over the few pixels that differ from a flat background."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -41,21 +41,20 @@ class LitPixels(CalibratedInput):
         self.background.copy_(background)
         self.gain.copy_(_COMMON_SHARE / (_COMMON_SHARE + share_lit) / _UNIT_CONTRAST)
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The lit pixels of all samples in one list, where each sample starts, and the inputs."""
-        if frames.is_cpu:  # numpy scans for the rare true value several times faster
-            lit = torch.from_numpy(np.flatnonzero(frames.numpy() != self.background.numpy()))
-        else:
-            lit = (frames != self.background).flatten().nonzero().squeeze(1)
+    def forward(self, frames: Tensor, dense: bool = False) -> Any:
+        """The lit pixels of all samples in one list, where each sample starts, and the inputs.
+
+        `dense` gives the same inputs with their zeros, [B, pixels].
+        """
+        if dense:
+            return ((frames.float() - self.background) * self.gain).flatten(1)
+        # numpy scans for the rare true value several times faster.
+        lit = torch.from_numpy(np.flatnonzero(frames.numpy() != self.background.numpy()))
         place = lit % self.background.numel()
         inputs = (frames.take(lit).float() - self.background.take(place)) * self.gain.take(place)
         pixels = frames[0].numel()
-        starts = torch.arange(0, frames.numel(), pixels, device=frames.device)
+        starts = torch.arange(0, frames.numel(), pixels)
         return lit % pixels, torch.searchsorted(lit, starts), inputs
-
-    def dense(self, frames: Tensor) -> Tensor:
-        """The same inputs with their zeros, [B, pixels]."""
-        return ((frames.float() - self.background) * self.gain).flatten(1)
 
 
 class Patches(nn.Module):
@@ -120,11 +119,12 @@ class SparseMLP(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         obs = channels_first(obs)
-        if torch.compiler.is_exporting():  # ONNX has no fast form of the sparse product
+        # ONNX has no fast sparse product, and a GPU would have to be asked which pixels are lit.
+        if torch.compiler.is_exporting() or not obs.is_cpu:
             weights = self.embedding.weight
             if self.patches is not None:
                 weights = weights + self.patches.weight[self.patches.patches_of].sum(1)
-            embedded = self.input.dense(obs) @ weights
+            embedded = self.input(obs, dense=True) @ weights
         else:
             pixels, starts, inputs = self.input(obs)
             embedded = sparse_product(pixels, starts, inputs, self.embedding.weight)

@@ -8,6 +8,7 @@ from rlgrad.report.build import Report
 from rlgrad.report.comparison import band
 from rlgrad.report.runs import walk
 from rlgrad.runs.board import Board
+from rlgrad.runs.files import remove
 from rlgrad.runs.names import folder_name
 from rlgrad.runs.reading import holds_a_run
 
@@ -35,6 +36,6 @@ def write_bands(report: Report, reported: Path) -> None:
                 row = zip((mean, low, high), values, strict=True)
                 board.add_scalars(round(step), {tag: v for tag, v in row if not math.isnan(v)})
     for file in stale:
-        file.unlink(missing_ok=True)
+        remove(file)
         with suppress(OSError):
             file.parent.rmdir()  # empty only if its group is gone

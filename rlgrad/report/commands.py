@@ -1,10 +1,10 @@
 """The command that adds seeds to the sweep which some runs came from."""
 
-import shlex
 from collections.abc import Sequence
 
 from rlgrad.report.groups import Group
 from rlgrad.runs.reading import read_sweep_arguments
+from rlgrad.system.text import for_shell
 
 _REPLACED = ("seed", "hydra.sweep.dir", "hydra.mode", "hydra/engine")
 
@@ -17,9 +17,7 @@ def add_seeds(groups: Sequence[Group], needed: int) -> str:
     for folder in dict.fromkeys(run.path.parent for run in runs):
         arguments = read_sweep_arguments(folder)
         if arguments is None or "hydra/sweeper=optuna" in arguments:
-            return f"rlgrad-train -m {shlex.quote(seeds)}, with each group's own arguments"
+            return f"rlgrad-train -m {for_shell(seeds)}, with each group's own arguments"
         kept = [a for a in arguments if a.partition("=")[0].lstrip("+") not in _REPLACED]
-        commands.append(
-            shlex.join(["rlgrad-train", "-m", *kept, seeds, f"hydra.sweep.dir={folder}"])
-        )
+        commands.append(for_shell("rlgrad-train", "-m", *kept, seeds, f"hydra.sweep.dir={folder}"))
     return " && ".join(commands)

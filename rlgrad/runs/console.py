@@ -1,6 +1,5 @@
 """What the person at the terminal sees."""
 
-import shlex
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +13,7 @@ from rlgrad.config.schema import Config
 from rlgrad.errors import either
 from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.system.output import is_quiet, say, warn
-from rlgrad.system.text import as_overrides, score_text
+from rlgrad.system.text import as_overrides, for_shell, score_text
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -69,7 +68,7 @@ class Progress:
 
 def resume_command(folder: Path, *overrides: str) -> str:
     return either(
-        " ".join([f"rlgrad-train resume={shlex.quote(str(folder))}", *overrides]),
+        " ".join([f"rlgrad-train resume={for_shell(folder)}", *overrides]),
         f"rlgrad.resume({', '.join(map(repr, (str(folder), *overrides)))})",
     )
 
@@ -150,13 +149,13 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
         if changes := summary.get("eval_env"):
             lines.append(f"             in its own environment, with {as_overrides(changes)}")
     if best := summary.get("eval_best"):
-        command = f"rlgrad-eval {shlex.quote(str(folder))} --checkpoint best"
+        command = f"rlgrad-eval {for_shell(folder)} --checkpoint best"
         advice = f"Use best.pt: {command}" if best["mean"] > result["mean"] else "Keep to last.pt."
         lines.append(f"best.pt:     mean {score_text(best['mean'])} on the same episodes. {advice}")
     lines += map(describe_finding, summary.get("findings", ()))
     lines.append(f"Run folder:  {folder}")
     logdir = "runs" if folder.parts[:1] == ("runs",) else str(folder)
-    lines.append(f"Curves:      tensorboard --logdir {shlex.quote(logdir)}")
+    lines.append(f"Curves:      tensorboard --logdir {for_shell(logdir)}")
     if summary["status"] == "interrupted":
         lines.append(f"Resume:      {resume_command(folder)}")
     return "\n".join(lines)

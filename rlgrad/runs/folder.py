@@ -13,7 +13,7 @@ from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError, TrainingError, choose_another_folder, unwritable_folder
 from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
 from rlgrad.runs.console import resume_command
-from rlgrad.runs.files import write_atomically
+from rlgrad.runs.files import move, write_atomically
 from rlgrad.runs.metrics import MetricsLog
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.runs.trackers.feed import Feed
@@ -119,7 +119,7 @@ class RunFolder:
     def set_last_aside(self) -> None:
         """For a run that goes on from another checkpoint."""
         with self._writing(), suppress(FileNotFoundError):
-            checkpoint_path(self.path, "last").replace(checkpoint_path(self.path, "set_aside"))
+            move(checkpoint_path(self.path, "last"), checkpoint_path(self.path, "set_aside"))
 
     def save_summary(self, summary: Mapping[str, Any]) -> None:
         with self._writing():

@@ -1,13 +1,12 @@
 """What the machine has, and how to get the most from it."""
 
 import ctypes
-import math
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import torch
 from torch import nn
 
@@ -65,6 +64,11 @@ def choose_device(network: nn.Module, device: str, precision: str) -> tuple[str,
     """For `auto`. Only convolutions are enough work to repay a GPU's latency or casts to bf16."""
     if device in ("auto", "gpu"):
         device = available_devices()[0] if device == "gpu" or is_convolutional(network) else "cpu"
+    if precision == "tf32" and device != "cuda":
+        raise InputError(
+            f"device.precision=tf32 is a mode of NVIDIA's GPUs, and this run is on {device}. "
+            "Use device=cuda, or device.precision=fp32."
+        )
     if precision == "auto":
         precision = "bf16" if is_convolutional(network) and _is_faster_in_bf16(device) else "fp32"
     return device, precision
@@ -80,14 +84,12 @@ def is_convolutional(network: nn.Module) -> bool:
 
 
 def usable_memory() -> float:
-    """In bytes: the machine's or the container's. Infinite where the system does not tell."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    """In bytes: the machine's or the container's."""
+    limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))
-    return min(limits)
+    return float(min(limits))
 
 
 @contextmanager

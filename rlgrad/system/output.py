@@ -34,6 +34,7 @@ def warn(text: str) -> None:
 
 def _print(text: str, stream: TextIO) -> None:
     try:
-        print(text, file=stream, flush=True)
+        encoding = getattr(stream, "encoding", None) or "utf-8"  # cp1252 lacks most letters
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except OSError:  # the terminal or a `| tee` is gone, and the run must still be saved
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -14,10 +14,11 @@ from torch import Tensor
 from torch import distributed as dist
 
 from rlgrad.errors import TrainingError
-from rlgrad.system.cores import cores_limited, under_torchrun, usable_cores
+from rlgrad.system.cores import allocated_cores, cores_limited, under_torchrun
 
 _Value = TypeVar("_Value")
 _is_joined = False  # a process group that the user has made for other work is none of ours
+_groups: dict[str, Any] = {}  # by backend
 
 
 class _AnotherRankStoppedError(TrainingError):
@@ -40,21 +41,37 @@ def joined() -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        if gpus := torch.cuda.device_count():
-            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
         if not dist.is_initialized():
-            dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo")
+            dist.init_process_group("gloo")
             atexit.register(dist.destroy_process_group)  # a script may train more than once
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        stack.enter_context(cores_limited(max(1, usable_cores() // neighbours)))
+        stack.enter_context(cores_limited(max(1, allocated_cores() // neighbours)))
         if dist.get_rank():
             stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+        if "gloo" not in _groups:  # the user's own group may have NCCL alone
+            _groups["gloo"] = dist.new_group(backend="gloo")
         _is_joined = True
         try:
             with cause_recorded():
                 yield
         finally:
             _is_joined = False
+
+
+def connect(device: str) -> None:
+    """Once the network's device is known. NCCL needs a GPU of its own for each rank."""
+    if _is_joined and device == "cuda":
+        gpus, neighbours = torch.cuda.device_count(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+        if all(gathered(dist.is_nccl_available() and neighbours <= gpus)) and "nccl" not in _groups:
+            _groups["nccl"] = dist.new_group(backend="nccl")
+
+
+def _for_sending(tensor: Tensor) -> tuple[Tensor, Any]:
+    """A copy, and the group that can carry it."""
+    if tensor.is_cuda and "nccl" in _groups:
+        return tensor.detach().clone(), _groups["nccl"]
+    return tensor.detach().to("cpu", copy=True), _groups["gloo"]
 
 
 @contextmanager
@@ -76,7 +93,7 @@ def gathered(value: _Value) -> list[_Value]:
         return [value]
     values: list[Any] = [None] * count()
     with _connection():
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, _groups["gloo"])
     return values
 
 
@@ -91,10 +108,10 @@ def any_of(flag: bool) -> bool:
 def summed(tensor: Tensor) -> Tensor:
     if not _is_joined:
         return tensor
-    total = tensor.detach().clone()
+    total, group = _for_sending(tensor)
     with _connection():
-        dist.all_reduce(total)
-    return total
+        dist.all_reduce(total, group=group)
+    return total.to(tensor.device)
 
 
 def mean_over_samples(means: Tensor, samples: int) -> Tensor:
@@ -117,7 +134,9 @@ def copy_from_first(tensors: Iterable[Tensor]) -> None:
     if _is_joined:
         with _connection():
             for tensor in tensors:
-                dist.broadcast(tensor, 0)
+                sent, group = _for_sending(tensor)
+                dist.broadcast(sent, 0, group)
+                tensor.copy_(sent)
 
 
 @contextmanager

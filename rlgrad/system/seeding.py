@@ -1,7 +1,7 @@
 """One seed, split into independent random streams."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -31,8 +31,13 @@ def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds torch's global generator, which layers draw from, and then puts it back."""
-    with torch.random.fork_rng(devices=[]):
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds the global generators that layers draw from, a GPU's too, and then puts them back."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)
+        if device and device.type in ("cuda", "mps"):
+            gpu = getattr(torch, device.type)
+            stack.callback(gpu.set_rng_state, gpu.get_rng_state())
+            gpu.manual_seed(seed)
         yield

@@ -30,6 +30,15 @@ def under_submitit() -> bool:
     return "SUBMITIT_EXECUTOR" in os.environ
 
 
+def stop_signals() -> list[int]:
+    names = ["INT", "TERM", "BREAK"]  # the last is Ctrl-Break on Windows
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        names.append("HUP")  # under nohup it is ignored, and stays so
+    if under_submitit():  # Slurm's notice that the job's time is nearly up
+        names.append(os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2").removeprefix("SIG"))
+    return list({getattr(signal, f"SIG{name}") for name in names if hasattr(signal, f"SIG{name}")})
+
+
 def is_requeue(error: BaseException) -> bool:
     """submitit exits from its signal handler, which can run in the middle of any code."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
@@ -48,13 +57,8 @@ class StopRequest:
         self._reminder = threading.Timer(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
 
     def __enter__(self) -> Self:
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-            numbers.append(signal.SIGHUP)  # under nohup it is ignored, and stays so
-        if under_submitit():
-            numbers.append(signal.SIGUSR2)  # Slurm's notice that the job's time is nearly up
         if threading.current_thread() is threading.main_thread():
-            for number in numbers:
+            for number in stop_signals():
                 self._handlers_before[number] = signal.signal(number, self._handle)
         return self
 
@@ -100,7 +104,8 @@ def _explain_the_wait() -> None:
     frame = sys._current_frames()[threading.main_thread().ident or 0]
     modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frame))
     awaited = "an environment to answer, and then for " * ("rlgrad.envs.vector" in modules)
+    or_kill = f" or run: kill {os.getpid()}" * (sys.platform != "win32")
     warn(
         f"Waiting for {awaited}the update to end, so that the run can be saved. To stop at once "
-        f"and keep only the last checkpoint, press Ctrl-C again or run: kill {os.getpid()}"
+        f"and keep only the last checkpoint, press Ctrl-C again{or_kill}"
     )

@@ -1,6 +1,9 @@
 """Numbers and tables for a person to read."""
 
 import json
+import re
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,6 +49,18 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 def as_overrides(values: Mapping[str, Any]) -> str:
     return " ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in values.items())
+
+
+def for_shell(*words: object) -> str:
+    """Windows knows only double quotes, and PowerShell needs them around commas too."""
+    texts = map(str, words)
+    return " ".join(map(_for_windows, texts)) if sys.platform == "win32" else shlex.join(texts)
+
+
+def _for_windows(word: str) -> str:
+    if re.fullmatch(r"[\w=.:/\\+-]+", word):
+        return word
+    return '"{}"'.format(re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + '\\"' * bool(m[2]), word))
 
 
 def gigabytes(count: float) -> str:

@@ -1,7 +1,7 @@
 """Building the parts of a run, each from the values of the config that it needs."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import torch
 
@@ -18,6 +18,7 @@ from rlgrad.nets.agent import Agent
 from rlgrad.runs.scores import Scores
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import hardware, ranks
+from rlgrad.system.gpu import kernels
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.training.environments import check_second_copy, training_envs
 from rlgrad.training.trainer import Trainer
@@ -38,13 +39,16 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     if config.diagnostics.gradient_noise:
         check_measurable(algorithm, config.env.num_envs)
 
-    with hardware.denormals_flushed(), closing(training_envs(config, algorithm)) as envs:
+    with hardware.denormals_flushed(), hardware.torch_threads(1), ExitStack() as stack:
+        envs = stack.enter_context(closing(training_envs(config, algorithm)))
         algorithm.check_actions(envs.action_space)
         check_second_copy(config, envs)
         agent = build_agent(config, envs.interface, algorithm.uses_values)
         target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
         config = resolve_hardware(_without_target(config) if target is None else config, agent)
         agent.inputs.choose_origin(ranks.gathered(envs.steps["obs"].copy())[0])
+        ranks.connect(config.device.name)
+        stack.enter_context(kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)
 
         def seed(stream: Stream) -> int:
@@ -58,7 +62,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             env.clip_rewards, env.reward_scale, gamma, agent.returns, returns, offset
         )
         collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
-        with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)), hardware.torch_threads(1):
+        with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
             head = algorithm.make_head(agent.width, envs.observation_space, envs.action_space)
         head = None if head is None else head.to(agent.device).eval()
         learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head)

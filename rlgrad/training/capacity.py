@@ -17,7 +17,8 @@ from rlgrad.config.schema import Config
 from rlgrad.envs.interface import Interface
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
-from rlgrad.system.hardware import usable_memory
+from rlgrad.system.gpu import gpu_memory
+from rlgrad.system.hardware import choose_device, usable_memory
 from rlgrad.system.text import gigabytes
 
 _SMALLEST_ENV = 10_000  # bytes, with its record
@@ -36,7 +37,7 @@ def check_fits(
     samples = envs * min(rows, math.ceil(config.train.total_steps / envs))
     batch = min(samples, config.algo.options.get("minibatch_size") or samples)
     batch_key = "minibatch_size" if "minibatch_size" in config.algo.options else "horizon"
-    weights, state, activations = _network_bytes(config, env, algorithm.uses_values)
+    device, weights, state, activations = _network_bytes(config, env, algorithm.uses_values)
     sample = step.itemsize - 2 * step["obs"].itemsize + max(state, math.prod(step["obs"].shape))
     options = fields_of(options_schema(config.network.locate(), 1), "network.")
     sizes = [key for key in options if SIZE in role_of(key, options)]
@@ -49,23 +50,29 @@ def check_fits(
         ("network", " or ".join(sizes) or "the network's size"): _COPIES_OF_A_WEIGHT * weights,
         ("batch", f"algo.{batch_key} or the network's size"): batch * activations,
     }
-    if (total := sum(needs.values())) > usable_memory():
-        (part, keys), largest = max(needs.items(), key=lambda item: item[1])
-        raise InputError(
-            f"The run needs at least {gigabytes(total)} of memory, {gigabytes(largest)} of it for "
-            f"the {part}, and this machine has {gigabytes(usable_memory())}. Lower {keys}."
-        )
-    return int(total)
+    room = {"this machine": (needs, usable_memory())}
+    if device != "cpu":
+        on_host, *on_gpu = needs.items()
+        room = {"this machine": (dict([on_host]), usable_memory())}
+        room["its GPU"] = dict(on_gpu), gpu_memory(device)
+    for place, (there, size) in room.items():
+        if (total := sum(there.values())) > size:
+            (part, keys), largest = max(there.items(), key=lambda item: item[1])
+            raise InputError(
+                f"The run needs at least {gigabytes(total)} of memory, {gigabytes(largest)} of it "
+                f"for the {part}, and {place} has {gigabytes(size)}. Lower {keys}."
+            )
+    return int(sum(needs.values()))
 
 
 def _network_bytes(
     config: Config, env: gym.Env[Any, Any], has_values: bool
-) -> tuple[int, int, int]:
-    """Of the weights, of one observation and state, and of what the backward pass keeps for it.
+) -> tuple[str, int, int, int]:
+    """Its device, and the bytes of its weights, of a sample, and of what that leaves for backward.
 
     Torch's meta device has shapes but no data. What cannot run there counts as nothing.
     """
-    weights = state = 0
+    device, weights, state = "cpu", 0, 0
     kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:
@@ -77,6 +84,7 @@ def _network_bytes(
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             interface = Interface(env.observation_space, env.action_space)
             agent = Agent(interface, config.network, has_values, **config.env.agent_options)
+            device = choose_device(agent, config.device.name, "fp32")[0]
             weights = sum(p.nbytes for p in agent.parameters())
             state = 4 * agent.state_size + agent.inputs.blank(1).nbytes
             with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
@@ -84,4 +92,4 @@ def _network_bytes(
     except Exception as error:
         if isinstance(error, MemoryError) or "overflow" in str(error).lower():
             weights = sys.maxsize  # more than torch can count
-    return weights, state, sum(tensor.nbytes for tensor in kept.values()) // _EXAMPLES
+    return device, weights, state, sum(tensor.nbytes for tensor in kept.values()) // _EXAMPLES

@@ -1,11 +1,11 @@
 """`rlgrad-train --check`: a few seconds with the environment and the config, and no run."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from statistics import fmean
 
+import psutil
 from tqdm import tqdm
 
 from rlgrad.config.keys import flatten
@@ -105,15 +105,6 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     duration = tqdm.format_interval(total / speed)
     yield "Expected time", f"{bound} {duration} for {total:,} steps, at {number(speed)} steps/s"
     grows = ", and more with long episodes" * isinstance(algorithm.wish, WholeEpisodes)
-    yield "Expected memory", f"about {gigabytes(least + _peak_bytes())}{grows}"
+    yield "Expected memory", f"about {gigabytes(least + psutil.Process().memory_info().rss)}{grows}"
     for sentence in idle_settings(flatten(config), trainer.scores.target is not None):
         yield "Note", sentence
-
-
-def _peak_bytes() -> int:
-    if sys.platform == "win32":
-        return 400_000_000  # about what torch itself takes
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak

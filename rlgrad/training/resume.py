@@ -1,6 +1,7 @@
 """Going on with a run from its checkpoint, and the few changes that its config can take."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -17,6 +18,7 @@ from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import read_config, read_summary
 from rlgrad.system import ranks
+from rlgrad.system.cores import usable_cores
 from rlgrad.system.hardware import available_devices, cpu_has_bf16, denormals_flushed
 from rlgrad.system.output import quiet, say, warn
 from rlgrad.training.build import open_trainer
@@ -30,6 +32,7 @@ from rlgrad.training.warm_start import load_first_weights
 
 # The other keys shape what a checkpoint holds, or what its contents mean.
 _CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
+_RECORDS = {"train.ranks", "train.python_callbacks"}
 
 
 def resume_run(
@@ -58,7 +61,7 @@ def resume_run(
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
             summary = ranks.gathered(read_summary(folder.path))[0]
-            is_unchanged = changes.keys() <= {"train.ranks", "train.python_callbacks"}
+            is_unchanged = changes.keys() <= _RECORDS
             if trainer.done and is_unchanged and summary.get("status") == "finished":
                 say(describe_result(summary, folder.path, config.eval.max_episode_steps))
                 say(f"To extend it: {resume_command(folder.path, *_way_to_extend(trainer))}")
@@ -81,7 +84,8 @@ def _configs(
     except InputError as error:
         raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
     saved = stored_config(in_checkpoint or in_file)
-    values, edits = flatten(saved), flatten(in_file)
+    # What rlgrad records there may be newer than the checkpoint, and is no edit.
+    values, edits = flatten(saved), {k: v for k, v in flatten(in_file).items() if k not in _RECORDS}
     overrides = by_declared_key(as_meant(overrides, values), values)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")
@@ -99,6 +103,9 @@ def _configs(
         values["device.precision"] = "auto"
     if (device, values["device.precision"]) == ("cpu", "bf16") and not cpu_has_bf16():
         warn("This CPU emulates bf16 slowly. device.precision=fp32 would be faster.")
+    if (cores := usable_cores()) < (os.cpu_count() or 1):  # then it has only a share of the machine
+        for key in {"train.torch_threads", "env.processes"} - changed:
+            values[key] = values[key] if values[key] == "auto" else min(values[key], cores)
     return saved, parse_config(unflatten(values))
 
 

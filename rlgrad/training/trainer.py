@@ -74,7 +74,7 @@ class Trainer:
             noise = gradient_noise(self.algorithm, rollout, self.learner, diagnostics.groups)
         # A user's dropout and batch norm are on during the update, and at no other time.
         draw = self.steps * ranks.count() + ranks.own()
-        with seeded(derive_seed(self.config.seed, Stream.DROPOUT, draw)):
+        with seeded(derive_seed(self.config.seed, Stream.DROPOUT, draw), self.agent.device):
             self.learner.networks.train()
             metrics = self.algorithm.update(rollout, self.learner)
             self.learner.networks.eval()

@@ -78,6 +78,7 @@ def test_what_the_earliest_runs_imply_does_not_follow_the_defaults():
         "network.policy_keys": None,
         "network.critic_keys": None,
         "optimizer.target_kl": 0.01,
+        "device.deterministic": False,
         "train.callbacks": [],
         "train.python_callbacks": [],
         "eval.env.kwargs": {},

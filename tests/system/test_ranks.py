@@ -29,10 +29,21 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    env = {"PYTHONPATH": str(Path(__file__).parents[2]), "GLOO_SOCKET_IFNAME": LOOPBACK}
-    command = [sys.executable, *TORCHRUN, "--nproc-per-node=2", "-m", "tests.system.two_ranks"]
-    subprocess.run(command, cwd=folder, env=os.environ | env, check=True, timeout=200)
+    torchrun(3, "three_ranks", folder)
+    torchrun(2, "two_ranks", folder)
     return folder
+
+
+def torchrun(count, module, folder):
+    env = {"PYTHONPATH": str(Path(__file__).parents[2]), "GLOO_SOCKET_IFNAME": LOOPBACK}
+    command = [
+        sys.executable,
+        *TORCHRUN,
+        f"--nproc-per-node={count}",
+        "-m",
+        f"tests.system.{module}",
+    ]
+    subprocess.run(command, cwd=folder, env=os.environ | env, check=True, timeout=200)
 
 
 def both(folder, kind, name):
@@ -74,6 +85,18 @@ def test_one_process_can_go_on_with_the_run(folder, tmp_path):
     assert checkpoint(run)["config"]["train"]["ranks"] == 2
     assert resume(run, "train.total_steps=224")["steps"] == 224
     assert checkpoint(run)["config"]["train"]["ranks"] == 1
+    older = shutil.copy(
+        folder / "whole" / "checkpoints" / "last.pt", run / "checkpoints" / "old.pt"
+    )
+    assert resume(older, "train.total_steps=208")["steps"] == 208
+
+
+def test_three_ranks_stop_and_go_on_as_two(folder):
+    stopped = torch.load(folder / "three.pt")
+    assert (stopped["steps"], len(stopped["other_ranks"])) == (96, 2)
+    last = checkpoint(folder / "three")
+    assert (last["steps"], last["config"]["train"]["ranks"]) == (192, 2)
+    assert summary(folder / "three")["status"] == "finished"
 
 
 def test_torchrun_is_told_the_cause_and_not_a_broken_connection(tmp_path, monkeypatch):

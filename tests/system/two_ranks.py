@@ -57,3 +57,4 @@ if __name__ == "__main__":
     if os.environ["RANK"] == "0":
         os.link("broken/checkpoints/last.pt", "stopped.pt")
     resume("broken")
+    resume("three")

@@ -5,7 +5,6 @@ import pickle
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 from tqdm import tqdm
 
 from rlgrad.errors import TrainingError
+from rlgrad.system.processes import end_with, when
 from rlgrad.system.signals import Interrupted
 
 _Result = TypeVar("_Result")
@@ -27,6 +27,8 @@ def can_fork() -> bool:
 
 def in_own_process(work: Callable[[], _Result]) -> _Result:
     """Signals are passed on to it. Raises `TrainingError` if it dies."""
+    if sys.platform != "linux":
+        return work()
     for module in ("rlgrad.training.resume", "torch._dynamo"):  # once, and not in every job
         import_module(module)
     sys.stdout.flush()
@@ -67,7 +69,7 @@ def _serve(work: Callable[[], Any], pipe: int, parent: int) -> NoReturn:
     try:
         signal.signal(signal.SIGTERM, _interrupt)  # until the run takes it over
         tqdm.set_lock(threading.RLock())  # its own is a semaphore, which `_exit` would leak
-        end_with(parent)
+        end_with(parent)  # or it would keep the sweep's next start out
         try:
             result = work()
         except KeyboardInterrupt as stop:
@@ -83,13 +85,6 @@ def _interrupt(number: int, _: object) -> NoReturn:
     raise Interrupted(number)
 
 
-def end_with(parent: int) -> None:
-    """A job that went on after a killed sweep would keep that sweep's next start out."""
-    # On Windows a launcher program is the direct parent, so this check would end every job.
-    if sys.platform != "win32":
-        _when(lambda: os.getppid() != parent, lambda: os._exit(1))
-
-
 def stop_when(file: Path, is_over: threading.Event) -> None:
     """For a job that no signal reaches: it saves and stops once the sweep has made this file."""
 
@@ -97,13 +92,4 @@ def stop_when(file: Path, is_over: threading.Event) -> None:
         if not is_over.is_set():
             signal.raise_signal(signal.SIGTERM)
 
-    _when(lambda: is_over.is_set() or file.exists(), stop)
-
-
-def _when(condition: Callable[[], bool], action: Callable[[], Any]) -> None:
-    def watch() -> None:
-        while not condition():
-            time.sleep(0.2)
-        action()
-
-    threading.Thread(target=watch, daemon=True).start()
+    when(lambda: is_over.is_set() or file.exists(), stop)

@@ -18,6 +18,7 @@ from rlgrad.config.annotations import FORMAT, MACHINE
 from rlgrad.config.keys import differences, flatten, role_of
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, TrainingError, in_a_command
+from rlgrad.runs.files import remove
 from rlgrad.runs.formats import stored_config
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
 from rlgrad.system.output import say
@@ -71,7 +72,7 @@ class JobRunner:
                 if (summary := read_summary(folder)).get("status") == "finished":
                     tell("finished already")
                     return Outcome(folder, summary)
-            (folder / ERROR_FILE).unlink(missing_ok=True)
+            remove(folder / ERROR_FILE)
             tell("resuming" if holds_a_run(folder) else "starting")
             with self.share.taken() if self.share else nullcontext():
                 summary = _train(config, folder)
@@ -111,7 +112,7 @@ def _train(config: Config, folder: Path) -> dict[str, Any]:
         except Interrupted as stop:
             if not under_submitit():
                 raise
-            # The run is saved, so now submitit may have its signal. On SIGUSR2 it requeues the job
+            # The run is saved, so now submitit may have its signal. On its own it requeues the job
             # and exits. It lets SIGTERM pass, since Slurm follows that with one of the others.
             signal.raise_signal(stop.signal_number)
 

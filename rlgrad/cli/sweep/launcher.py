@@ -19,7 +19,7 @@ from rlgrad.cli.sweep.job import JobRunner, Outcome, find_conflict
 from rlgrad.cli.sweep.plan import Job, Planner
 from rlgrad.cli.sweep.pruning import bars
 from rlgrad.cli.sweep.results import Results
-from rlgrad.cli.sweep.sharing import share_out
+from rlgrad.cli.sweep.sharing import become_worker, share_out
 from rlgrad.cli.sweep.study import continue_study
 from rlgrad.compose.messages import plain_errors
 from rlgrad.compose.overrides import key_of
@@ -105,6 +105,7 @@ class _Launcher:
                 self._runner.share = share = share_out(
                     self._sweep.parallel_jobs, configs, Path(locks)
                 )
+                parallel.update(initializer=become_worker, initargs=(share.parent,))
                 parallel["n_jobs"] = share.jobs
                 ask_to_save = partial(_ask_to_save, share.stop_file) if share.jobs > 1 else None
             with StopRequest(ask_to_save) as stop, nullcontext() if ask_to_save else stop.at_once():

@@ -1,7 +1,6 @@
 """The table at the end of a sweep."""
 
 import math
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from rlgrad.cli.sweep.plan import Job
 from rlgrad.errors import TrainingError
 from rlgrad.runs.reading import read_error, read_summary
 from rlgrad.system.output import quiet, say
-from rlgrad.system.text import number, table
+from rlgrad.system.text import for_shell, number, table
 
 
 class Results:
@@ -35,7 +34,7 @@ class Results:
         """The launcher has returned nothing for its last jobs, so their folders must tell."""
         self.add([Outcome(path, read_summary(path), read_error(path)) for path in self._awaited])
         self._show_jobs()
-        where = shlex.quote(f"hydra.sweep.dir={self.folder}")
+        where = for_shell(f"hydra.sweep.dir={self.folder}")
         say(f"\nThe sweep is unfinished. To go on, repeat the command with {where}")
 
     def conclude(self) -> None:
@@ -49,9 +48,9 @@ class Results:
         if found := math.isfinite(score):
             settings = [o for o in jobs[0].overrides if not o.startswith("seed=")]
             say(f"\nBest of {len(self.trials)} trials, with a mean score of {number(score)}:")
-            say(f"  rlgrad-train {shlex.join(settings)}")
+            say(f"  rlgrad-train {for_shell(*settings)}")
             say("The best of many is partly luck. Confirm it on other seeds.")
-        folder = shlex.quote(str(self.folder))
+        folder = for_shell(self.folder)
         say(f"\nCompare:  rlgrad-report {folder}\nCurves:   tensorboard --logdir {folder}")
         failed = sum(outcome.error is not None for outcome in self._outcomes)
         if failed and not found:

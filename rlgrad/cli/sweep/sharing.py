@@ -1,7 +1,6 @@
 """Sharing one machine among jobs that run side by side."""
 
 import os
-import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -12,9 +11,10 @@ from typing import Any
 
 import filelock
 
-from rlgrad.cli.sweep.isolation import end_with, stop_when
-from rlgrad.system.cores import cores_limited, usable_cores
+from rlgrad.cli.sweep.isolation import stop_when
+from rlgrad.system.cores import allocated_cores, cores_limited
 from rlgrad.system.output import warn
+from rlgrad.system.processes import end_with, ignore_stops
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Share:
     def enter_worker(self) -> bool:
         """False in the sweep's own process, where joblib runs its jobs if one runs at a time."""
         if is_worker := os.getpid() != self.parent:
-            _become_worker(self.parent)
+            become_worker(self.parent)
         return is_worker
 
     @contextmanager
@@ -60,7 +60,7 @@ class Share:
 
 def share_out(asked: int | None, configs: Sequence[Any], locks: Path) -> Share:
     """So that the jobs' threads together never exceed the cores. `asked` is joblib's `n_jobs`."""
-    cores, asked = usable_cores(), asked or 1
+    cores, asked = allocated_cores(), asked or 1
     settings = [v for config in configs for v in (config.train.torch_threads, config.env.processes)]
     need = max([1, *(value for value in settings if isinstance(value, int))])
     wanted = min(len(configs), asked if asked > 0 else cores + 1 + asked)
@@ -71,8 +71,7 @@ def share_out(asked: int | None, configs: Sequence[Any], locks: Path) -> Share:
 
 
 @cache
-def _become_worker(parent: int) -> None:
+def become_worker(parent: int) -> None:
     """Ctrl-C reaches every process. An idle worker that died of it would end the busy ones."""
-    end_with(parent)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    end_with(parent, even_if_stuck=False)  # joblib starts them from threads that may end sooner
+    ignore_stops()

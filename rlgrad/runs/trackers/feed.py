@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rlgrad.errors import InputError
 from rlgrad.system.output import warn
+from rlgrad.system.processes import start_helper
 
 SERVICES = ("mlflow", "wandb")
 _SECONDS_TO_FINISH = 60
@@ -31,12 +32,7 @@ def check_installed(names: Iterable[str]) -> None:
 class Feed:
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, name, str(folder)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C reaches the trainer alone, which then reports it
-        )
+        self._process = start_helper(_START, name, str(folder), stdout=subprocess.DEVNULL)
         self._write(sys.path)
 
     def send(self, size: int | None, status: str) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 import threading
 from importlib import import_module
@@ -12,6 +11,7 @@ from typing import Any, Protocol
 
 from rlgrad.runs.reading import parse_rows
 from rlgrad.system.output import warn
+from rlgrad.system.processes import ignore_stops
 
 _KINDS = {"csv": "table:Table", "mlflow": "to_mlflow:MLflow", "wandb": "to_wandb:WandB"}
 _SECONDS_AS_AN_ORPHAN = 5
@@ -27,7 +27,7 @@ class Tracker(Protocol):
 
 
 def follow(name: str, path: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler signals every process of a job
+    ignore_stops()
     messages: SimpleQueue[Message] = SimpleQueue()
     threading.Thread(target=_listen, args=[messages], daemon=True).start()
     copier = _Copier(name, Path(path))

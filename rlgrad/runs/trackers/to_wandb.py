@@ -17,7 +17,7 @@ class WandB:
         self._link = link = Link(folder, "wandb")
         link.save(id=link.saved.get("id") or secrets.token_hex(8))
         is_offline = os.environ.get("WANDB_MODE") in ("offline", "dryrun")
-        self._run: Any = wandb.init(
+        self._run = wandb.init(
             id=link.saved["id"],
             resume=None if is_offline else "allow",  # `wandb sync` joins the parts by their id
             project=os.environ.get("WANDB_PROJECT", "rlgrad"),
@@ -27,7 +27,8 @@ class WandB:
             job_type=link.setting and link.setting[:64],
             settings=wandb.Settings(silent=True, console="off", init_timeout=_SECONDS_TO_CONNECT),
         )
-        self._run.config.update(link.settings, allow_val_change=True)
+        config: Any = self._run.config
+        config.update(link.settings, allow_val_change=True)
         # W&B's own step must rise with each row, and several rows may share one of the run's.
         self._run.define_metric("*", step_metric="step")
         self._seen = 0

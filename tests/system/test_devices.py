@@ -1,0 +1,151 @@
+"""Every algorithm, network and kind of action on a GPU, without one."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from rlgrad import InputError, make_config, resume, train
+from rlgrad.system import hardware, ranks
+from rlgrad.system.gpu import kernels
+from rlgrad.system.seeding import seeded
+from rlgrad.training import capacity
+from tests.helpers import checkpoint, collect, open_trainer
+from tests.research_envs import Aim, Predicting, Privileged
+from tests.space_envs import Everything
+from tests.system.pretend_gpu import DEVICE, missing_on_mps, pretend_gpu
+from tests.toy_envs import Bandit, Counter, Target
+
+SHORT = ("env.num_envs=2", "algo.horizon=4", "log.every_steps=1", "eval.episodes=0")
+PONG = ("env=pong", "env.processes=1", "env.max_frames=40", "env.noop_max=0")
+ONCE = ("algo.epochs=1",)
+CASES = {
+    "ppo, lstm, all spaces": (Everything, *ONCE, "network=lstm", "algo.max_kl=1"),
+    "ppo, a head, dict actions": (Aim, *ONCE, {"algo._target_": Predicting}, "optimizer=sgd"),
+    "ppo, time limits": (Counter, "algo.refresh_advantages=exact", "train.max_episode_steps=3"),
+    "a2c, an image in a dict": (Privileged, "algo=a2c", "optimizer.schedule=adaptive"),
+    "reinforce, gru": (Aim, "algo=reinforce", "network=gru", "algo.episodes_per_update=null"),
+    "reinforce, box": (Target, "algo=reinforce", "algo.returns=trajectory", "optimizer=rmsprop"),
+    "groups": (Bandit, "algo=reinforce", "algo.baseline=leave_one_out", "algo.group_size=2"),
+    "gradient scaling": (Bandit, "algo=gradient_scaling", "algo.loss=squared_error"),
+    "sparse_mlp": (None, *PONG, *ONCE, "network.calibration_steps=4", "network.embedding=4"),
+    "small_cnn": (None, *PONG, *ONCE, "network=small_cnn", "network.calibration_steps=4"),
+    "nature_cnn": (None, *PONG, *ONCE, "network=nature_cnn", "network.hidden=8"),
+}
+
+
+def config(env, *settings, device="mps"):
+    more = ("diagnostics.gradient_noise=true", "device.precision=fp32", f"device={device}")
+    return make_config(*SHORT, "train.total_steps=16", *settings, *more, env=env)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_run_on_a_gpu_keeps_its_tensors_apart_and_uses_only_what_mps_has(case, tmp_path):
+    with pretend_gpu() as record:
+        summary = train(config(*CASES[case], "eval.episodes=1"), tmp_path)
+    assert (summary["device"], missing_on_mps(record)) == ("mps", [])
+    assert any("backward" in str(operator) for operator in record.used)
+    assert all(weight.isfinite().all() for weight in checkpoint(tmp_path)["agent"].values())
+
+
+@pytest.mark.filterwarnings("ignore:.*meta parameter")
+def test_a_run_moves_to_a_gpu_and_back(tmp_path):
+    train(config(*CASES["reinforce, gru"], device="cpu"), tmp_path)
+    with pretend_gpu():
+        assert resume(tmp_path, "device=mps", "train.total_steps=32")["device"] == "mps"
+    assert resume(tmp_path, "train.total_steps=48")["device"] == "cpu"
+
+
+def test_the_pretend_gpu_finds_each_kind_of_fault():
+    with pretend_gpu() as record:
+        there = torch.ones(3).to("mps")
+        with pytest.raises(RuntimeError, match="two devices"):
+            there + torch.ones(3)
+        with pytest.raises(TypeError, match="numpy"):
+            np.asarray(there)
+        with pytest.raises(TypeError, match="float64"):
+            there.double()
+        assert there.take(torch.zeros(1, dtype=torch.long, device=DEVICE)).item() == 1
+    assert (missing_on_mps(record), record.waits) == (["take"], 1)
+
+
+@pytest.mark.parametrize(
+    "case", ["ppo, a head, dict actions", "ppo, lstm, all spaces", "sparse_mlp"]
+)
+def test_no_minibatch_waits_for_the_gpu(case):
+    def waits(size):
+        settings = config(*CASES[case], f"algo.minibatch_size={size}", "algo.max_kl=null")
+        with pretend_gpu() as record, open_trainer(settings) as trainer:
+            rollout, record.waits = collect(trainer)[0], 0
+            trainer.algorithm.update(rollout, trainer.learner)
+            return record.waits
+
+    assert waits(2) == waits(8) <= 20
+
+
+def test_sparse_and_dense_products_give_one_gradient():
+    def gradient(device):
+        with open_trainer(config(*CASES["sparse_mlp"], device=device)) as trainer:
+            trainer.advance()
+            policy, _ = trainer.agent(collect(trainer)[0].obs.flatten(0, 1))
+            return trainer.learner.gradient(policy.logits[:, 0].sum()).cpu()
+
+    with pretend_gpu():
+        there = gradient("mps")
+    torch.testing.assert_close(there, gradient("cpu"), atol=1e-4, rtol=1e-3)
+
+
+def test_a_recurrent_backward_pass_never_runs_in_eval_mode():
+    """cuDNN refuses it, and gradient noise is measured in that mode."""
+    modes = []
+    with open_trainer(config(*CASES["reinforce, gru"], device="cpu")) as trainer:
+        trainer.agent.memory.rnn.register_forward_hook(lambda rnn, *_: modes.append(rnn.training))
+        while not trainer.done:
+            trainer.advance()
+    assert set(modes) == {True}
+
+
+def test_a_seed_reaches_the_gpus_generator_and_is_taken_back():
+    with mock.patch("torch.cuda") as cuda, seeded(7, torch.device("cuda")):
+        cuda.manual_seed.assert_called_once_with(7)
+    cuda.set_rng_state.assert_called_once_with(cuda.get_rng_state.return_value)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32"])
+def test_kernels_are_as_stated_and_are_put_back(precision, monkeypatch):
+    def flags():
+        tf32 = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+        return *tf32, torch.are_deterministic_algorithms_enabled()
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+    before = flags()
+    with kernels(precision, is_deterministic=True):
+        assert flags() == (precision == "tf32", precision == "tf32", True)
+    assert flags() == before
+
+
+def test_tf32_needs_cuda(tmp_path):
+    with pytest.raises(InputError, match="device=cuda"):
+        train(make_config("device.precision=tf32"), tmp_path)
+
+
+def test_a_run_that_its_gpu_cannot_hold_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(hardware, "available_devices", lambda: ["cuda", "cpu"])
+    monkeypatch.setattr(capacity, "gpu_memory", lambda device: 10**8)
+    with pytest.raises(InputError, match=r"its GPU has 0\.1 GB"):
+        train(make_config("device=cuda", "network.hidden=[4000,4000]"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("device", "gpus", "backends"), [("cpu", 2, []), ("cuda", 2, ["nccl"]), ("cuda", 1, [])]
+)
+def test_nccl_is_only_for_ranks_with_a_gpu_each(device, gpus, backends, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    for name, value in {"_is_joined": True, "_groups": {}, "gathered": lambda x: [x]}.items():
+        monkeypatch.setattr(ranks, name, value)
+    with mock.patch("torch.cuda") as cuda, mock.patch.object(ranks, "dist"):
+        cuda.device_count.return_value = gpus
+        ranks.connect(device)
+    assert (list(ranks._groups), cuda.set_device.called) == (backends, device == "cuda")
