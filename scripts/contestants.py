@@ -111,7 +111,7 @@ def sb3_to_cartpole_target(seed: int, threads: Threads) -> Timing | None:
 
 def bare_pong(steps: int) -> Timing:
     """The environments of `env=pong` on every core, with random actions and no agent."""
-    from rlgrad.training.environments import build_envs
+    from rlgrad.training.opening import build_envs
 
     env = rlgrad.make_config("env=pong").env
     with contextlib.closing(build_envs(env, range(env.num_envs), None)) as envs:

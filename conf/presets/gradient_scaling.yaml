@@ -1,6 +1,6 @@
 # Tuned values for gradient scaling. ppo.yaml says how the sections apply.
 
-env=gym optimizer=adam:
+env=gym,pettingzoo optimizer=adam:
   optimizer: {lr: 3e-3}
 
 env=cartpole:

@@ -2,14 +2,20 @@
 # sections win. An environment that no heading names takes those of the one that it builds on.
 
 # For an environment that has no tuned values of its own.
-env=gym:
+env=gym,pettingzoo:
   algo:
     epochs: 8
     gamma: 0.997  # with a shorter view, an agent may put a risky ending off for ever
     refresh_advantages: lagged
     entropy_weight: 0.003
-env=gym optimizer=adam:
+env=gym,pettingzoo optimizer=adam:
   optimizer: {lr: 1e-3}
+
+env=pettingzoo:
+  algo:
+    epochs: 4
+    gamma: 0.99
+    entropy_weight: 0.03  # in self-play, both sides would soon repeat one game
 
 env=cartpole:
   train: {total_steps: 100_000}

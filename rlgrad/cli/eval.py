@@ -76,8 +76,8 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
     from rlgrad.envs.window import Window
     from rlgrad.report.intervals import mean_interval
     from rlgrad.trained.loading import load_trained
-    from rlgrad.training.environments import env_factory
     from rlgrad.training.evaluate import evaluate
+    from rlgrad.training.opening import env_factory
 
     trained = load_trained(args.run, args.checkpoint, args.trust, overrides)
     film = Film(trained.config.eval.video_steps)

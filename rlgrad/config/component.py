@@ -71,6 +71,13 @@ def options_schema(
     return create_model("Options", __config__=config, **fields)
 
 
+def needs_count(target: Callable[..., Any]) -> bool:
+    """Whether it is a batched simulator, or cannot do without `num_envs` for another reason."""
+    count = inspect.signature(target).parameters.get("num_envs")
+    is_batched = any(kind.__name__ == "VectorEnv" for kind in getattr(target, "__mro__", ()))
+    return count is not None and (is_batched or count.default is count.empty)
+
+
 def accepts(target: Callable[..., Any], key: str) -> bool:
     parameters = inspect.signature(target).parameters
     return key in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rlgrad.config.component import Component, options_schema
+from rlgrad.config.component import Component, needs_count, options_schema
 from rlgrad.config.eval_env import for_evaluation
 from rlgrad.config.importing import WHERE_MODULES_LIE
 from rlgrad.config.nested import nested_targets
@@ -49,7 +49,10 @@ def import_target(name: str, component: Component) -> Callable[..., Any]:
 def _check_options(name: str, component: Component, supplied_arguments: int) -> Component:
     given = component.arguments if isinstance(component, EnvConfig) else component.options
     not_built_yet = [k for k in given if name.startswith("env") and any(nested_targets(given[k]))]
-    schema = options_schema(import_target(name, component), supplied_arguments, not_built_yet)
+    target = import_target(name, component)
+    if isinstance(component, EnvConfig) and needs_count(target):
+        given = {"num_envs": component.num_envs} | given
+    schema = options_schema(target, supplied_arguments, not_built_yet)
     key = min(component.options.keys() - {"id", "render_mode"}, default=None)
     if component.target == "rlgrad.envs.make_gym" and key:
         raise InputError(

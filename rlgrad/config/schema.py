@@ -24,6 +24,10 @@ Auto = Literal["auto"]
 class EnvConfig(Component):
     num_envs: Annotated[Count, LEARNING | PLAY] = 8  # copies that play side by side
     processes: Annotated[Count | Auto, MACHINE | PLAY] = 1  # that step them; auto: one a core
+    vectorized: Annotated[bool, LEARNING] = False  # one simulator steps all copies in one call
+    self_play: Annotated[bool, SCORE] = False  # for two players. Those that take turns always do.
+    pool_size: Annotated[Count, LEARNING] = 8  # the earlier policies that self-play keeps
+    pool_every_steps: Annotated[Count, LEARNING] = 20_000  # between two of them
     render: Annotated[bool, RECORD] = False  # watch the first one in a window
     clip_rewards: Annotated[bool, LEARNING] = False  # to [-1, 1]
     reward_scale: Annotated[Positive, LEARNING] = 1.0  # a factor after clipping
@@ -126,6 +130,7 @@ class EvalEnvConfig(Section):
 class EvalConfig(Section):
     env: EvalEnvConfig = EvalEnvConfig()
     episodes: Annotated[CountOrZero, EVALUATION] = 20  # for the final policy; 0 skips it
+    opponent: Annotated[str, SCORE | RESUME] = "random"  # in self-play; or a run or checkpoint
     greedy: Annotated[bool, EVALUATION] = False  # take the most likely action
     max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
     every_steps: Annotated[Count | None, RECORD] = None  # also during training, to pick best.pt

@@ -36,7 +36,9 @@ def diagnose(run: History) -> list[dict[str, str]]:
     """As `summary.json` holds them. A run that has not finished gets only the hopeless ones."""
     with np.errstate(all="ignore"):
         rules: tuple[Callable[[History], Finding | None], ...]
-        if run.summary.get("status") == "finished":
+        if run.summary.get("self_play"):  # the scores of its training say nothing
+            rules = (updates.steps_too_large, environment.episodes_never_end)
+        elif run.summary.get("status") == "finished":
             rules = SURPRISES if run.has_succeeded else (*CAUSES, *SHORTFALLS, *SURPRISES)
         else:
             rules = () if run.has_succeeded or run.has_improved else HOPELESS

@@ -60,7 +60,10 @@ def bounds_of(box: Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
 
 
 def to_env_action(action: Any, space: gym.Space[Any]) -> Any:
-    """Of the type that `space.sample()` gives, and fresh, since an environment may change it."""
+    """Of the type that `space.sample()` gives, and fresh, since an environment may change it.
+
+    A batch of actions gets the form that a vector environment takes.
+    """
     if isinstance(space, Discrete):
         return type(space.start)(action + space.start)
     if isinstance(space, Box):
@@ -68,7 +71,8 @@ def to_env_action(action: Any, space: gym.Space[Any]) -> Any:
         action = action if space.dtype.kind == "f" else np.rint(action)
         return np.asarray(np.clip(action, space.low, space.high), space.dtype)
     if isinstance(space, Dict | Tuple):
-        values = {p.path: action[p.columns].reshape(p.shape) for p in action_parts(space)}
+        batch, parts = action.shape[:-1], action_parts(space)
+        values = {p.path: action[..., p.columns].reshape((*batch, *p.shape)) for p in parts}
         return nested(space, lambda path, leaf: to_env_action(values[path], leaf))
     return np.asarray(action + first_choices(space), space.dtype)
 
@@ -94,7 +98,7 @@ def as_plain(action: Any) -> Any:
         return {key: as_plain(value) for key, value in action.items()}
     if isinstance(action, tuple):
         return [as_plain(value) for value in action]
-    return action if type(action) is int else action.tolist()
+    return action if type(action) is int else np.asarray(action).tolist()
 
 
 def as_typed(plain: Any, space: gym.Space[Any]) -> Any:

@@ -1,7 +1,7 @@
 """Finished episodes, and playing a set number of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,30 @@ from numpy.typing import NDArray
 class Episode(NamedTuple):
     step: int  # the run's step count when it ended
     score: float  # raw, of the whole episode
-    length: int
+    length: float
     info: Mapping[str, float] = {}  # what `env.log_info` chose
+    weight: int = 1  # more, if this is the mean of several
 
 
-def finished_episode(step: int, record: np.void, info_keys: Iterable[str]) -> Episode:
-    info = dict(zip(info_keys, record["episode_info"].tolist(), strict=True))
-    return Episode(step, float(record["score"]), int(record["length"]), info)
+def as_episodes(
+    results: Sequence[tuple[NDArray[Any], ...]], info_keys: Sequence[str], most: int | None = None
+) -> list[Episode]:
+    """From arrays of steps, scores, lengths and infos. Beyond `most`, neighbours are averaged."""
+    if not results:
+        return []
+    steps, scores, lengths, infos = map(np.concatenate, zip(*results, strict=True))
+    counts = np.ones(len(steps), int)
+    if most and len(steps) > most:
+        edges = np.linspace(0, len(steps), most + 1).astype(int)
+        starts, counts, steps = edges[:-1], np.diff(edges), steps[edges[1:] - 1]
+        scores, lengths = (np.add.reduceat(x, starts) / counts for x in (scores, lengths))
+        given = np.add.reduceat(~np.isnan(infos), starts, dtype=int)
+        infos = np.add.reduceat(np.nan_to_num(infos), starts) / np.where(given, given, np.nan)
+    columns = (array.tolist() for array in (steps, scores, lengths, infos, counts))
+    return [
+        Episode(step, score, length, dict(zip(info_keys, info, strict=True)), count)
+        for step, score, length, info, count in zip(*columns, strict=True)
+    ]
 
 
 def interleaved(played: Sequence[tuple[range, list[Episode]]], before: int) -> list[Episode]:

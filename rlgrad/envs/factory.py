@@ -9,6 +9,7 @@ import gymnasium as gym
 from gymnasium.utils import EzPickle
 
 from rlgrad.config.nested import built
+from rlgrad.envs.kinds import has_agents, is_batched
 from rlgrad.envs.statistics import WrapperStatistics
 from rlgrad.errors import InputError
 
@@ -24,8 +25,9 @@ class EnvFactory:
     statistics: Mapping[str, Any] = field(default_factory=dict)  # for the wrappers, to stay fixed
     builds_arguments: bool = True  # those that name a `_target_`
     reset_options: Mapping[str, Any] = field(default_factory=dict)
+    last_wrapper: Callable[[Any], Any] | None = None
 
-    def __call__(self, **arguments: Any) -> gym.Env[Any, Any]:
+    def __call__(self, **arguments: Any) -> Any:
         env = self.make(**self._fresh(self.arguments) | arguments)
         self._check(env)
         for wrapper, options in self.wrappers:
@@ -38,18 +40,26 @@ class EnvFactory:
                     f"env.wrappers: {wrapper.__name__} does not fit {self.name}. {error}"
                 ) from None
         WrapperStatistics(self._check(env)).freeze(self.statistics)
-        return ResetOptions(env, self._fresh(self.reset_options)) if self.reset_options else env
+        if self.last_wrapper:
+            return self.last_wrapper(env)
+        is_wrapped = self.reset_options and isinstance(env, gym.Env) and not is_batched(env)
+        return ResetOptions(env, self.fresh_reset_options()) if is_wrapped else env
+
+    def fresh_reset_options(self) -> dict[str, Any]:
+        return self._fresh(self.reset_options)
 
     def _fresh(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         copies = copy.deepcopy({**arguments})
         return {k: built(value) for k, value in copies.items()} if self.builds_arguments else copies
 
-    def _check(self, env: Any) -> gym.Env[Any, Any]:
+    def _check(self, env: Any) -> Any:
+        if is_batched(env) or has_agents(env):
+            return env
         if not isinstance(env, gym.Env):
             kind = f"{type(env).__module__}.{type(env).__name__}"
             raise InputError(
-                f"{self.name} gives a {kind}, but should give one gymnasium.Env. "
-                "One for the old Gym API must be ported to that."
+                f"{self.name} gives a {kind}, but should give one gymnasium.Env, VectorEnv or "
+                "PettingZoo environment. One for the old Gym API must be ported to that."
             )
         for space in ("observation_space", "action_space"):
             if not hasattr(env, space):
@@ -71,7 +81,7 @@ class ResetOptions(gym.Wrapper[Any, Any, Any, Any]):
 
 def as_factory(env: Any) -> Callable[..., Any]:
     """An environment object is copied for each use, and is never stepped itself."""
-    if isinstance(env, gym.Env):
+    if isinstance(env, gym.Env) or (not callable(env) and (is_batched(env) or has_agents(env))):
         return _Template(env)
     if not callable(env):
         raise InputError(
@@ -91,11 +101,11 @@ class _Template:
         self._env = env
 
     def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
-        if kwargs:
+        if kwargs.keys() - {"num_envs"}:  # a batched one keeps the number that it has
             raise InputError(f"An environment object takes no {', '.join(kwargs)}. Give its class.")
         try:
             twin = copy.deepcopy(self)._env
-        except TypeError as error:
+        except (RuntimeError, TypeError) as error:
             raise InputError(
                 f"{self._env} cannot be copied: {error}. Give a function that makes it."
             ) from None

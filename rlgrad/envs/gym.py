@@ -54,6 +54,21 @@ def make_gym(
             raise InputError(f"env.id={id} cannot be made: {_remedy(name, error)}") from None
 
 
+def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
+    """An id's own vector entry point, which steps all copies in one call."""
+    _register(id)
+    if (spec := gym.registry.get(name := id.rpartition(":")[2])) is None:
+        make_gym(id).close()  # which says what is wrong with the id
+    if not (spec and spec.vector_entry_point):
+        raise InputError(f"{name} has no batched form. Leave out env.vectorized=true.")
+    try:
+        return gym.make_vec(name, num_envs, vectorization_mode="vector_entry_point", **kwargs)
+    except TypeError as error:
+        if "unexpected keyword" not in str(error):
+            raise
+        raise InputError(f"env.kwargs do not fit the batched form of {name}: {error}") from None
+
+
 def _register(id: str) -> None:
     """Gymnasium 1 no longer loads the plug-ins through which packages register their ids."""
     module, _, name = id.rpartition(":")

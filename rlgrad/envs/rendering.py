@@ -9,6 +9,7 @@ import numpy as np
 
 from rlgrad.config.component import accepts
 from rlgrad.envs.factory import EnvFactory
+from rlgrad.envs.kinds import is_batched
 from rlgrad.envs.vector import trial_copy
 from rlgrad.errors import InputError
 
@@ -21,6 +22,8 @@ def check_renders(make_env: EnvFactory, asked_by: str) -> None:
     quieten_pygame()
     try:
         with trial_copy(partial(make_env, render_mode="rgb_array")) as env:
+            if is_batched(env):
+                raise InputError(f"{needs} is batched, and rlgrad draws no such. Leave it out.")
             env.reset(seed=0)
             frame = np.asarray(env.render())
     except InputError:

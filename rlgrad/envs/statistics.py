@@ -8,12 +8,13 @@ import gymnasium as gym
 import numpy as np
 
 Statistics = dict[str, Any]  # by names such as "NormalizeObservation.obs_rms.mean"
+_WRAPPERS = (gym.Wrapper, gym.vector.VectorWrapper)
 
 
-def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
+def layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outside in, and then the environment itself."""
     yield env
-    if isinstance(env, gym.Wrapper):
+    if isinstance(env, _WRAPPERS):
         yield from layers(env.env)
 
 
@@ -23,7 +24,7 @@ class WrapperStatistics:
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         self._wrappers: dict[str, Any] = {}
         for layer in reversed(list(layers(env))):
-            if isinstance(layer, gym.Wrapper) and _measures(layer):
+            if isinstance(layer, _WRAPPERS) and _measures(layer):
                 name = type(layer).__name__
                 while name in self._wrappers:
                     name += "_"
@@ -61,7 +62,7 @@ class WrapperStatistics:
                 wrapper.update_running_mean = False
 
 
-def _measures(wrapper: gym.Wrapper[Any, Any, Any, Any]) -> bool:
+def _measures(wrapper: Any) -> bool:
     transforms = isinstance(wrapper, gym.ObservationWrapper | gym.RewardWrapper)
     return transforms or any(path.split(".")[-1] == "mean" for path, _ in _numbers(wrapper))
 
@@ -70,7 +71,7 @@ def _numbers(wrapper: Any) -> Iterator[tuple[str, Any]]:
     for name, value in _attributes(wrapper).items():
         if _is_number(value):
             yield name, value
-        elif not isinstance(value, gym.Env | gym.Space):
+        elif not isinstance(value, gym.Env | gym.vector.VectorEnv | gym.Space):
             inner = getattr(value, "__dict__", {}).items()
             yield from ((f"{name}.{key}", number) for key, number in inner if _is_number(number))
 

@@ -34,7 +34,7 @@ class StepOptions:
     legacy: bool = False  # for a run of env.revision=1
 
 
-def step_dtype(env: gym.Env[Any, Any], options: StepOptions) -> np.dtype[np.void]:
+def step_dtype(env: Any, options: StepOptions) -> np.dtype[np.void]:
     """One environment's step, as a record in shared memory."""
     packing, actions = Packing(env.observation_space, not options.legacy), env.action_space
     check_actions(actions)

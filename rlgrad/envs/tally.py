@@ -20,7 +20,7 @@ class Tally:
         """Returns this step's own numbers."""
         numbers = []
         for key in self._summaries:
-            value = _look_up(info, key)
+            value = look_up(info, key)
             numbers.append(math.nan if value is None else one_number(value, f"info['{key}']"))
             if value is not None:
                 total, count, _ = self.seen.get(key, (0.0, 0, 0.0))
@@ -35,9 +35,9 @@ class Tally:
         return [result(*item) for item in self._summaries.items()]
 
 
-def _look_up(info: Any, key: str) -> Any:
+def look_up(info: Any, key: str) -> Any:
     """`a.b` is info["a.b"], or else info["a"]["b"]."""
     if not hasattr(info, "get"):
         return None
     outer, dot, inner = key.partition(".")
-    return _look_up(info.get(outer), inner) if dot and key not in info else info.get(key)
+    return look_up(info.get(outer), inner) if dot and key not in info else info.get(key)

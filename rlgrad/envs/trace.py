@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlgrad.envs.actions import action_parts, to_env_action, value_at
-from rlgrad.envs.vector import VectorEnv
+from rlgrad.envs.base import Envs
 
 _MOST_COLUMNS_OF_A_PART = 1000  # a larger one is a picture, which a video shows better
 
@@ -25,7 +25,7 @@ class Trace:
         self._writer = csv.writer(self._text)
         self._unfinished: dict[int, list[list[Any]]] = defaultdict(list)
 
-    def begin(self, envs: VectorEnv) -> None:
+    def begin(self, envs: Envs) -> None:
         self._envs = envs
         self._parts = [
             p for p in envs.packing.parts if math.prod(p.shape) <= _MOST_COLUMNS_OF_A_PART

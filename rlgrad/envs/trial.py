@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlgrad.envs.base import Envs
 from rlgrad.envs.steps import has_ended
-from rlgrad.envs.vector import VectorEnv
 
 _MOST_STEPS, _MOST_EPISODES = 20_000, 100
 _REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
@@ -30,7 +30,7 @@ class Trial:
     states: dict[int, Any] = field(default_factory=dict)  # after so many steps of the opening
 
 
-def play_at_random(envs: VectorEnv, act: Callable[[], NDArray[Any]], seconds: float) -> Trial:
+def play_at_random(envs: Envs, act: Callable[[], NDArray[Any]], seconds: float) -> Trial:
     trial = Trial(envs.steps["obs"][0].copy(), envs.steps["obs"][0].copy())
     start, spent = time.perf_counter(), 0.0
     while spent < seconds and envs.steps_taken < _MOST_STEPS and len(trial.scores) < _MOST_EPISODES:
@@ -38,9 +38,10 @@ def play_at_random(envs: VectorEnv, act: Callable[[], NDArray[Any]], seconds: fl
         step = envs.step(actions)[0]
         trial.low, trial.high = np.fmin(trial.low, step["obs"]), np.fmax(trial.high, step["obs"])
         trial.rewards.append(float(step["reward"]))
-        if has_ended(envs.steps)[0]:
-            trial.scores.append(float(step["score"]))
-            trial.lengths.append(int(step["length"]))
+        if (over := envs.finished()).any():
+            scores, lengths, _ = envs.results(over)
+            trial.scores += scores.tolist()
+            trial.lengths += lengths.tolist()
         if spent < _REPEATED_SHARE * seconds:
             trial.opening.append((actions, _outcome(envs)))
             if (count := len(trial.opening)).bit_count() == 1:
@@ -50,7 +51,7 @@ def play_at_random(envs: VectorEnv, act: Callable[[], NDArray[Any]], seconds: fl
     return trial
 
 
-def repeats(envs: VectorEnv, trial: Trial, first: int = 0) -> bool:
+def repeats(envs: Envs, trial: Trial, first: int = 0) -> bool:
     """Whether the same actions have the same outcomes here."""
     for actions, outcome in trial.opening[first:]:
         envs.step(actions)
@@ -59,12 +60,12 @@ def repeats(envs: VectorEnv, trial: Trial, first: int = 0) -> bool:
     return True
 
 
-def is_restorable(envs: VectorEnv, trial: Trial) -> bool:
+def is_restorable(envs: Envs, trial: Trial) -> bool:
     """From a state that has a good part of the opening before it and after it."""
     count = max((count for count in trial.states if count <= 0.75 * len(trial.opening)), default=1)
     return not envs.load_state_dict(trial.states[count]) and repeats(envs, trial, first=count)
 
 
-def _outcome(envs: VectorEnv) -> tuple[int, float, bool]:
+def _outcome(envs: Envs) -> tuple[int, float, bool]:
     step = envs.steps[0]
     return zlib.crc32(step["obs"].tobytes()), float(step["reward"]), bool(has_ended(envs.steps)[0])

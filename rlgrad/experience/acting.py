@@ -35,24 +35,26 @@ class _Choice(int):
 
 
 class Acting:
-    def __init__(self, agent: Agent, env: EnvConfig, seed: int) -> None:
+    def __init__(self, agent: Agent, env: EnvConfig, seed: int | torch.Generator) -> None:
         self._agent, self._env, self._interface = agent, env, agent.interface
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = (
+            seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(seed)
+        )
         self._packing = Packing(agent.interface.observation_space, wide=not env.legacy)
         view = agent.views[0]
         self._unseen = [part for part in self._packing.parts if view and part.name not in view]
-        self._state: Tensor | None = None
+        self.memory: Tensor | None = None
 
     def reset(self, ended: Any = None) -> None:
         """Call at the start of each episode: a recurrent agent forgets the last one.
 
         For a batch, `ended` has a flag for each observation whose episode is new.
         """
-        if ended is None or self._state is None:
-            self._state = None
+        if ended is None or self.memory is None:
+            self.memory = None
         else:
-            flags = torch.as_tensor(np.asarray(ended, bool), device=self._state.device)
-            self._state = self._state.masked_fill(flags.view(-1, 1), 0)
+            flags = torch.as_tensor(np.asarray(ended, bool), device=self.memory.device)
+            self.memory = self.memory.masked_fill(flags.view(-1, 1), 0)
 
     @torch.no_grad()
     def act(self, observation: Any, info: Any = None, *, greedy: bool = False) -> Any:
@@ -72,13 +74,16 @@ class Acting:
                 "The agent takes one observation as its make_env() gives them, or a batch of "
                 f"those, but {fault}."
             ) from None
-        if self._state is not None and len(self._state) != len(obs):
+        if self.memory is not None and len(self.memory) != len(obs):
             if self._agent.state_size:
                 raise InputError("The agent remembers a batch of another size. Call reset() first.")
-            self._state = None
+            self.memory = None
         with torch_threads(1):
-            seen = torch.from_numpy(obs).to(self._agent.device)
-            policy, _, self._state = self._agent.advance(seen, mask, self._state)
+            agent, device = self._agent, self._agent.device
+            state = None if self.memory is None else self.memory.to(device)
+            seen = torch.from_numpy(obs).to(device)
+            features, self.memory = agent.encode(seen, state, None, critic=bool(agent.state_size))
+            policy = agent.policy_head(features[0], mask)
         chosen = policy.mode() if greedy else policy.sample(self._generator)
         space = self._interface.action_space
         actions = [to_env_action(action, space) for action in self._agent.in_env_units(chosen)]

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlgrad.envs.episodes import Episode, episode_quotas, finished_episode
-from rlgrad.envs.steps import Steps, has_ended
-from rlgrad.envs.vector import VectorEnv
+from rlgrad.envs.base import Envs
+from rlgrad.envs.episodes import Episode, as_episodes, episode_quotas
 from rlgrad.errors import DivergedError
 from rlgrad.experience.actor import Actor
 from rlgrad.experience.carry_over import CarryOver
@@ -24,7 +23,7 @@ _FIRST_ROWS_FOR_EPISODES = 256
 
 
 class Collector:
-    def __init__(self, envs: VectorEnv, agent: Agent, rewards: RewardScaling, seed: int) -> None:
+    def __init__(self, envs: Envs, agent: Agent, rewards: RewardScaling, seed: int) -> None:
         self.envs, self._rewards, self._device = envs, rewards, agent.device
         self._agent, self._actor = agent, Actor(agent, envs.num_envs)
         self._generator = torch.Generator().manual_seed(seed)
@@ -35,47 +34,45 @@ class Collector:
         self, wish: Wish, most_steps: int, stopwatch: Stopwatch
     ) -> tuple[Rollout, list[Episode]]:
         """Play until the wish is met or `most_steps` are spent, whichever comes first."""
-        envs = self.envs
+        envs, rows = self.envs, math.inf
+        episodes_left = np.full(envs.copies, np.inf)
         if isinstance(wish, WholeEpisodes):
-            episodes_left = episode_quotas(wish.count, envs.num_envs).astype(float)
-            if wish.group_size > 1:
-                self._begin_groups(wish.group_size, episodes_left.astype(int))
+            episodes_left[:] = episode_quotas(wish.count, envs.copies)
+            if wish.group_size > 1 or envs.is_batched:
+                self._restart(wish.group_size, episodes_left.astype(int))
             self._storage.begin(_FIRST_ROWS_FOR_EPISODES)
         else:
-            most_steps = min(most_steps, wish.steps * envs.num_envs)
-            episodes_left = np.full(envs.num_envs, np.inf)
-            self._storage.begin(math.ceil(most_steps / envs.num_envs))
+            self._storage.begin(min(rows := wish.steps, math.ceil(most_steps / envs.num_envs)))
 
-        episodes: list[Episode] = []
-        last_step = envs.steps_taken + most_steps
-        while (before := envs.steps_taken) < last_step and (active := episodes_left > 0).any():
-            actions = self._act()
+        results, last_step = [], envs.steps_taken + most_steps
+        while rows and (before := envs.steps_taken) < last_step and episodes_left.any():
+            actions, rows = self._act(), rows - 1
             stopwatch.lap("inference")
-            steps = envs.step(actions, active)
+            steps = envs.step(actions, episodes_left > 0)
             self._storage.add_outcome(steps, self._actor.final_values(steps))
             self._actor.follow(steps)
-            ended = has_ended(steps)
-            for env in ended.nonzero()[0]:
-                step = before + int(active[: env + 1].sum())
-                episodes.append(finished_episode(step, steps[env], envs.options.log_info))
-            episodes_left -= ended
+            if (over := envs.finished()).any():
+                taken = before + steps["active"].cumsum()[envs.players - 1 :: envs.players]
+                results.append((taken[over], *envs.results(over)))
+                episodes_left -= over
             stopwatch.lap("environment")
 
         if not envs.options.legacy:
             self._agent.env_statistics = envs.statistics.measured()
-        offset = self._rewards.offset.update(self._storage.outcomes, episodes)
+        offset = self._rewards.offset.update(self._storage.outcomes, [r[2] for r in results])
         rollout = self._storage.rollout(self._actor.predict(envs.steps)[1], offset)
         return_size = self._rewards.apply(rollout)
-        if isinstance(wish, WholeEpisodes):
-            _drop_unfinished(rollout, envs.steps, episodes_left > 0)
+        if isinstance(wish, WholeEpisodes):  # the returns of those that the budget cut are unknown
+            rollout.valid.logical_and_(rollout.episode_ends.flip(0).cumsum(0).flip(0) > 0)
         if isinstance(wish, FinishedReturns):
             rollout = self._carry_over.finished(rollout)
+        episodes = as_episodes(results, envs.info_keys, envs.most_rows)
         stopwatch.lap("inference")
         return replace(rollout, rewards=rollout.rewards / return_size), episodes
 
-    def _begin_groups(self, size: int, quotas: NDArray[Any]) -> None:
-        seeds = torch.randint(2**31, (len(quotas), quotas.max()), generator=self._generator)
-        self.envs.restart([seeds[env // size, :n].tolist() for env, n in enumerate(quotas)])
+    def _restart(self, group_size: int, quotas: NDArray[Any]) -> None:
+        seeds = torch.randint(2**31, (len(quotas), quotas.max()), generator=self._generator).numpy()
+        self.envs.restart(seeds[np.arange(len(quotas)) // group_size], quotas)
         self._actor.state = torch.zeros_like(self._actor.state)
 
     def _act(self) -> NDArray[Any]:
@@ -123,9 +120,3 @@ class Collector:
             tensor.copy_(state.get(key, tensor))  # the earliest runs have neither
             tensor[restarted] = 0
         return len(restarted)
-
-
-def _drop_unfinished(rollout: Rollout, steps: Steps, unfinished: NDArray[np.bool_]) -> None:
-    """Mask the episodes that the budget cut short: their returns are unknown."""
-    for env in (unfinished & ~has_ended(steps)).nonzero()[0]:
-        rollout.valid[-steps["length"][env] :, env] = False

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgrad.envs.episodes import Episode
 from rlgrad.system import ranks
 
 _DEVIATIONS = 3  # a smaller offset does not drown the part of a reward that varies
@@ -25,13 +24,18 @@ class RewardOffset:
     length: int | None = None
 
     def update(
-        self, outcomes: Callable[[], Mapping[str, NDArray[Any]]], episodes: Sequence[Episode]
+        self, outcomes: Callable[[], Mapping[str, NDArray[Any]]], ended: Sequence[NDArray[Any]]
     ) -> float:
+        """`ended` holds the lengths of the episodes that have."""
         if self.value == 0:
             return 0.0
         own = outcomes()
         ends_early = bool((own["return_ends"] & ~own["terminated"]).any())
-        played = own["reward"][own["active"]], {e.length for e in episodes}, ends_early
+        played = (
+            own["reward"][own["active"]],
+            {*np.unique(np.concatenate([[0], *ended])).tolist()},
+            ends_early,
+        )
         rewards, lengths, early = zip(*ranks.gathered(played), strict=True)
         if self.value is None:
             mean, spread = np.concatenate(rewards).mean(), np.concatenate(rewards).std()

@@ -88,11 +88,11 @@ class Agent(nn.Module):
         return *self.decide(features, mask), state
 
     def encode(
-        self, obs: Tensor, state: Tensor | None, starts: Tensor | None
+        self, obs: Tensor, state: Tensor | None, starts: Tensor | None, critic: bool = True
     ) -> tuple[list[Tensor], Tensor]:
         """The policy's features [B, width], then any of the critic's own; and the next state."""
         seen = self.inputs(obs)
-        pairs = zip((self.encoder, self.value_encoder), self.views, strict=False)
+        pairs = zip((self.encoder, self.value_encoder), self.views[: 1 + critic], strict=False)
         features = [self._encode(encoder, viewed(seen, view), obs) for encoder, view in pairs]
         if state is None:
             state = features[0].new_zeros(obs.shape[0], self.state_size)

@@ -47,7 +47,7 @@ class Progress:
 
     def report(self, episodes: Iterable[ScoredEpisode], every: int | None) -> None:
         for episode in episodes:
-            if every and episode.number % every == 0:
+            if every and episode.number % every < episode.weight:
                 self.say(
                     f"Episode {episode.number:,}: score {episode.score:g}, "
                     f"running score {score_text(episode.running_score)}"

@@ -17,8 +17,9 @@ _FRESH_WINDOW = 5  # a mean of more episodes would trail the policy too far
 class ScoredEpisode(NamedTuple):
     step: int
     score: float
-    length: int
+    length: float
     info: Mapping[str, float]
+    weight: int  # the number of episodes that this is the mean of
     number: int  # counted from 1
     running_score: float
 
@@ -55,7 +56,7 @@ class Scores:
     @property
     def mean(self) -> float | None:
         """Of the last 20 scores, or of all if they are fewer."""
-        return self._mean_of_last(min(WINDOW, self.episodes))
+        return self._mean_of_last(min(WINDOW, len(self._recent)))
 
     @property
     def mean_for_best(self) -> float | None:
@@ -79,9 +80,9 @@ class Scores:
         for step, bar in self._bars:
             if course["at"] <= step < episode.step and mean is not None and mean < bar:
                 course["is_hopeless"] = True
-        kept = self._smoothing if self.episodes else 0
+        kept = self._smoothing**episode.weight if self.episodes else 0
         self._running = kept * self._running + (1 - kept) * episode.score
-        self.episodes += 1
+        self.episodes += episode.weight
         self._recent.append(episode.score)
         if (fresh := self._mean_of_last(_FRESH_WINDOW)) is not None:
             self._lowest = min(self._lowest, fresh)

@@ -22,6 +22,7 @@ class Stream(IntEnum):
     CONFIRMATION = 8
     CALLBACKS = 9
     AUXILIARY_WEIGHTS = 10
+    OPPONENTS = 11
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -19,8 +19,8 @@ from rlgrad.runs.checkpoints import find_checkpoint
 from rlgrad.runs.formats import stored_config
 from rlgrad.system.cores import usable_cores
 from rlgrad.trained.trust import check_harmless
-from rlgrad.training.build import build_agent
-from rlgrad.training.environments import build_envs, with_given_env
+from rlgrad.training.agents import build_agent, check_opponent
+from rlgrad.training.opening import build_envs, with_given_env
 from rlgrad.training.typed import as_meant
 
 _DEFAULT_EPISODES = 20
@@ -71,6 +71,7 @@ def load_trained(
     if builds_env:
         with closing(build_envs(config.env, [0], None)) as envs:
             interface = envs.interface
+            check_opponent(config, envs)
     else:
         interface = Interface.from_saved(state["interface"])
     agent = build_agent(config, interface, has_values="value_head.weight" in state["agent"])

@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 import gymnasium as gym
 
+from rlgrad.envs.kinds import has_agents, is_batched
 from rlgrad.envs.masks import MaskInInfo
 from rlgrad.experience.acting import Acting
 from rlgrad.trained.loading import Trained, load_trained
-from rlgrad.training.environments import env_factory
+from rlgrad.training.agents import fixed_opponent
+from rlgrad.training.opening import env_factory, for_play
 
 
 class Player(Acting):
@@ -19,8 +21,8 @@ class Player(Acting):
         super().__init__(trained.agent, trained.config.env, seed)
         self._trained = trained
 
-    def make_env(self, **options: Any) -> gym.Env[Any, Any]:
-        """A Gymnasium environment with the rules and the preprocessing of the run's evaluation.
+    def make_env(self, **options: Any) -> Any:
+        """An environment with the rules and the preprocessing of the run's evaluation.
 
         `options` replace its arguments, such as `render_mode="human"` or `sticky_actions=0.25`.
         """
@@ -29,7 +31,11 @@ class Player(Acting):
                 self.make_env(**options | {"render_mode": "rgb_array"})
             )
         self._trained.check_env_exists()
-        env = env_factory(self._env, self._agent.env_statistics)(**options)
+        make = env_factory(self._env, self._agent.env_statistics, self._env.num_envs)
+        if has_agents(env := make(**options)):
+            return for_play(env, self._env, make, fixed_opponent(self._trained.config))
+        if is_batched(env):
+            return env
         if not options:
             self._trained.check_fits(env)
         return MaskInInfo(env) if self._interface.has_mask_method else env

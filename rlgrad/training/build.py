@@ -9,17 +9,18 @@ from rlgrad.algos import Algorithm
 from rlgrad.algos.diagnostics import check_measurable
 from rlgrad.algos.learner import Learner
 from rlgrad.config.schema import Config
-from rlgrad.envs.interface import Interface
+from rlgrad.envs.duel import Duel
 from rlgrad.errors import InputError
 from rlgrad.experience.collector import Collector
 from rlgrad.experience.offset import RewardOffset
+from rlgrad.experience.opponents import Pool
 from rlgrad.experience.scaling import RewardScaling
-from rlgrad.nets.agent import Agent
 from rlgrad.runs.scores import Scores
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import hardware, ranks
 from rlgrad.system.gpu import kernels
 from rlgrad.system.seeding import Stream, derive_seed, seeded
+from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_second_copy, training_envs
 from rlgrad.training.trainer import Trainer
 
@@ -40,7 +41,10 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
         check_measurable(algorithm, config.env.num_envs)
 
     with hardware.denormals_flushed(), hardware.torch_threads(1), ExitStack() as stack:
-        envs = stack.enter_context(closing(training_envs(config, algorithm)))
+        pool = Pool(config.env, derive_seed(config.seed, Stream.OPPONENTS, 1 + ranks.own()))
+        envs = stack.enter_context(closing(training_envs(config, algorithm, pool)))
+        config = config.changed(env=config.env.changed(num_envs=envs.copies))
+        check_opponent(config, envs)
         algorithm.check_actions(envs.action_space)
         check_second_copy(config, envs)
         agent = build_agent(config, envs.interface, algorithm.uses_values)
@@ -55,7 +59,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             return derive_seed(config.seed, stream, ranks.own())
 
         env, gamma = config.env, getattr(algorithm, "gamma", _USUAL_GAMMA)
-        returns = torch.zeros(env.num_envs, device=agent.device)
+        returns = torch.zeros(envs.num_envs, device=agent.device)
         is_shifted = env.normalize_rewards and not (env.clip_rewards or env.legacy)
         offset = RewardOffset(None if is_shifted else 0.0)
         rewards = RewardScaling(
@@ -74,7 +78,9 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             needs_confirmation=config.train.stop_when_solved == "confirmed",
             bars=config.train.stop_below,
         )
-        yield Trainer(config, agent, collector, algorithm, learner, scores)
+        pool.seat(agent)
+        opponents = pool if isinstance(envs.first_env, Duel) else None
+        yield Trainer(config, agent, collector, algorithm, learner, scores, opponents)
 
 
 def _without_target(config: Config) -> Config:
@@ -86,12 +92,6 @@ def _without_target(config: Config) -> Config:
             "none. Add env.target_score=NUMBER."
         )
     return config
-
-
-def build_agent(config: Config, interface: Interface, has_values: bool) -> Agent:
-    """Built on the CPU with one thread, so a seed gives the same first weights everywhere."""
-    with seeded(derive_seed(config.seed, Stream.WEIGHTS)), hardware.torch_threads(1):
-        return Agent(interface, config.network, has_values, **config.env.agent_options).eval()
 
 
 def resolve_hardware(config: Config, agent: torch.nn.Module) -> Config:

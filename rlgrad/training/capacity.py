@@ -2,9 +2,7 @@
 
 import math
 import sys
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,7 +26,7 @@ _EXAMPLES = 2
 
 
 def check_fits(
-    config: Config, env: gym.Env[Any, Any], step: np.dtype[np.void], algorithm: Algorithm
+    config: Config, env: Interface, step: np.dtype[np.void], algorithm: Algorithm
 ) -> int:
     """Adds up the least bytes that the run can need, so whatever it refuses would surely fail."""
     envs, asked, wish = config.env.num_envs, config.env.processes, algorithm.wish
@@ -44,7 +42,8 @@ def check_fits(
     sizes += ["network.memory_size"] * bool(config.network.memory)
     needs = {  # what needs it, and what to lower
         ("environments", "env.num_envs or env.processes"): (
-            envs * (step.itemsize + _SMALLEST_ENV) + processes * _SMALLEST_PROCESS
+            envs * (step.itemsize + _SMALLEST_ENV * (not config.env.vectorized))
+            + processes * _SMALLEST_PROCESS
         ),
         ("rollout", "env.num_envs, algo.horizon or the size of an observation"): samples * sample,
         ("network", " or ".join(sizes) or "the network's size"): _COPIES_OF_A_WEIGHT * weights,
@@ -65,9 +64,7 @@ def check_fits(
     return int(sum(needs.values()))
 
 
-def _network_bytes(
-    config: Config, env: gym.Env[Any, Any], has_values: bool
-) -> tuple[str, int, int, int]:
+def _network_bytes(config: Config, env: Interface, has_values: bool) -> tuple[str, int, int, int]:
     """Its device, and the bytes of its weights, of a sample, and of what that leaves for backward.
 
     Torch's meta device has shapes but no data. What cannot run there counts as nothing.
@@ -82,8 +79,7 @@ def _network_bytes(
 
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
-            interface = Interface(env.observation_space, env.action_space)
-            agent = Agent(interface, config.network, has_values, **config.env.agent_options)
+            agent = Agent(env, config.network, has_values, **config.env.agent_options)
             device = choose_device(agent, config.device.name, "fp32")[0]
             weights = sum(p.nbytes for p in agent.parameters())
             state = 4 * agent.state_size + agent.inputs.blank(1).nbytes

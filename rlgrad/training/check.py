@@ -11,16 +11,16 @@ from tqdm import tqdm
 from rlgrad.config.keys import flatten
 from rlgrad.config.schema import Config
 from rlgrad.diagnosis.settings import idle_settings
+from rlgrad.envs.base import Envs
 from rlgrad.envs.trial import Trial, is_restorable, play_at_random, repeats
-from rlgrad.envs.vector import VectorEnv
 from rlgrad.experience.rollout import WholeEpisodes
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callbacks
 from rlgrad.training.capacity import check_fits
-from rlgrad.training.environments import build_envs
 from rlgrad.training.evaluate import random_play
+from rlgrad.training.opening import build_envs
 from rlgrad.training.warm_start import load_first_weights
 
 _SECONDS = 1.5  # of random play, and about as many of training
@@ -32,7 +32,7 @@ def check(config: Config) -> Iterator[Line]:
     Callbacks(config)
     seed, limit = derive_seed(config.seed, Stream.ENVS), config.train.max_episode_steps
 
-    def one_copy() -> closing[VectorEnv]:
+    def one_copy() -> closing[Envs]:
         return closing(build_envs(config.env, [seed], limit))
 
     with one_copy() as envs:
@@ -61,7 +61,7 @@ def check(config: Config) -> Iterator[Line]:
     yield from _try_training(config, trial.speed)
 
 
-def _describe(trial: Trial, envs: VectorEnv) -> Iterator[Line]:
+def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
     for part in envs.packing.parts:
         low, high = trial.low.ravel()[part.columns], trial.high.ravel()[part.columns]
         text = f"{part.label} from {span(float(low.min()), float(high.max()))}"
@@ -91,7 +91,7 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     short = config.changed(train=config.train.changed(total_steps=steps))
     with open_trainer(short) as trainer:
         envs, algorithm = trainer.collector.envs, trainer.algorithm
-        least = check_fits(config, envs.first_env, envs.steps.dtype, algorithm)
+        least = check_fits(config, envs.interface, envs.steps.dtype, algorithm)
         load_first_weights(trainer.agent, config)
         if trainer.agent.calibration_steps and not config.init_from:
             trainer.advance()

@@ -1,36 +1,89 @@
-"""The environments that a config asks for, and what can be checked of them before a run."""
+"""The environments of a run, and what can be checked of them before it starts."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
+import gymnasium as gym
+
 from rlgrad.algos import Algorithm, WholeEpisodes
-from rlgrad.config.component import accepts
 from rlgrad.config.eval_env import for_evaluation
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
-from rlgrad.envs.factory import EnvFactory, as_factory
+from rlgrad.envs.base import Envs
+from rlgrad.envs.batched import BatchedEnvs
+from rlgrad.envs.duel import Duel, Opponents
 from rlgrad.envs.interface import Interface
+from rlgrad.envs.kinds import is_batched
 from rlgrad.envs.rendering import check_renders
 from rlgrad.envs.saving import is_bundled
 from rlgrad.envs.spaces import Packing
-from rlgrad.envs.steps import StepOptions, Viewer, step_dtype
+from rlgrad.envs.steps import step_dtype
 from rlgrad.envs.vector import VectorEnv, trial_copy
 from rlgrad.envs.window import Window
 from rlgrad.errors import InputError
 from rlgrad.system import ranks
-from rlgrad.system.cores import usable_cores
 from rlgrad.system.output import warn
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.training.capacity import check_fits
+from rlgrad.training.opening import build_envs, env_factory, gets_count, step_options
 
 
-def training_envs(config: Config, algorithm: Algorithm) -> VectorEnv:
-    env, limit = config.env, config.train.max_episode_steps
-    with trial_copy(env_factory(env)) as sample:
-        check_fits(config, sample, step_dtype(sample, _step_options(env, limit)), algorithm)
-        if (text := Packing(sample.observation_space).left_out) and not ranks.own():
-            warn(f"{', '.join(text)} is text, and is left out. To use it, encode it in a wrapper.")
-        interface = Interface(sample.observation_space, sample.action_space)
+def training_envs(config: Config, algorithm: Algorithm, opponents: Opponents | None = None) -> Envs:
+    env, limit, interface = config.env, config.train.max_episode_steps, None
+    if not gets_count(env):  # a simulator may take long to start, so it is opened only once
+        with trial_copy(env_factory(env)) as sample:
+            if isinstance(sample, gym.Env) and not is_batched(sample):
+                interface = Interface(sample.observation_space, sample.action_space)
+                _check_plan(config, algorithm, interface)
+    viewers = [Window("env.render=true")] if env.render and not ranks.own() else []
+    first, group = ranks.own() * env.num_envs, _group_size(algorithm, env.num_envs)
+    places = (first + place - place % group for place in range(env.num_envs))
+    seeds = _Seeds(config.seed, list(places))
+    envs = build_envs(env, seeds, limit, viewers, opponents=opponents)
+    if interface is None:
+        with ExitStack() as cleanup:
+            cleanup.callback(envs.close)
+            _check_kind(config, envs, group)
+            _check_plan(config, algorithm, envs.interface)
+            cleanup.pop_all()
+    return envs
+
+
+class _Seeds(Sequence[int]):
+    """Each is derived when it is asked for, since a batched simulator needs only the first."""
+
+    def __init__(self, seed: int, places: list[int]) -> None:
+        self._seed, self._places = seed, places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        return derive_seed(self._seed, Stream.ENVS, self._places[index])
+
+
+def _check_kind(config: Config, envs: Envs, group: int) -> None:
+    name = config.env.label
+    if group > 1 and (not isinstance(envs, VectorEnv) or isinstance(envs.first_env, Duel)):
+        raise InputError(
+            f"Groups need a plain environment, each copy of which takes its own seed, and {name} "
+            "is none. Use another algo.baseline."
+        )
+    is_free = isinstance(envs, BatchedEnvs) and envs.mode is not gym.vector.AutoresetMode.DISABLED
+    if is_free and config.train.max_episode_steps:
+        raise InputError(
+            f"{name} resets its copies itself, so train.max_episode_steps cannot. Give it a limit "
+            "of its own, such as env.kwargs.max_episode_steps."
+        )
+    if config.env.processes not in (1, "auto") and not ranks.own():
+        warn(f"env.processes has no effect, since {name} is stepped in the main process.")
+
+
+def _check_plan(config: Config, algorithm: Algorithm, interface: Interface) -> None:
+    env = config.env
+    check_fits(config, interface, step_dtype(interface, step_options(env, None)), algorithm)
+    if (text := Packing(interface.observation_space).left_out) and not ranks.own():
+        warn(f"{', '.join(text)} is text, and is left out. To use it, encode it in a wrapper.")
     evaluated = for_evaluation(config).env
     if config.eval.env != EvalEnvConfig():
         _check_evaluation_env(evaluated, interface)
@@ -38,11 +91,6 @@ def training_envs(config: Config, algorithm: Algorithm) -> VectorEnv:
         check_renders(env_factory(evaluated), "eval.video=true")
     if env.render:
         check_renders(env_factory(env), "env.render=true")
-    viewers = [Window("env.render=true")] if env.render and not ranks.own() else []
-    first, group = ranks.own() * env.num_envs, _group_size(algorithm, env.num_envs)
-    places = (first + place - place % group for place in range(env.num_envs))
-    seeds = [derive_seed(config.seed, Stream.ENVS, place) for place in places]
-    return build_envs(env, seeds, limit, viewers)
 
 
 def _group_size(algorithm: Algorithm, num_envs: int) -> int:
@@ -65,7 +113,7 @@ def _check_evaluation_env(env: EnvConfig, interface: Interface) -> None:
         raise InputError(f"In eval.env: {error}") from None
 
 
-def check_second_copy(config: Config, envs: VectorEnv) -> None:
+def check_second_copy(config: Config, envs: Envs) -> None:
     """Some simulators allow only one open copy. A run must not find that out hours later."""
     confirms = config.train.stop_when_solved == "confirmed"
     if (config.eval.every_steps or confirms) and (error := second_copy_fault(config, envs)):
@@ -76,45 +124,10 @@ def check_second_copy(config: Config, envs: VectorEnv) -> None:
         )
 
 
-def second_copy_fault(config: Config, envs: VectorEnv) -> Exception | None:
+def second_copy_fault(config: Config, envs: Envs) -> Exception | None:
     try:
         if not is_bundled(envs.first_env):
             build_envs(for_evaluation(config).env, [0], None).close()
     except Exception as error:
         return error
     return None
-
-
-def build_envs(
-    env: EnvConfig,
-    seeds: Sequence[int],
-    step_limit: int | None,
-    viewers: Sequence[Viewer] = (),
-    statistics: Mapping[str, Any] | None = None,
-) -> VectorEnv:
-    processes = usable_cores() if env.processes == "auto" else env.processes
-    options = _step_options(env, step_limit)
-    return VectorEnv(env_factory(env, statistics), seeds, processes, options, viewers)
-
-
-def env_factory(env: EnvConfig, statistics: Mapping[str, Any] | None = None) -> EnvFactory:
-    wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
-    parts = env.label, env.locate(), env.arguments, wrappers, statistics or {}
-    return EnvFactory(*parts, builds_arguments=not env.legacy, reset_options=env.reset_options)
-
-
-def with_given_env(config: Config, env: Any) -> Config:
-    """The saved arguments go only to the class or function that they were saved for."""
-    if env is None:
-        return config
-    factory, name = as_factory(env), getattr(env, "__qualname__", type(env).__qualname__)
-    given = config.with_env(factory)
-    module = getattr(env, "__module__", "")
-    is_same = config.env.label in (name, f"{module}.{name}", f"{module}:{name}")
-    if is_same and all(accepts(factory, key) for key in given.env.arguments):
-        return given
-    return config.with_env(factory, takes_arguments=False)
-
-
-def _step_options(env: EnvConfig, step_limit: int | None) -> StepOptions:
-    return StepOptions(step_limit, env.action_mask, env.log_info, env.legacy)

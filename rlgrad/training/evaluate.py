@@ -15,17 +15,18 @@ from numpy.typing import NDArray
 from rlgrad.config.eval_env import for_evaluation
 from rlgrad.config.schema import Config
 from rlgrad.envs.actions import choices_and_numbers
-from rlgrad.envs.episodes import Episode, episode_quotas, finished_episode
+from rlgrad.envs.base import Envs
+from rlgrad.envs.episodes import Episode, as_episodes, episode_quotas
 from rlgrad.envs.spaces import choice_counts
-from rlgrad.envs.steps import Viewer, has_ended
+from rlgrad.envs.steps import Viewer
 from rlgrad.envs.trace import Trace
-from rlgrad.envs.vector import VectorEnv
 from rlgrad.experience.actor import Actor
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.heads import Choices
 from rlgrad.system.hardware import torch_threads
 from rlgrad.system.seeding import Stream, derive_seed
-from rlgrad.training.environments import build_envs
+from rlgrad.training.agents import fixed_opponent
+from rlgrad.training.opening import build_envs
 
 _Policy = Callable[[], NDArray[Any]]  # the next action for each environment
 
@@ -57,7 +58,7 @@ def evaluate(
     played = list(play(agent, config, viewers, trace))
     info = {
         key: fmean(values)
-        for key in config.env.log_info
+        for key in played[0][0].info
         if (values := [e.info[key] for e, _ in played if math.isfinite(e.info[key])])
     }
     return Evaluation([e.score for e, _ in played], sum(capped for _, capped in played), info)
@@ -74,25 +75,31 @@ def play(
     count, cap = min(config.env.num_envs, config.eval.episodes), config.eval.max_episode_steps
     seeds = [derive_seed(config.seed, Stream.EVAL_ENVS, place) for place in range(count)]
     seed = derive_seed(config.seed, Stream.EVAL_ACTIONS)
-    episodes_left = episode_quotas(config.eval.episodes, count)
     statistics = agent.env_statistics if agent else None
-    env = for_evaluation(config).env
-    with closing(build_envs(env, seeds, cap, viewers, statistics)) as envs, torch_threads(1):
+    envs = build_envs(
+        for_evaluation(config).env, seeds, cap, viewers, statistics, fixed_opponent(config)
+    )
+    with closing(envs), torch_threads(1):
+        episodes_left = episode_quotas(config.eval.episodes, envs.copies)
         act = _policy(agent, envs, seed, config.eval.greedy) if agent else random_play(envs, seed)
         if trace:
             trace.begin(envs)
-        while (active := episodes_left > 0).any():
+        while episodes_left.any():
             obs = envs.steps["obs"].copy()
-            steps = envs.step(act(), active)
+            steps = envs.step(act(), episodes_left > 0)
             if trace:
                 trace.add(obs)
-            episodes_left -= has_ended(steps)
-            for step in steps[has_ended(steps)]:
-                episode = finished_episode(envs.steps_taken, step, config.env.log_info)
-                yield episode, bool(step["truncated"]) and episode.length >= cap
+            if (over := envs.finished()).any():
+                episodes_left -= over
+                is_cut = steps["truncated"].reshape(envs.copies, -1).any(1)[over].tolist()
+                results = np.full(len(is_cut), envs.steps_taken), *envs.results(over)
+                for episode, cut in zip(
+                    as_episodes([results], envs.info_keys), is_cut, strict=True
+                ):
+                    yield episode, cut and episode.length >= cap
 
 
-def _policy(agent: Agent, envs: VectorEnv, seed: int, greedy: bool) -> _Policy:
+def _policy(agent: Agent, envs: Envs, seed: int, greedy: bool) -> _Policy:
     actor, generator = Actor(agent, envs.num_envs), torch.Generator().manual_seed(seed)
 
     def act() -> NDArray[Any]:
@@ -103,7 +110,7 @@ def _policy(agent: Agent, envs: VectorEnv, seed: int, greedy: bool) -> _Policy:
     return act
 
 
-def random_play(envs: VectorEnv, seed: int) -> _Policy:
+def random_play(envs: Envs, seed: int) -> _Policy:
     """Uniform over the allowed choices, and Gymnasium's own `sample` of a Box."""
     discrete, box = choices_and_numbers(copy.deepcopy(envs.action_space))
     draws: list[_Policy] = []

@@ -21,8 +21,8 @@ from rlgrad.system.hardware import cpu_name
 from rlgrad.system.output import warn
 from rlgrad.training.callbacks import Callbacks, Run
 from rlgrad.training.confirm import Verdict
-from rlgrad.training.environments import env_factory
 from rlgrad.training.evaluate import Evaluation
+from rlgrad.training.opening import env_factory
 from rlgrad.training.trainer import Trainer
 from rlgrad.training.watch import Watch
 
@@ -59,7 +59,12 @@ class Recorder:
                 "episode/length": episode.length,
                 "episode/running_return": episode.running_score,
             }
+            if episode.weight > 1:
+                row["episode/count"] = episode.weight
             for key, value in episode.info.items():
+                if key not in config.env.log_info:  # one agent's return
+                    row[f"episode/{key}"] = value
+                    continue
                 row[f"info/{key}"] = value
                 self._info_seen[key] = self._info_seen.get(key) or not math.isnan(value)
             self._log(episode.step, row)
@@ -70,7 +75,7 @@ class Recorder:
             self._log_update()
         self._call_back()
 
-        if config.eval.every_steps is None:
+        if config.eval.every_steps is None and not trainer.pool:  # self-play's scores say nothing
             self.best.offer(trainer.scores.mean_for_best, trainer.steps)
         if not trainer.done and ranks.any_of(self._checkpoint_due(episodes)):
             self.save_checkpoints()
@@ -146,6 +151,7 @@ class Recorder:
             "eval_env": evaluation_changes(flatten(trainer.config)),
             "solved": trainer.scores.solved,
             "gave_up": trainer.reason_to_give_up if trainer.progress < 1 else None,
+            "self_play": trainer.pool is not None,
             "target_score": trainer.scores.target,
             "shared_encoder": trainer.algorithm.uses_values and trainer.agent.value_encoder is None,
             "device": trainer.config.device.name,
@@ -206,7 +212,7 @@ class Recorder:
             seconds = min(seconds or math.inf, _SECONDS_FOR_TRACKERS)
         return (
             self._due(self.saved_at, config.every_steps)
-            or any(every and episode.number % every == 0 for episode in episodes)
+            or any(every and e.number % every < e.weight for e in episodes)
             or (seconds is not None and time.monotonic() - self._saved_when >= seconds)
         )
 

@@ -23,8 +23,8 @@ from rlgrad.system.hardware import available_devices, cpu_has_bf16, denormals_fl
 from rlgrad.system.output import quiet, say, warn
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks
-from rlgrad.training.environments import with_given_env
 from rlgrad.training.loop import run_to_end
+from rlgrad.training.opening import with_given_env
 from rlgrad.training.record import Recorder
 from rlgrad.training.trainer import Trainer
 from rlgrad.training.typed import as_meant
@@ -129,9 +129,10 @@ def _restore(trainer: Trainer, recorder: Recorder, state: dict[str, Any], file: 
         )
     if restarted := trainer.load_state_dict(state):
         warn(
-            f"{restarted} of {trainer.config.env.num_envs} environments could not be restored, so "
-            "their episodes restart, and all that they keep between episodes is lost. The run will "
-            "differ from an unbroken one. Give the class state_dict() and load_state_dict(state)."
+            f"{restarted} of {trainer.collector.envs.num_envs} environments could not be restored, "
+            "so their episodes restart, and all that they keep between episodes is lost. The run "
+            "will differ from an unbroken one. Give the class state_dict() and "
+            "load_state_dict(state)."
         )
     recorder.load_state_dict(state)
 

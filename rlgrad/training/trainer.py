@@ -10,6 +10,7 @@ from rlgrad.algos.learner import Learner
 from rlgrad.config.schema import Config
 from rlgrad.envs.episodes import interleaved
 from rlgrad.experience.collector import Collector
+from rlgrad.experience.opponents import Pool
 from rlgrad.experience.rollout import Horizon, Rollout, Wish
 from rlgrad.experience.scaling import update_normalizer
 from rlgrad.nets.agent import Agent
@@ -31,6 +32,7 @@ class Trainer:
     algorithm: Algorithm
     learner: Learner
     scores: Scores
+    pool: Pool | None = None  # of opponents, in self-play
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     steps: int = 0  # of all ranks
 
@@ -40,6 +42,8 @@ class Trainer:
         steps_left = self.config.train.total_steps - before
         if self.steps == 0 and self.agent.calibration_steps and not self.config.init_from:
             return self._calibrate(min(self.agent.calibration_steps, (steps_left + 1) // 2)), {}
+        if self.pool:
+            self.pool.keep(self.agent, self.steps)
         rollout, episodes = self._collect(self.algorithm.wish, steps_left)
         if not ranks.any_of(bool(rollout.valid.any())):  # no return has ended yet
             return episodes, {}
@@ -114,8 +118,9 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
         own = {"collector": self.collector.state_dict(), "shuffle": states["learner"]["generator"]}
-        first, *others = ranks.gathered(own)
-        states |= self.agent.saved() | {"collector": first["collector"], "other_ranks": others}
+        first, *others = ranks.gathered(own | {"pool": self.pool and self.pool.state_dict()})
+        states |= self.agent.saved() | {"other_ranks": others}
+        states |= {"collector": first["collector"], "pool": first["pool"]}
         return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
@@ -128,5 +133,7 @@ class Trainer:
         own = dict(enumerate([first, *state.get("other_ranks", ())])).get(ranks.own())
         shuffle = own["shuffle"] if own else self.learner.state_dict()["generator"]
         self.learner.load_state_dict(state["learner"] | {"generator": shuffle})
+        if self.pool:
+            self.pool.load_state_dict((own or {}).get("pool") or state["pool"], self.agent)
         # A rank that the saved run did not have keeps its fresh environments.
         return self.collector.load_state_dict(own["collector"]) if own else 0

@@ -1,4 +1,4 @@
-"""The fourth algorithm of `docs/algorithms.md`, exactly as it is printed there."""
+"""The further algorithm of `docs/algorithms.md`, exactly as it is printed there."""
 
 import re
 from pathlib import Path

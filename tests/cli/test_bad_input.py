@@ -77,7 +77,7 @@ def refusal(monkeypatch, capsys, tmp_path):
         ("env=pong env.frame_skip=[4,2]", "should be [fewest,most]"),
         ("env=pong env.erase_shades=[256]", "255"),
         ("algo.standardize_targets=true", "algo.targets=monte_carlo"),
-        ("algo=reinforce algo.baseline=mean", "should be 'none' or 'value'"),
+        ("algo=reinforce algo.baseline=mean", "should be 'none', 'value' or"),
         (
             "algo=gradient_scaling algo.loss=squared_error env=gym env.id=Pendulum-v1",
             "continuous. Use algo.loss=cross_entropy.",

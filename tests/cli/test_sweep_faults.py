@@ -103,7 +103,7 @@ def test_a_search_ends_the_trials_that_trail(sweep, tmp_path):  # noqa: F811
     runs = [tmp_path / name for name in names(tmp_path)]
     rewards = [saved_config(run)["env"]["reward"] for run in runs]
     steps = {reward: summary(run)["steps"] for reward, run in zip(rewards, runs, strict=True)}
-    assert (steps[max(rewards)], steps[min(rewards[2:])]) == (200, 60)
+    assert (steps[max(rewards)], steps[min(rewards[2:])]) == (200, 40)
     pruned = runs[rewards.index(min(rewards[2:]))]
     assert resume(pruned)["gave_up"]
     assert resume(pruned, "train.total_steps=220")["steps"] == 220
@@ -114,7 +114,7 @@ def test_a_bar_is_the_upper_quartile_of_the_runs_that_came_as_far(tmp_path):
         (run := tmp_path / str(score)).mkdir()
         (run / "metrics.jsonl").write_text(json.dumps({"step": 9, "episode/return": score}))
         (run / "summary.json").write_text(json.dumps({"steps": steps}))
-    assert list(bars(list(tmp_path.iterdir()), 100)) == [(20, 4), (35, 2), (60, 2)]
+    assert list(bars(list(tmp_path.iterdir()), 100)) == [(15, 4), (30, 4), (50, 2.5)]
 
 
 def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):

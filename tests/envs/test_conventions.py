@@ -256,7 +256,7 @@ def test_an_argument_can_be_an_object_and_then_needs_trust(tmp_path):
     func = "{_target_:operator.mul,_partial_:true,_args_:[0]}"
     wrappers = f"env.wrappers=[{{_target_:gymnasium.wrappers.TransformReward,func:{func}}}]"
     assert train(make_config(*SHORT, wrappers), tmp_path / "b")["eval"]["mean"] == 0
-    with pytest.raises(InputError, match=r"operator\.mul.*--trust"):
+    with pytest.raises(InputError, match=r"operator\.mul.*trust=True"):
         load_agent(tmp_path / "b")
 
 

@@ -75,7 +75,7 @@ def test_any_spaces_train_and_their_agent_acts(observations, actions, algo, netw
     [
         (Dict(note=Sequence(Discrete(5))), Discrete(2), "hold Sequence.*wrapper"),
         (Dict(), Discrete(2), "is empty"),
-        (Discrete(2), Tuple([Discrete(2)]), "actions are Tuple.*wrapper"),
+        (Discrete(2), Tuple([Sequence(Discrete(2))]), "actions are Tuple.*wrapper"),
     ],
 )
 def test_other_spaces_are_refused(observations, actions, expected, tmp_path):

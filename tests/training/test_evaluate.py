@@ -7,8 +7,8 @@ from rlgrad import TrainingError, make_config, resume, train
 from rlgrad.trained.loading import load_trained
 from rlgrad.training import loop
 from rlgrad.training.build import build_agent
-from rlgrad.training.environments import build_envs
 from rlgrad.training.evaluate import Evaluation, evaluate
+from rlgrad.training.opening import build_envs
 from tests.helpers import board, checkpoint, gif_frames, rows, toy_config
 from tests.toy_envs import Bandit, Counter
 
