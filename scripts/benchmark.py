@@ -19,7 +19,7 @@ from contestants import ZOO_CARTPOLE, Threads, Timing, rlgrad_steps
 
 from rlgrad.system.cores import usable_cores
 
-PARTS = ("same-work", "own-settings", "time-to-score", "busy")
+PARTS = ("same-work", "small-network", "own-settings", "time-to-score", "busy", "batched", "start")
 SB3_STEPS = {"pong": 2048, "cartpole": 8192}
 # Where CleanRL's published curve, with the same settings as the RL Zoo's, reaches +18.
 PEER_STEPS_TO_SOLVE_PONG = 3_300_000
@@ -79,6 +79,9 @@ def same_work(rounds: int, has_bf16: bool) -> None:
         entries = {f"rlgrad, {precision}": partial(rlgrad_steps, 4096, *settings)}
         title = "The same work: Pong, Nature CNN, 84x84, the RL Zoo's settings"
         race(title, rounds, entries | {"SB3, fp32": sb3("pong")})
+
+
+def small_network(rounds: int) -> None:
     entries = {"rlgrad, fp32": partial(rlgrad_steps, 16384, *ZOO_CARTPOLE)}
     title = "The same work: CartPole, the RL Zoo's settings"
     race(title, rounds, entries | {"SB3, fp32": sb3("cartpole")})
@@ -127,6 +130,40 @@ def time_to_score(cartpole_seeds: int, pong_seeds: int) -> None:
     print(f"  ratio, extrapolated: {slow / fast:.0f}")
 
 
+def batched(rounds: int, seeds: int = 5) -> None:
+    fast = partial(rlgrad_steps, 500_000, "experiment=cartpole_fast")
+    peers = {
+        f"SB3, the same batch, {threads} threads": partial(
+            contestants.sb3_batched, 200_000, threads
+        )
+        for threads in sorted({1, usable_cores()})
+    }
+    entries = {"rlgrad": fast, "SB3, the Zoo's settings": sb3("cartpole"), **peers}
+    race("experiment=cartpole_fast", rounds, entries)
+    print(
+        "\nTo a policy that evaluates at 475, beside SB3 until its training episodes average that"
+    )
+    theirs = partial(contestants.sb3_to_cartpole_target, threads=best_threads("cartpole"))
+    contest = (contestants.rlgrad_to_evaluation, theirs)
+    turns = [[measure(partial(f, seed)) for f in contest] for seed in range(seeds)]
+    fast_seconds, slow = map(seconds_to_target, ("rlgrad", "SB3"), zip(*turns, strict=True))
+    print(f"  ratio of the medians: {slow / fast_seconds:.1f}", flush=True)
+    many = ("experiment=cartpole_fast", "env.num_envs=4096")
+    lengths = {f"{n:,} steps": partial(rlgrad_steps, n, *many) for n in (500_000, 5_000_000)}
+    race("4,096 copies, and ten times the steps", 1, lengths)
+
+
+def start_up(rounds: int) -> None:
+    print("\nFrom the command to the first update, beside importing torch for one optimizer step")
+    for env in ("cartpole", "pong"):
+        pairs = [
+            (contestants.seconds_to_first_update(env), contestants.seconds_to_an_optimizer_step())
+            for _ in range(rounds)
+        ]
+        seconds, ratios = [ours for ours, _ in pairs], [ours / bare for ours, bare in pairs]
+        print(f"  {env}: {spread(seconds, '.1f')} s; ratio {spread(ratios, '.2f')}", flush=True)
+
+
 def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"'{text}' should be a whole number, 1 or more")
@@ -151,12 +188,18 @@ def main() -> None:
     print("Each figure is a median, with the lowest and the highest in brackets.", flush=True)
     if "same-work" in args.parts:
         same_work(args.rounds, cpu_has_bf16())
+    if {"same-work", "small-network"} & {*args.parts}:
+        small_network(args.rounds)
     if "own-settings" in args.parts:
         own_settings(args.rounds)
     if "time-to-score" in args.parts:
         time_to_score(args.rounds, args.pong_seeds)
     if "busy" in args.parts:
         beside_a_busy_program(args.rounds)
+    if "batched" in args.parts:
+        batched(args.rounds)
+    if "start" in args.parts:
+        start_up(args.rounds)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +108,75 @@ def sb3_to_cartpole_target(seed: int, threads: Threads) -> Timing | None:
     timing = Timing(model.num_timesteps, time.perf_counter() - start)
     model.env.close()
     return timing if is_solved() else None
+
+
+def rlgrad_to_evaluation(seed: int) -> Timing | None:
+    """The whole of `experiment=cartpole_fast`, if its policy then evaluates at the target."""
+    summary = _summary("experiment=cartpole_fast", f"seed={seed}", "eval.episodes=100")
+    is_solved = summary["eval"]["mean"] >= CARTPOLE_TARGET
+    return Timing(summary["steps"], summary["seconds"]) if is_solved else None
+
+
+def sb3_batched(steps: int, threads: int) -> Timing:
+    """With the simulator, batch, network and epochs of `experiment=cartpole_fast`."""
+    import gymnasium as gym
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecEnv
+
+    config = rlgrad.make_config("experiment=cartpole_fast")
+    sim, algo = gym.make_vec("CartPole-v1", config.env.num_envs), config.algo.options
+
+    class Adapter(VecEnv):
+        """The least that SB3 needs. It trains on reset steps too, which only flatters its speed."""
+
+        def reset(self) -> Any:
+            return sim.reset(seed=0)[0]
+
+        def step_async(self, actions: Any) -> None:
+            self.actions = actions
+
+        def step_wait(self) -> Any:
+            obs, rewards, terminated, truncated, _ = sim.step(self.actions)
+            return obs, rewards, terminated | truncated, [{}] * self.num_envs
+
+        def get_attr(self, *_: Any) -> list[Any]:
+            return [None] * self.num_envs
+
+        close = set_attr = env_method = env_is_wrapped = get_attr
+
+    torch.set_num_threads(threads)
+    envs = Adapter(sim.num_envs, sim.single_observation_space, sim.single_action_space)
+    sizes = {"n_steps": algo["horizon"], "batch_size": algo["minibatch_size"]}
+    network = {"net_arch": list(config.network.options["hidden"])}
+    model = PPO("MlpPolicy", envs, n_epochs=algo["epochs"], policy_kwargs=network, **sizes)
+    model.learn(1)
+    before, start = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return Timing(model.num_timesteps - before, time.perf_counter() - start)
+
+
+def seconds_to_first_update(env: str) -> float:
+    """From the command on, by the first update's row in its log."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, start = Path(folder, "metrics.jsonl"), time.perf_counter()
+        settings = [f"env={env}", "log.every_steps=1", f"hydra.run.dir={folder}"]
+        with subprocess.Popen(["rlgrad-train", *settings], stdout=subprocess.DEVNULL) as run:
+            while run.poll() is None and not (log.exists() and b"loss/" in log.read_bytes()):
+                time.sleep(0.02)
+            seconds = time.perf_counter() - start
+            run.kill()
+    return seconds
+
+
+def seconds_to_an_optimizer_step() -> float:
+    code = (
+        "import os, torch; p = torch.ones(1, requires_grad=True); o = torch.optim.Adam([p]); "
+        "p.sum().backward(); o.step(); os._exit(0)"
+    )
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return time.perf_counter() - start
 
 
 def bare_pong(steps: int) -> Timing:

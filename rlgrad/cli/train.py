@@ -9,6 +9,7 @@ from typing import Any
 import rlgrad
 from rlgrad.cli.exits import exit_codes
 from rlgrad.cli.help import help_text
+from rlgrad.cli.preload import preload_training
 from rlgrad.cli.sweep.arguments import read_request
 from rlgrad.cli.sweep.launcher import supervised
 from rlgrad.compose.arguments import Command, read_command
@@ -103,7 +104,9 @@ def _job(composed: Any) -> None:
     try:
         # Errors are handled here too, or Hydra would print a line of its own above the message.
         with exit_codes(), plain_errors():
-            rlgrad.train(to_config(composed, overrides), folder)
+            config = to_config(composed, overrides)
+            preload_training()
+            rlgrad.train(config, folder)
     finally:
         if "hydra.run.dir" not in map(key_of, overrides):
             with suppress(OSError):

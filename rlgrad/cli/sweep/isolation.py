@@ -6,12 +6,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from tqdm import tqdm
 
+from rlgrad.cli.preload import preload_training
 from rlgrad.errors import TrainingError
 from rlgrad.system.processes import end_with, when
 from rlgrad.system.signals import Interrupted
@@ -29,8 +29,7 @@ def in_own_process(work: Callable[[], _Result]) -> _Result:
     """Signals are passed on to it. Raises `TrainingError` if it dies."""
     if sys.platform != "linux":
         return work()
-    for module in ("rlgrad.training.resume", "torch._dynamo"):  # once, and not in every job
-        import_module(module)
+    preload_training()  # once, and not in every job
     sys.stdout.flush()
     (reading, writing), parent = os.pipe(), os.getpid()
     if not (child := os.fork()):
