@@ -39,7 +39,8 @@ class AgentEnvs(Envs):
         super().__init__(first, shared_interface(first, make_env.name), len(seeds), options)
         self.info_keys += [f"return/{name}" for name in self.names]
         self.steps = np.zeros(self.num_envs, step_dtype(self.interface, options))
-        self.steps["mask"], self.make_env, self._games = True, make_env, []
+        self.steps["mask"], self.make_env = True, make_env
+        self._games: list[_Game] = []
         with ExitStack() as cleanup, faults_named(make_env, None):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
@@ -76,9 +77,6 @@ class AgentEnvs(Envs):
         scores, lengths, infos = map(np.array, zip(*results, strict=True))
         return scores, lengths, infos
 
-    def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
-        raise NotImplementedError("Groups of episodes are refused before a run starts.")
-
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         answers = []
         for game in self._games:
@@ -91,7 +89,8 @@ class AgentEnvs(Envs):
         return [game.state_dict() for game in self._games]
 
     def load_state_dict(self, states: list[dict[str, Any]], steps_taken: int = 0) -> list[int]:
-        self.steps_taken, restarted = steps_taken, []
+        self.steps_taken = steps_taken
+        restarted: list[int] = []
         with faults_named(self.make_env, steps_taken):
             for place, (game, state) in enumerate(zip(self._games, states, strict=True)):
                 with game.chance:
@@ -193,7 +192,7 @@ class _Game:
             self._play(dict(zip(self._present, actions, strict=True)))
         if not (is_restored := self._outcome() == state["outcome"]):
             self._begin(state["episode"] + 1)
-        return is_restored
+        return bool(is_restored)
 
     def _outcome(self) -> list[Any]:
         seen = [self._records[name]["obs"].tobytes() for name in self._present]

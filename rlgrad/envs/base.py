@@ -40,9 +40,12 @@ class Envs(ABC):
     def step(self, actions: NDArray[Any], active: Flags | bool = True) -> Steps:
         """Advance the active copies. The result, which the next call overwrites, says who acted."""
 
-    @abstractmethod
     def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
-        """Each copy begins anew. Its row of `seeds` is for the next `counts` of its episodes."""
+        """Each copy begins anew. Its row of `seeds` is for the next `counts` of its episodes.
+
+        It is asked of batched simulators, and for groups, which only plain environments can play.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

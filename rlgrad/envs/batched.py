@@ -119,7 +119,8 @@ class BatchedEnvs(Envs):
         if self.mode is AutoresetMode.DISABLED:
             if (chosen := ended | capped).any():
                 options = self._make_env.fresh_reset_options() | {"reset_mask": chosen.copy()}
-                self._observe(*self._sim.reset(options=options), None, only=chosen)
+                obs, info = self._sim.reset(options=options)
+                self._observe(obs, info, None, only=chosen)
             return
         self._is_resetting = ended & (self.mode is AutoresetMode.NEXT_STEP)
         self._is_waiting = (self._is_waiting | capped) & ~ended

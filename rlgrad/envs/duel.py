@@ -31,6 +31,8 @@ class Duel(gym.Env[Any, Any]):
     The last step's `info` has `won`, `lost` and `seat`.
     """
 
+    _paid: float  # what the agent has been handed of its total
+
     def __init__(self, game: Any, name: str, opponents: Opponents | None, options: Any) -> None:
         if len(game.possible_agents) != 2:
             raise InputError(

@@ -91,7 +91,7 @@ def play(
                 trace.add(obs)
             if (over := envs.finished()).any():
                 episodes_left -= over
-                is_cut = steps["truncated"].reshape(envs.copies, -1).any(1)[over].tolist()
+                is_cut = np.ravel(steps["truncated"].reshape(envs.copies, -1)[over].any(1)).tolist()
                 results = np.full(len(is_cut), envs.steps_taken), *envs.results(over)
                 for episode, cut in zip(
                     as_episodes([results], envs.info_keys), is_cut, strict=True
