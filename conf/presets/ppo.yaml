@@ -13,9 +13,11 @@ env=gym,pettingzoo optimizer=adam:
 
 env=pettingzoo:
   algo:
-    epochs: 4
     gamma: 0.99
+    gae_lambda: 0.8
     entropy_weight: 0.03  # in self-play, both sides would soon repeat one game
+env=pettingzoo network=auto:
+  network: {hidden: [256, 256], activation: relu}  # beside such games, even this costs little
 
 env=cartpole:
   train: {total_steps: 100_000}

@@ -1,4 +1,4 @@
-"""Who the agent meets in a game for two: itself as it is, and as it was."""
+"""Who the agent meets in a game for two: itself as it is and as it was, and chance."""
 
 import copy
 from itertools import pairwise
@@ -12,7 +12,7 @@ from rlgrad.experience.acting import Acting
 from rlgrad.nets.agent import Agent
 
 _CURRENT = -1
-_POOL_SHARE = 0.5  # of the games
+_RANDOM_SHARE, _POOL_SHARE = 0.3, 0.3  # of the games
 
 
 class Pool:
@@ -42,7 +42,10 @@ class Pool:
             del self.earlier[dropped], self._players[dropped]
 
     def choose(self, random: np.random.Generator) -> int | None:
-        if self.earlier and random.random() < _POOL_SHARE:
+        lot = random.random() if self.earlier else 1
+        if lot < _RANDOM_SHARE:  # it leads to the positions that good play never shows
+            return None
+        if lot < _RANDOM_SHARE + _POOL_SHARE:
             return int(random.choice(sorted(self.earlier)))
         return _CURRENT if self._players else None  # the first games begin before the agent exists
 

@@ -126,7 +126,7 @@ def test_the_pool_spans_the_whole_run():
             pool.keep(trainer.agent, steps)
     assert sorted(pool.earlier) == [0, 40, 70, 90]
     random = np.random.default_rng(0)
-    assert {pool.choose(random) for _ in range(99)} == {-1, *pool.earlier}
+    assert {pool.choose(random) for _ in range(99)} == {None, -1, *pool.earlier}
 
 
 def test_self_play_is_scored_against_a_fixed_opponent(tmp_path, call):
