@@ -41,6 +41,7 @@ def main() -> None:
     args = parser.parse_args()
     originals = sorted(path.parent for path in args.sweep.glob("*/summary.json"))
     outputs = ["--html=a.html", "--plot=a.pdf", "--csv=a.csv", "--curves=b.csv"]
+    outputs += ["--table=a.tex", "--json", "--seeds"]
     for count in args.runs:
         with tempfile.TemporaryDirectory() as folder:
             copy_runs(originals, count, Path(folder))

@@ -1,12 +1,13 @@
 """`rlgrad-train --self-test`: a run's whole life on each device, as a table for a bug report."""
 
+import io
 import platform
 import signal
 import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,10 @@ def self_test() -> None:
         for task, settings in _TASKS.items():
             start, cells = time.monotonic(), []
             try:
-                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                with (
+                    tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+                    redirect_stderr(io.StringIO()),  # which would say that it has not learned
+                ):
                     for result in _stages(f"{_COMMON} {settings} device={device}", Path(folder)):
                         cells.append(result)
             except Exception:
