@@ -30,7 +30,8 @@ def winners(tried: tuple[int, ...], lead: float, seeds: int) -> list[str | None]
         settings = [dict(enumerate(row)) for row in scores.tolist()]
         fair[str(place)] = [settings[k][seed] for seed, k in cross_validated(settings).items()]
         naive[str(place)] = list(settings[best_setting(settings)].values())
-    return [judge(ranked(fair), at_their_best=naive).winner, judge(ranked(naive)).winner]
+    counts = {str(place): count for place, count in enumerate(tried)}
+    return [judge(ranked(fair), 0, naive, counts).winner, judge(ranked(naive)).winner]
 
 
 def ranked(scores: dict[str, list[float]]) -> dict[str, list[float]]:

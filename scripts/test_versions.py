@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def passes(choice: str, folder: str, pytest_arguments: list[str]) -> bool:
     python, resolution = ("3.11", "lowest-direct") if choice == "lowest" else (choice, "highest")
     programs = Path(folder, "Scripts" if os.name == "nt" else "bin")
-    install = ["uv", "pip", "install", "--quiet", f"--python={folder}"]
+    install = ["uv", "pip", "install", "--quiet", "--compile-bytecode", f"--python={folder}"]
     commands = [
         ["uv", "venv", "--quiet", f"--python={python}", folder],
         [*install, f"--resolution={resolution}", "--editable", "."],

@@ -2,7 +2,7 @@
 # sections win. An environment that no heading names takes those of the one that it builds on.
 
 # For an environment that has no tuned values of its own.
-env=gym,pettingzoo:
+env=gym:
   algo:
     epochs: 8
     gamma: 0.997  # with a shorter view, an agent may put a risky ending off for ever
@@ -13,7 +13,8 @@ env=gym,pettingzoo optimizer=adam:
 
 env=pettingzoo:
   algo:
-    gamma: 0.99
+    epochs: 8
+    refresh_advantages: lagged
     gae_lambda: 0.8
     entropy_weight: 0.03  # in self-play, both sides would soon repeat one game
 env=pettingzoo network=auto:

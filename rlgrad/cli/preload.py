@@ -1,5 +1,6 @@
 """Importing torch in a command, which is most of its start-up."""
 
+import atexit
 import gc
 import sys
 from importlib import import_module
@@ -14,4 +15,5 @@ def preload_training() -> None:
                 import_module(module)
         finally:
             gc.freeze()
+            atexit.register(gc.unfreeze)  # or Triton reports its objects as leaks
             gc.enable()

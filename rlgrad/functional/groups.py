@@ -11,7 +11,7 @@ def leave_one_out(
 ) -> Tensor:
     """Each return less the mean of the other episodes in its group. All tensors are [T, N].
 
-        A[i, t] = G[i, t] - mean(G[j, t] for j != i)      RLOO (Kool et al. 2019)
+        A[i, t] = G[i, t] - mean(G[j, t] for j != i)      RLOO (Ahmadian et al. 2024)
         A[i]    = (G[i] - mean(G)) / std(G)               `scaled`: GRPO (Shao et al. 2024)
 
     A group is the k-th episode of `size` neighbouring columns. With `by_step`, t counts from each

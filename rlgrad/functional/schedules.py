@@ -20,7 +20,7 @@ def scheduled(start: float, schedule: EntropySchedule, progress: float, closenes
 
 def adapted(factor: float, kl: float, target: float) -> float:
     """The factor for a learning rate: divided by 1.5 if kl > 2 * target, and multiplied by 1.5 if
-    kl < target / 2 (Rudin et al. 2021). It stays between 1 / 100 and 100.
+    kl < target / 2, as in rsl_rl. It stays between 1 / 100 and 100.
     """
     change = 1 / _CHANGE if kl > 2 * target else _CHANGE if kl < target / 2 else 1
     return min(max(factor * change, 1 / _REACH), _REACH)

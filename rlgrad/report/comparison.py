@@ -81,7 +81,8 @@ def compare(
     scores = {group.name: [-s if minimize else s for s in group.scores] for group in ranked}
     missing = sum(run.score is None for group in ranked for run in group.runs)
     at_their_best = {group.name: group.tuning["best_scores"] for group in ranked if group.tuning}
-    verdict, rows = judge(scores, missing, at_their_best), []
+    tried = {group.name: group.tuning["tried"] for group in ranked if group.tuning}
+    verdict, rows = judge(scores, missing, at_their_best, tried), []
     everyone = [run for group in groups for run in group.runs]
     ranges = {metric: seen_range(everyone, metric, with_scores=False) for metric in metrics}
     for group in ranked:

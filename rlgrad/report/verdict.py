@@ -50,11 +50,18 @@ def seeds_needed(first: Sequence[float], second: Sequence[float], level: float) 
     return max(fewest, math.ceil(count)) if count <= _MOST_SEEDS else None
 
 
-def judge(ranked: Scores, missing: int = 0, at_their_best: Scores | None = None) -> Verdict:
+def judge(
+    ranked: Scores,
+    missing: int = 0,
+    at_their_best: Scores | None = None,
+    tried: Mapping[str, int] | None = None,
+) -> Verdict:
     """`ranked` has each group's scores, the best mean first, and higher is better.
 
     Cross-validated scores share their choice of a setting, and so can all be unlucky together.
     The leader's must therefore beat each rival `at_their_best`: its best setting, luck included.
+    They can all be lucky together too. So if the leader has `tried` k times as many settings as a
+    rival, that p-value is multiplied by sqrt(k), which is enough in simulations.
     """
     if not ranked:
         return Verdict("No run has a final score yet.")
@@ -77,7 +84,9 @@ def judge(ranked: Scores, missing: int = 0, at_their_best: Scores | None = None)
         )
         advice, count = more_seeds(others[0][1]) if others else ("", None)
         return Verdict(f"{text} {advice}".strip(), seeds_needed=count)
-    corrected = holm([luck_p_value(scores, rival) for _, rival in others])
+    effort = dict.fromkeys(ranked, 1) | dict(tried or {})
+    factors = {name: math.sqrt(max(1, effort[leader] / effort[name])) for name in ranked}
+    corrected = holm([factors[name] * luck_p_value(scores, rival) for name, rival in others])
     p_values = {name: p for (name, _), p in zip(others, corrected, strict=True)}
     for name, rival in others:
         if len({*scores, *rival}) == 1:

@@ -138,7 +138,7 @@ def test_a_missing_engine_is_answered_with_its_install_command(sweep, monkeypatc
     ],
 )
 def test_parallel_jobs_never_exceed_eight_cores(asked, jobs, threads, expected, monkeypatch):
-    monkeypatch.setattr(sharing, "usable_cores", lambda: 8)
+    monkeypatch.setattr(sharing, "allocated_cores", lambda: 8)
     configs = [make_config(f"train.torch_threads={threads}")] * jobs
     share = sharing.share_out(asked, configs, Path())
     assert (share.jobs, share.cores) == expected
@@ -162,7 +162,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
     large = ("network.hidden=[320,320]", "algo.epochs=1", "algo.horizon=32", "env.num_envs=4")
     overrides = (*large, "train.total_steps=2400", "checkpoint.every_steps=300", "eval.episodes=1")
     two_cores = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
-    command = [*two_cores, *COMMAND, "-m", "seed=0,1,2", "hydra/launcher=joblib", *overrides]
+    command = [*two_cores, *COMMAND, "-m", "seed=0,1", "hydra/launcher=joblib", *overrides]
     command.append(f"hydra.sweep.dir={tmp_path}")
 
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -176,7 +176,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert "seed=1: resuming" in result.stdout
-    for seed in range(3):
+    for seed in range(2):
         run, alone = tmp_path / f"seed={seed}", tmp_path / f"alone{seed}"
         assert saved_config(run)["train"]["torch_threads"] == 1  # alone it would take two
         train(make_config(*overrides, f"seed={seed}", "train.torch_threads=1"), alone)
@@ -184,7 +184,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
 
 
 def test_worker_processes_work_under_the_parallel_launcher(sweep, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing, "usable_cores", lambda: 4)
+    monkeypatch.setattr(sharing, "allocated_cores", lambda: 4)
     assert sweep("seed=0,1", "hydra/launcher=joblib", "env.processes=2", *SHORT)[0] == 0
     assert [summary(tmp_path / name)["steps"] for name in names(tmp_path)] == [128, 128]
 

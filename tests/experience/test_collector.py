@@ -33,7 +33,7 @@ def test_clipping_scaling_and_lives_change_learning_but_not_the_score():
     assert rollout.rewards.flatten().tolist() == [0.5] * 7
     assert rollout.terminal.flatten().nonzero().flatten().tolist() == [1, 4, 6]
     assert rollout.episode_ends.flatten().nonzero().flatten().tolist() == [4]
-    assert episodes == [(5, 35, 5, {})]
+    assert episodes == [(5, 35, 5, {}, 1)]
 
 
 def test_gaussian_actions_are_clipped_for_the_environment_only():

@@ -81,3 +81,10 @@ def test_numbers_show_their_significant_digits():
     assert [*map(number, (-0.0, 1e-9, 1234.5, 0.12345))] == ["0", "1e-09", "1,234", "0.1235"]
     assert [*map(score_text, (-0.0, 1e-9, -0.04, 19.85))] == ["0.0", "1e-09", "-0.04", "19.9"]
     assert span(1000.01, 1000.02) == "1,000.01 to 1,000.02"
+
+
+def test_a_leader_with_nine_times_the_tuning_needs_a_third_of_the_p_value():
+    scores = {"a": [5, 6, 7, 8], "b": [1, 2, 3, 4]}  # 2 of 70 orders are as extreme
+    assert judge(scores, tried={"a": 1, "b": 9}).winner == "a"
+    verdict = judge(scores, tried={"a": 9, "b": 1})
+    assert (verdict.winner, verdict.p_values["b"]) == (None, pytest.approx(6 / 70))

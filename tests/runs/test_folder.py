@@ -40,7 +40,7 @@ def test_a_save_that_does_not_fit_on_the_disk_leaves_both_earlier_checkpoints(fo
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
     try:
-        with pytest.raises(TrainingError, match=r"(?s)File too large.*rlgrad-train resume="):
+        with pytest.raises(TrainingError, match=r"(?s)File too large.*rlgrad.resume"):
             folder.save_checkpoint("last", {"steps": 3, "agent": torch.ones(1_000_000)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

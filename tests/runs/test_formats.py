@@ -110,3 +110,14 @@ def test_a_confirmed_run_keeps_its_verdict(tmp_path):
     longer = resume(folder, "train.stop_when_solved=false", "train.total_steps=512")
     assert (longer["steps"], longer["solved"]) == (512, stored["solved"])
     assert stored["solved"]["confirmation_steps"] > 0
+
+
+@pytest.mark.parametrize("name", ["batched", "self_play"])
+def test_a_run_of_another_kind_of_environment_goes_on_exactly(name, tmp_path, capsys):
+    sample = SAMPLES / "format_1" / name
+    folder = shutil.copytree(sample, tmp_path / name)
+    assert resume(folder, "train.total_steps=128")["steps"] >= 128
+    assert capsys.readouterr().err == ""  # or it would say that episodes restart
+    agent = load_agent(sample, trust=True)
+    env = agent.make_env()
+    assert env.action_space.contains(agent.act(*env.reset(seed=0)))

@@ -194,4 +194,4 @@ def test_the_self_test_passes_and_can_fail(call, monkeypatch):
     assert code == 1
     assert "| cpu | good | ok | ok | exact | ok | ok |" in output
     assert "| cpu | bad | FAILED | - | - | - | - |" in output
-    assert f"torch {torch.__version__}" in output
+    assert f"torch {torch.__version__.partition('+')[0]}" in output

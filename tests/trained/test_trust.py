@@ -45,7 +45,7 @@ def run_with(original, tmp_path, monkeypatch):
 )
 def test_foreign_code_is_imported_only_with_trust(section, key, value, run_with):
     run = run_with(section, key, value)
-    with pytest.raises(InputError, match=f"{section}.{key}={value}.*--trust"):
+    with pytest.raises(InputError, match=f"{section}.{key}={value}.*trust=True"):
         load_agent(run)
     assert "senders_code" not in sys.modules
     assert load_agent(run, trust=True).act([0, 0, 0, 0]) in (0, 1)
@@ -62,7 +62,7 @@ def test_foreign_code_is_imported_only_with_trust(section, key, value, run_with)
     ],
 )
 def test_a_name_that_only_begins_like_a_trusted_one_is_foreign(section, target, run_with):
-    with pytest.raises(InputError, match="--trust"):
+    with pytest.raises(InputError, match="trust=True"):
         load_agent(run_with(section, "_target_", target))
 
 
@@ -87,7 +87,7 @@ def test_torchs_layers_need_no_trust(tmp_path):
     ],
 )
 def test_arguments_and_wrappers_are_no_way_around_trust(key, value, run_with):
-    with pytest.raises(InputError, match="--trust"):
+    with pytest.raises(InputError, match="trust=True"):
         load_agent(run_with("env", key, value))
     assert "senders_code" not in sys.modules
 

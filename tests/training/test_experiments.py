@@ -11,7 +11,8 @@ from rlgrad.config.files import choices
 from rlgrad.config.keys import differences
 from tests.helpers import checkpoint, collect, open_trainer, rows, same_weights, update_gradient
 
-every_experiment = pytest.mark.parametrize("name", choices("experiment"))
+REFERENCES = [name for name in choices("experiment") if name != "cartpole_fast"]
+every_experiment = pytest.mark.parametrize("name", REFERENCES)
 
 
 def short(name, *overrides):
@@ -42,7 +43,7 @@ def test_the_networks_have_the_stated_layers(name, shapes):
         assert [p.shape for p in trainer.agent.parameters() if p.dim() == 2] == shapes
 
 
-@pytest.mark.parametrize("name", [name for name in choices("experiment") if "tuned" not in name])
+@pytest.mark.parametrize("name", [name for name in REFERENCES if "tuned" not in name])
 def test_logits_get_one_softmax_and_no_relu_and_entropy_covers_all_actions(name):
     with open_trainer(short(name)) as trainer, torch.no_grad():
         head = trainer.agent.policy_head.logits

@@ -77,7 +77,7 @@ def test_an_environment_saves_itself_behind_a_time_limit(tmp_path):
     config = make_config(*SHORT, "checkpoint.every_steps=1", "env.processes=2", env=env)
     assert_resumes_exactly(config, tmp_path, env=env)
     with pytest.raises(InputError, match="was given from Python"):
-        load_agent(tmp_path / "whole")
+        load_agent(tmp_path / "whole").make_env()
 
 
 def test_info_is_summed_up_for_each_episode(tmp_path, capsys):
@@ -122,7 +122,7 @@ def test_an_export_takes_named_parts_a_mask_and_a_state(network, tmp_path):
         probabilities, action, state = session.run(None, batch | {"state": state})
         assert action[0].tolist() == agent.act(obs, info, greedy=True).tolist()
         assert probabilities[0, 0, env.banned] == 0
-        np.testing.assert_allclose(state, agent._state, atol=1e-4)
+        np.testing.assert_allclose(state, agent.memory, atol=1e-4)
         obs, *_, info = env.step(action[0])
     with pytest.warns(UserWarning, match="action masks"):
         agent.act(obs)

@@ -209,7 +209,7 @@ def test_a_new_evaluation_of_a_finished_run_replaces_the_old(finished):
         ("algo.gamma=0.5", "keeps its algo.gamma=0.98"),
         ("env.num_envs=3", "keeps its env.num_envs=2"),
         ("optimizer.eps=0.1", "keeps its optimizer.eps"),
-        ("algo=reinforce", "algo=reinforce does not go with resume="),
+        ("algo=reinforce", "algo=reinforce does not go with resume"),
         ("hydra.run.dir=elsewhere", "hydra.run.dir=elsewhere does not go with"),
         ("train.total_step=9", "Did you mean 'train.total_steps'?"),
         ("+eval.typo=1", "no key 'eval.typo'"),

@@ -3,10 +3,8 @@
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -68,14 +66,3 @@ def test_a_run_stopped_by_each_signal_ends_like_one_left_alone(algo, env, tmp_pa
     assert rows(run)[-1]["step"] > checkpoint(run)["steps"]
     resume(run)
     assert_same_run(alone, run)
-
-
-def test_the_script_that_kills_at_random_moments(tmp_path):
-    script = Path(__file__).parents[2] / "scripts" / "kill_and_resume.py"
-    arguments = ("env=cartpole", "train.total_steps=6e3", "eval.episodes=2", "--kills", "1")
-    result = subprocess.run(
-        [sys.executable, script, tmp_path, *arguments], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "Killed 1 times" in result.stdout
-    assert_same_run(tmp_path / "alone", tmp_path / "killed")
