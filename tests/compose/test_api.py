@@ -120,6 +120,7 @@ def test_every_value_of_a_preset_reaches_its_run(preset):
     for (origin, values), conditions in bundled_presets()[preset]:
         chosen = [f"{group}={names[0]}" for group, names in conditions.items() if group != "budget"]
         chosen += ["env.id=Any-v0"] * (env == "gym")
+        chosen += ["env._target_=tests.toy_envs.Counter"] * (env == "pettingzoo")
         chosen += ["train.total_episodes=9"] * ("budget" not in conditions)
         found = flatten(make_config(f"algo={algo}", f"env={env}", *chosen))
         assert {key: found[key] for key in flatten(values)} == flatten(values), origin

@@ -48,7 +48,8 @@ def test_foreign_code_is_imported_only_with_trust(section, key, value, run_with)
     with pytest.raises(InputError, match=f"{section}.{key}={value}.*trust=True"):
         load_agent(run)
     assert "senders_code" not in sys.modules
-    assert load_agent(run, trust=True).act([0, 0, 0, 0]) in (0, 1)
+    agent = load_agent(run, trust=True)
+    assert agent.act(agent.make_env().reset()[0]) in (0, 1)
     assert "senders_code" in sys.modules
 
 
