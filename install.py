@@ -5,13 +5,14 @@ Example: python3 install.py test
 Apart from that choice, it is the same as `pip install -e ".[EXTRAS]"`.
 """
 
+from __future__ import annotations  # an old Python must get as far as the message
+
 import argparse
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tomllib
 import venv
 from pathlib import Path
 
@@ -29,8 +30,7 @@ def run(command: list[str]) -> subprocess.CompletedProcess[str]:
 
 def cpu_build(pip: list[str], index: list[str]) -> str | None:
     """The newest there that rlgrad can use, such as 2.13.0+cpu."""
-    needs = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    lowest = next(need.partition(">=")[2] for need in needs if need.startswith("torch>="))
+    (lowest,) = re.findall(r'"torch>=([\d.]+)"', (ROOT / "pyproject.toml").read_text("utf-8"))
     listed = run([*pip, "index", "versions", "torch", "--retries=0", "--timeout=10", *index]).stdout
     found = re.findall(r"([\d.]+)\+cpu", listed.partition("INSTALLED")[0])
     return next((f"{number}+cpu" for number in found if parts(number) >= parts(lowest)), None)
@@ -57,6 +57,10 @@ def main() -> None:
     parser.add_argument("--into", type=Path, default=ROOT / ".venv", help="default: .venv")
     parser.add_argument("--cuda", action="store_true", help="for a GPU that this machine lacks")
     args = parser.parse_args()
+    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+        sys.exit(
+            "rlgrad needs Python 3.11 to 3.13. Run this with one, as in: python3.12 install.py"
+        )
     python = args.into / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         venv.create(args.into, with_pip=True, symlinks=os.name != "nt")

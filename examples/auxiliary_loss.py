@@ -6,6 +6,7 @@ Run: python examples/auxiliary_loss.py [SEED ...]
 import sys
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -22,7 +23,7 @@ class RewardPrediction(PPO):
     def make_head(self, width: int, observations: gym.Space, actions: gym.Space) -> nn.Module:
         return nn.Linear(width, 1)
 
-    def auxiliary_loss(self, rollout: object, indices: object, learner: object) -> torch.Tensor:
+    def auxiliary_loss(self, rollout: Any, indices: Any, learner: Any) -> torch.Tensor:
         predicted = learner.head(learner.features).squeeze(1)
         rewards = rollout.rewards.flatten()[indices]
         return self.prediction_weight * value_loss(predicted, rewards, "mse")

@@ -5,6 +5,7 @@ Run: python examples/curriculum.py [SEED ...]
 
 import sys
 import time
+from typing import Any
 
 import gymnasium as gym
 
@@ -39,7 +40,7 @@ class Curriculum:
     def __init__(self) -> None:
         self.level, self.scores = 1, []
 
-    def __call__(self, row: dict, run: object) -> None:
+    def __call__(self, row: dict, run: Any) -> None:
         if "episode/return" in row:
             self.scores.append(row["episode/return"])
         elif "loss/total" in row:  # this row follows the episodes of its update

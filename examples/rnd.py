@@ -9,6 +9,7 @@ Run: python examples/rnd.py [SEED ...]
 import sys
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -36,13 +37,13 @@ class RND(PPO):
     def make_head(self, width: int, observations: gym.Space, actions: gym.Space) -> nn.Module:
         return Novelty(observations.n)
 
-    def update(self, rollout: object, learner: object) -> dict[str, float]:
+    def update(self, rollout: Any, learner: Any) -> dict[str, float]:
         with torch.no_grad():
             novelty = learner.head(rollout.obs)  # [time, environment]
         rollout.rewards.add_(self.bonus * novelty / novelty.mean())
         return super().update(rollout, learner)
 
-    def auxiliary_loss(self, rollout: object, indices: object, learner: object) -> torch.Tensor:
+    def auxiliary_loss(self, rollout: Any, indices: Any, learner: Any) -> torch.Tensor:
         return learner.head(rollout.obs.flatten(0, 1)[indices]).mean()
 
 
