@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 from torch import nn
@@ -117,6 +118,7 @@ def keep_freed_memory() -> None:
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
     """Adam's moments for rarely lit pixels decay into denormals, which CPUs handle slowly."""
+    np.finfo(np.float32), np.finfo(np.float64)  # numpy measures them once, and would warn if later
     torch.set_flush_denormal(True)
     try:
         yield

@@ -245,7 +245,7 @@ def test_a_figure_with_the_users_labels(kind, start, two_groups, command):
 
 def test_runs_of_format_1(report):
     result = report(SAMPLES, "--no-tensorboard")
-    assert (len(result["groups"]), len(result["left_out"])) == (6, 1)
+    assert (len(result["groups"]), len(result["left_out"])) == (8, 1)
     assert not (SAMPLES / "_report").exists()
 
 
