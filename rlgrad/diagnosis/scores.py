@@ -36,6 +36,15 @@ def fell_from_best(run: History) -> Finding | None:
 
 
 def still_improving(run: History) -> Finding | None:
+    cause = "The budget ended before the learning did"
+    advice = f"train.total_steps={2 * run.steps}, in a new run or with resume="
+    has_just_begun = run.target is None and not run.has_improved and _best_window(run) is None
+    if has_just_begun and run.first and run.evaluation and run.evaluation.exceeds(run.first):
+        seen = (
+            f"The evaluation averaged {number(run.evaluation.value)}, and the first episodes "
+            f"{number(run.first.value)}, but the training score had no time to show that gain"
+        )
+        return Finding("note", seen, cause, advice)
     before, after = (run.metric("episode/return", *shares) for shares in ((0.6, 0.8), (0.8, 1)))
     if run.first is None or min(len(before), len(after)) < 3 or not run.has_improved:
         return None
@@ -46,8 +55,7 @@ def still_improving(run: History) -> Finding | None:
         f"The score rose from {number(earlier.value)} to {number(later.value)} in the last fifth "
         "of the run"
     )
-    advice = f"train.total_steps={2 * run.steps}, in a new run or with resume="
-    return Finding("note", seen, "The budget ended before the learning did", advice)
+    return Finding("note", seen, cause, advice)
 
 
 def below_target(run: History) -> Finding | None:

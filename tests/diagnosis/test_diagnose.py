@@ -98,6 +98,10 @@ def test_a_healthy_run_has_none(target):
     assert findings(LEARNS, target_score=target) == []
 
 
+def test_a_gain_that_only_the_evaluation_shows_asks_for_more_steps():
+    assert [f["code"] for f in findings(fresh=50, target_score=None)] == ["still_improving"]
+
+
 def test_a_symptom_is_no_fault_in_a_run_that_succeeded():
     assert findings(LEARNS, {"train/entropy": 0, "train/explained_variance": 0}) == []
 
