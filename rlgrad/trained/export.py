@@ -136,7 +136,8 @@ def _example(part: Part, is_wide: bool) -> Tensor:
 
 
 def to_onnx(trained: Trained) -> onnx.ModelProto:
-    policy, batch = _Policy(trained), torch.export.Dim("batch")
+    # Older versions of torch treat a batch of one apart. The model takes one all the same.
+    policy, batch = _Policy(trained), torch.export.Dim("batch", min=_EXAMPLES)
     with _quiet_exporter():
         program = torch.onnx.export(
             policy.eval(),
