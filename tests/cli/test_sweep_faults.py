@@ -110,11 +110,11 @@ def test_a_search_ends_the_trials_that_trail(sweep, tmp_path):  # noqa: F811
 
 
 def test_a_bar_is_the_upper_quartile_of_the_runs_that_came_as_far(tmp_path):
-    for score, steps in ((1, 100), (2, 100), (3, 100), (4, 30), (5, 30)):
+    for score, steps in ((1, 100), (2, 100), (3, 100), (4, 35), (5, 35)):
         (run := tmp_path / str(score)).mkdir()
         (run / "metrics.jsonl").write_text(json.dumps({"step": 9, "episode/return": score}))
         (run / "summary.json").write_text(json.dumps({"steps": steps}))
-    assert list(bars(list(tmp_path.iterdir()), 100)) == [(15, 4), (30, 4), (50, 2.5)]
+    assert list(bars(list(tmp_path.iterdir()), 100)) == [(20, 4), (35, 4), (60, 2.5)]
 
 
 def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):

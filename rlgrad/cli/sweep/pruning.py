@@ -8,7 +8,7 @@ import numpy as np
 from rlgrad.runs import reading
 from rlgrad.runs.scores import WINDOW
 
-_RUNGS = (0.15, 0.3, 0.5)  # shares of the budget
+_RUNGS = (0.2, 0.35, 0.6)  # shares of the budget
 _KEPT = 0.25  # of the earlier runs that came as far, the best share that sets the bar
 _FEWEST_EARLIER = 2
 
