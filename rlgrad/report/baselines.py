@@ -37,6 +37,8 @@ def _read(file: Path) -> Baselines:
     for number, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
         name, *scores = [cell.strip() for cell in row if cell.strip()] or ["#"]
         is_heading = not baselines and not any(re.match(r"[-+.\u2212]?\d", cell) for cell in scores)
+        if is_heading and len(scores) == 2 and scores[1].lower().startswith("random"):
+            raise InputError(f"{file}, line {number}: the random score must come first. {_FORMAT}")
         if name.startswith("#") or is_heading:
             continue
         try:

@@ -70,7 +70,9 @@ def test_baselines_as_people_save_them(text, tmp_path):
     assert baseline_of(["ALE/SpaceInvaders-v5"], baselines) == (148, 1668.7)
 
 
-@pytest.mark.parametrize("line", ["Maze;1,5;20", "Maze,3,3", "Maze,1", 'Maze,"1,000",2'])
+@pytest.mark.parametrize(
+    "line", ["Maze;1,5;20", "Maze,3,3", "Maze,1", 'Maze,"1,000",2', "game,Human,Random\nMaze,9,1"]
+)
 def test_a_baseline_that_is_unclear_is_named(line, tmp_path):
     (file := tmp_path / "a.csv").write_text(line)
     with pytest.raises(InputError, match="line 1"):
