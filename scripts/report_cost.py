@@ -1,6 +1,6 @@
 """Time `rlgrad-report` on many copies of a sweep's runs, with every output on.
 
-Example: python scripts/report_cost.py runs/three --runs 250 500 1000
+Example: python scripts/report_cost.py runs/grid --runs 250 500 1000
 
 The copies get new seeds and learning rates, so that they form groups of five.
 """
