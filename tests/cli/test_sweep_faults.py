@@ -103,7 +103,8 @@ def test_a_search_ends_the_trials_that_trail(sweep, tmp_path):  # noqa: F811
     runs = [tmp_path / name for name in names(tmp_path)]
     rewards = [saved_config(run)["env"]["reward"] for run in runs]
     steps = {reward: summary(run)["steps"] for reward, run in zip(rewards, runs, strict=True)}
-    assert (steps[max(rewards)], steps[min(rewards[2:])]) == (200, 40)
+    # The first bar is at step 40, and the update that passes it ends at 60.
+    assert (steps[max(rewards)], steps[min(rewards[2:])]) == (200, 60)
     pruned = runs[rewards.index(min(rewards[2:]))]
     assert resume(pruned)["gave_up"]
     assert resume(pruned, "train.total_steps=220")["steps"] == 220
