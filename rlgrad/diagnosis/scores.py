@@ -63,9 +63,13 @@ def below_target(run: History) -> Finding | None:
         return None
     if still_improving(run) or fell_from_best(run):
         return None
-    seen = f"The score levelled off at {number(run.last.value)}, short of {number(run.target)}"
+    seen = (
+        f"The score ended at {number(run.last.value)}, short of {number(run.target)}, with no "
+        "clear rise in the last fifth of the run"
+    )
+    cause = "It may be learning slowly, or have settled on a lesser policy"
     advice = f"train.total_steps={2 * run.steps}, and other seeds"
-    return Finding("note", seen, "It may have settled on a lesser policy", advice, is_a_guess=True)
+    return Finding("note", seen, cause, advice, is_a_guess=True)
 
 
 def evaluation_differs(run: History) -> Finding | None:

@@ -98,18 +98,18 @@ def describe_start(config: Config, target: float | None, steps: int, folder: Pat
 def describe_confirmation(passed: bool, scores: Sequence[float], steps: int) -> str:
     return (
         f"{'Confirmed' if passed else 'Not yet confirmed'} at {steps:,} steps: mean "
-        f"{score_text(fmean(scores))}, worst {min(scores):g}, over {_fresh_episodes(len(scores))}"
+        f"{score_text(fmean(scores))}, worst {min(scores):g}, over {fresh_episodes(len(scores))}"
     )
 
 
-def _fresh_episodes(count: int) -> str:
+def fresh_episodes(count: int) -> str:
     return f"{count} fresh episode{'s' * (count > 1)}"
 
 
 def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> str:
     text = (
         f"Evaluation:  mean {score_text(result['mean'])}, standard deviation "
-        f"{score_text(result['std'])}, over {_fresh_episodes(result['episodes'])}"
+        f"{score_text(result['std'])}, over {fresh_episodes(result['episodes'])}"
     )
     if result["capped"]:
         text += (

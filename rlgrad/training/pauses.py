@@ -27,7 +27,7 @@ def evaluate_at_end(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> 
     if not recorder.callbacks or second_copy_fault(trainer.config, trainer.collector.envs):
         trainer.collector.envs.close()
     if episodes := trainer.config.eval.episodes:
-        say(f"Evaluating on {episodes} fresh episodes...")
+        say(f"Evaluating on {console.fresh_episodes(episodes)}...")
         _check_best(trainer, recorder, stop, _evaluate(trainer, recorder, stop, final=True))
     elif recorder.evaluation_due:
         _evaluate(trainer, recorder, stop, final=False)
