@@ -17,6 +17,7 @@ _WHY_UNRELIABLE = (
     "score that was seen."
 )
 _MOST_GROUPS_ACROSS = 5  # with more, the table of settings has a row for each group
+_WIDEST_NAMES = 100  # characters, of all the columns together
 
 
 class Table(NamedTuple):
@@ -73,6 +74,9 @@ def settings_table(comparison: Comparison) -> Table:
     if len(groups) > _MOST_GROUPS_ACROSS:
         grid[0][0] = "Group"
     else:
+        if sum(len(group.name) for group in groups) > _WIDEST_NAMES:
+            for place, column in enumerate(columns, 1):  # the table of scores has the names
+                column[0] = f"Group {place} above"
         grid = list(zip(*grid, strict=True))
     return Table("Settings that differ", grid[0], grid[1:] if keys else [])
 

@@ -404,3 +404,12 @@ def test_the_rows_of_all_runs_for_a_data_frame(two_groups):
     assert (len(table), table[0]["episode/return"]) == (8 * 200, 0.01)
     assert list(first.values()) == [str(Path("runs/a/seed=0")), 10, 0, "ppo", 1e-3]
     assert "eval.episodes" not in table[0]
+
+
+def test_long_names_do_not_widen_the_table_of_settings(command):
+    for score, epochs in ((1, 2), (9, 3)):
+        keys = ("algo.epochs", "algo.horizon", "algo.minibatch_size", "env.num_envs")
+        write_runs(f"runs/{score}", [score], *(f"{key}={epochs}" for key in keys))
+    settings = command("runs")[1].split("Settings that differ:\n")[1].splitlines()
+    assert " ".join(settings[0].split()) == "Setting Group 1 above Group 2 above"
+    assert settings[1].split()[1:] == ["3", "2"]  # the leader comes first
