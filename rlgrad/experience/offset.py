@@ -31,11 +31,8 @@ class RewardOffset:
             return 0.0
         own = outcomes()
         ends_early = bool((own["return_ends"] & ~own["terminated"]).any())
-        played = (
-            own["reward"][own["active"]],
-            {*np.unique(np.concatenate([[0], *ended])).tolist()},
-            ends_early,
-        )
+        own_lengths = {length for some in ended for length in some.tolist()}
+        played = own["reward"][own["active"]], own_lengths, ends_early
         rewards, lengths, early = zip(*ranks.gathered(played), strict=True)
         if self.value is None:
             mean, spread = np.concatenate(rewards).mean(), np.concatenate(rewards).std()

@@ -115,7 +115,8 @@ def test_a_run_resumes_bit_for_bit(env, tmp_path, capsys):
     resume(stop_after(3, config, tmp_path / "stopped"))
     assert_same_run(tmp_path / "whole", tmp_path / "stopped")
     assert "restored" not in capsys.readouterr().err
-    assert len((checkpoint(tmp_path / "stopped")["pool"] or {}).get("earlier", "abc")) == 3
+    saved = checkpoint(tmp_path / "stopped")["pool"]
+    assert (saved and len(saved["earlier"])) == (3 if env is tictactoe else None)
 
 
 def test_the_pool_spans_the_whole_run():

@@ -47,7 +47,7 @@ class JobRunner:
     @in_a_command()
     def __call__(self, composed: Any) -> Outcome:
         folder, overrides = current_job()
-        if not (self.share and self.share.enter_worker()):
+        if not (self.share and self.share.in_worker):
             return self._apart(composed, folder, overrides, self.may_fork and not under_submitit())
         with suppress(KeyboardInterrupt):  # the sweep's own process knows of it, and waits
             if not self.share.stop_file.exists():

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,17 +27,16 @@ class Share:
     def stop_file(self) -> Path:
         return self.locks / "stop"
 
-    def enter_worker(self) -> bool:
+    @property
+    def in_worker(self) -> bool:
         """False in the sweep's own process, where joblib runs its jobs if one runs at a time."""
-        if is_worker := os.getpid() != self.parent:
-            become_worker(self.parent)
-        return is_worker
+        return os.getpid() != self.parent
 
     @contextmanager
     def taken(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(cores_limited(self.cores))
-            if os.getpid() != self.parent:
+            if self.in_worker:
                 stop_when(self.stop_file, is_over := threading.Event())
                 stack.callback(is_over.set)
                 # Several jobs' progress bars would overwrite each other.
@@ -70,7 +68,6 @@ def share_out(asked: int | None, configs: Sequence[Any], locks: Path) -> Share:
     return Share(jobs, cores // jobs, locks, os.getpid())
 
 
-@cache
 def become_worker(parent: int) -> None:
     """Ctrl-C reaches every process. An idle worker that died of it would end the busy ones."""
     end_with(parent, even_if_stuck=False)  # joblib starts them from threads that may end sooner
