@@ -1,5 +1,5 @@
 # @package _global_
-# PPO on Gymnasium's batched CartPole. It solves the task in about a second.
+# PPO on Gymnasium's batched CartPole. It solves the task in about two seconds.
 defaults:
   - override /algo: ppo
   - override /env: cartpole
