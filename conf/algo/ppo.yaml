@@ -1,6 +1,6 @@
 # Proximal policy optimization: several clipped passes over each rollout.
 _target_: rlgrad.algos.PPO
-horizon: 128                # steps from each environment for one update
+horizon: 128                # steps from each environment for one update, or by_budget
 episodes_per_update: null   # if set, collect this many whole episodes instead of a horizon
 epochs: 4
 minibatch_size: 256         # null: the whole rollout at once

@@ -4,6 +4,7 @@
 # For an environment that has no tuned values of its own.
 env=gym:
   algo:
+    horizon: by_budget  # 128 to 512. With few episodes in a rollout, a long run drifts on noise.
     epochs: 8
     gamma: 0.997  # with a shorter view, an agent may put a risky ending off for ever
     refresh_advantages: lagged

@@ -14,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from rlgrad.compose.arguments import Command
+from rlgrad.compose.horizon import BY_BUDGET, HORIZONS, with_fitting_horizon
 from rlgrad.compose.overrides import key_of
 from rlgrad.compose.own_parts import drop_leftovers, with_python_env
 from rlgrad.compose.private import own_hydra
@@ -50,6 +51,13 @@ def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
 
 def to_config(config: DictConfig, overrides: Sequence[str], env: Any = None) -> Config:
     values = plain(config, resolve=True)
+    if flatten(values).get("algo.horizon") != BY_BUDGET:
+        return _checked(values, overrides, env)
+    values["algo"]["horizon"] = HORIZONS[0]  # until the budget has been read and checked
+    return with_fitting_horizon(_checked(values, overrides, env))
+
+
+def _checked(values: dict[str, Any], overrides: Sequence[str], env: Any) -> Config:
     try:
         drop_leftovers(values, set(map(key_of, overrides)))
         flat = flatten(values)

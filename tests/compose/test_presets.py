@@ -48,6 +48,24 @@ def test_an_environment_without_a_preset_takes_its_familys():
     assert make_config("algo=reinforce", "env=acrobot").optimizer.lr == 3e-3
 
 
+@pytest.mark.parametrize(
+    ("settings", "horizon"),
+    [
+        ("train.total_steps=16k", 128),
+        ("train.total_steps=409599", 128),
+        ("train.total_steps=409600", 256),  # 200 updates of 8 environments
+        ("train.total_steps=1M", 512),
+        ("train.total_steps=1e9", 512),
+        ("train.total_steps=1M env.num_envs=64", 128),
+        ("train.total_episodes=100", 128),
+        ("algo.episodes_per_update=4", 128),
+        ("train.total_steps=1M algo.horizon=32", 32),
+    ],
+)
+def test_the_general_horizon_follows_the_budget(settings, horizon):
+    assert make_config("env=Acrobot-v1", *settings.split()).algo.horizon == horizon
+
+
 def test_a_preset_can_be_chosen_by_name(with_files):
     assert make_config("preset=ppo_cartpole") == make_config()
     assert make_config("env=acrobot", "preset=ppo_cartpole").algo.horizon == 64
