@@ -18,12 +18,14 @@ env=pong:
   algo:
     episodes_per_update: null
     horizon: 16
-    gamma: 0.97
+    gamma: 0.99
     # Once wins and losses balance, the batch's mean return says nothing about any one rally.
     # Without a learned estimate, noise then hides how to return the serves that it loses.
     signal: advantage
-    value_weight: 1.0
-    entropy_weight: 0.03
+    # A batch holds about seven rallies. Standardised, one of easy wins would weigh as much as one
+    # with a rare loss.
+    standardize: false
+    entropy_weight: 0.01
     entropy_schedule: linear
 env=pong network=sparse_mlp:
   env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}

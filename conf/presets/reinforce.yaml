@@ -18,10 +18,10 @@ env=pong:
   algo:
     episodes_per_update: null
     horizon: 16
-    gamma: 0.97
-    baseline: value  # gradient_scaling.yaml says why
-    value_weight: 1.0
-    entropy_weight: 0.03
+    gamma: 0.99
+    baseline: value  # gradient_scaling.yaml gives the reasons for these two
+    standardize: false
+    entropy_weight: 0.01
     entropy_schedule: linear
 env=pong network=sparse_mlp:
   env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
