@@ -123,4 +123,5 @@ def test_every_value_of_a_preset_reaches_its_run(preset):
         chosen += ["env._target_=tests.toy_envs.Counter"] * (env == "pettingzoo")
         chosen += ["train.total_episodes=9"] * ("budget" not in conditions)
         found = flatten(make_config(f"algo={algo}", f"env={env}", *chosen))
-        assert {key: found[key] for key in flatten(values)} == flatten(values), origin
+        expected = {k: 128 if v == "by_budget" else v for k, v in flatten(values).items()}
+        assert {key: found[key] for key in expected} == expected, origin
