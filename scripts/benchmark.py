@@ -1,7 +1,7 @@
-"""rlgrad's PPO beside Stable-Baselines3's and beside the bare environment, on the CPU.
+"""rlgrad's PPO beside Stable-Baselines3's and beside the bare environment.
 
 They take turns, each in a fresh process, so that a noisy machine slows all alike.
-Run it when nothing else does. Needs the `benchmark` extra.
+Run it when nothing else does. Needs the `benchmark` extra. Only `--parts cuda` uses a GPU.
 """
 
 import argparse
@@ -164,6 +164,23 @@ def start_up(rounds: int) -> None:
         print(f"  {env}: {spread(seconds, '.1f')} s; ratio {spread(ratios, '.2f')}", flush=True)
 
 
+def on_cuda(rounds: int) -> None:
+    def ours(steps: int, *settings: str) -> Callable[[], Timing]:
+        return partial(rlgrad_steps, steps, "env=pong", *settings)
+
+    classic = ("network=nature_cnn", "device=cuda")
+    entries = {
+        f"rlgrad, {precision}": ours(16_384, *classic, f"device.precision={precision}")
+        for precision in ("tf32", "fp32", "bf16")
+    }
+    peer = partial(contestants.sb3_steps, 8192, "pong", Threads(1, True), "cuda")
+    title = "The same work on CUDA: Pong, Nature CNN, 84x84, the RL Zoo's settings"
+    race(title, rounds, entries | {"SB3, torch's default of tf32 convolutions": peer})
+    for network in ("small_cnn", "sparse_mlp"):
+        entries = {d: ours(32_768, f"network={network}", f"device={d}") for d in ("cuda", "cpu")}
+        race(f"Pong, network={network}, on each device", rounds, entries)
+
+
 def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"'{text}' should be a whole number, 1 or more")
@@ -172,7 +189,7 @@ def count(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=(*PARTS, "cuda"), default=PARTS)
     parser.add_argument("--rounds", type=count, default=3, help="and seeds on CartPole")
     parser.add_argument(
         "--pong-seeds", type=int, default=5, help="each takes minutes; 0 skips them"
@@ -200,6 +217,8 @@ def main() -> None:
         batched(args.rounds)
     if "start" in args.parts:
         start_up(args.rounds)
+    if "cuda" in args.parts:
+        on_cuda(args.rounds)
 
 
 if __name__ == "__main__":

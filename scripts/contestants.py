@@ -62,7 +62,7 @@ def rlgrad_to_target(seed: int, env: str) -> Timing | None:
     return Timing(**solved) if solved else None
 
 
-def _sb3(env: str, threads: Threads, seed: int = 0) -> Any:
+def _sb3(env: str, threads: Threads, seed: int = 0, device: str = "cpu") -> Any:
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -73,7 +73,7 @@ def _sb3(env: str, threads: Threads, seed: int = 0) -> Any:
 
     torch.set_num_threads(threads.torch)
     vector = {"n_envs": 8, "vec_env_cls": SubprocVecEnv if threads.subprocesses else DummyVecEnv}
-    common = {"batch_size": 256, "device": "cpu", "seed": seed}
+    common = {"batch_size": 256, "device": device, "seed": seed}
     if env == "pong":
         envs = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", **vector), 4)
         rates = {"learning_rate": falling(2.5e-4), "clip_range": falling(0.1)}
@@ -85,9 +85,9 @@ def _sb3(env: str, threads: Threads, seed: int = 0) -> Any:
     )
 
 
-def sb3_steps(steps: int, env: str, threads: Threads) -> Timing:
+def sb3_steps(steps: int, env: str, threads: Threads, device: str = "cpu") -> Timing:
     """After a reset and a few steps to warm up."""
-    model = _sb3(env, threads)
+    model = _sb3(env, threads, device=device)
     model.learn(steps, callback=lambda *_: model.num_timesteps < 64)
     before, start = model.num_timesteps, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)

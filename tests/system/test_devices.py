@@ -12,32 +12,8 @@ from rlgrad.system.gpu import kernels
 from rlgrad.system.seeding import seeded
 from rlgrad.training import capacity
 from tests.helpers import checkpoint, collect, open_trainer
-from tests.research_envs import Aim, Predicting, Privileged
-from tests.space_envs import Everything
+from tests.system.device_cases import CASES, config
 from tests.system.pretend_gpu import DEVICE, missing_on_mps, pretend_gpu, runs_on_mps
-from tests.toy_envs import Bandit, Counter, Target
-
-SHORT = ("env.num_envs=2", "algo.horizon=4", "log.every_steps=1", "eval.episodes=0")
-PONG = ("env=pong", "env.processes=1", "env.max_frames=40", "env.noop_max=0")
-ONCE = ("algo.epochs=1",)
-CASES = {
-    "ppo, lstm, all spaces": (Everything, *ONCE, "network=lstm", "algo.max_kl=1"),
-    "ppo, a head, dict actions": (Aim, *ONCE, {"algo._target_": Predicting}, "optimizer=sgd"),
-    "ppo, time limits": (Counter, "algo.refresh_advantages=exact", "train.max_episode_steps=3"),
-    "a2c, an image in a dict": (Privileged, "algo=a2c", "optimizer.schedule=adaptive"),
-    "reinforce, gru": (Aim, "algo=reinforce", "network=gru", "algo.episodes_per_update=null"),
-    "reinforce, box": (Target, "algo=reinforce", "algo.returns=trajectory", "optimizer=rmsprop"),
-    "groups": (Bandit, "algo=reinforce", "algo.baseline=leave_one_out", "algo.group_size=2"),
-    "gradient scaling": (Bandit, "algo=gradient_scaling", "algo.loss=squared_error"),
-    "sparse_mlp": (None, *PONG, *ONCE, "network.calibration_steps=4", "network.embedding=4"),
-    "small_cnn": (None, *PONG, *ONCE, "network=small_cnn", "network.calibration_steps=4"),
-    "nature_cnn": (None, *PONG, *ONCE, "network=nature_cnn", "network.hidden=8"),
-}
-
-
-def config(env, *settings, device="mps"):
-    more = ("diagnostics.gradient_noise=true", "device.precision=fp32", f"device={device}")
-    return make_config(*SHORT, "train.total_steps=16", *settings, *more, env=env)
 
 
 @pytest.mark.parametrize("case", CASES)
