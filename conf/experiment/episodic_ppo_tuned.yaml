@@ -1,5 +1,5 @@
 # @package _global_
-# episodic_ppo with the changes that make it learn. It beats the opponent in minutes.
+# episodic_ppo with the changes that make it learn. It matches or beats the opponent in minutes.
 defaults:
   - episodic_ppo
   - _self_
