@@ -43,8 +43,7 @@ env=pong network=sparse_mlp:
     horizon: 128
     minibatch_size: 512
     epochs: 5
-    clip: 0.4  # a winning shot is rare, so one update may make much of it
-    gamma: 0.98
+    gamma: 0.99
     gae_lambda: 0.85
     refresh_advantages: lagged
     value_weight: 2.0
