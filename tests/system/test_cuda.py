@@ -7,15 +7,9 @@ import torch
 
 from rlgrad import resume, train
 from rlgrad.system.gpu import kernels
-from tests.helpers import (
-    after_updates,
-    checkpoint,
-    collect,
-    open_trainer,
-    same_weights,
-    update_gradient,
-)
+from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
 from tests.system.device_cases import CASES, config
+from tests.training.test_resume import stop_after
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -46,16 +40,12 @@ def test_the_gradient_is_the_cpus(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_deterministic_run_resumes_exactly(case, tmp_path):
-    def interrupt():
-        raise KeyboardInterrupt
-
     settings = on_cuda(
         case, "device.deterministic=true", "train.total_steps=48", "checkpoint.every_steps=1"
     )
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     train(settings, whole)
-    with after_updates(2, interrupt), pytest.raises(KeyboardInterrupt):
-        train(settings, broken)
+    stop_after(2, settings, broken)
     assert 0 < checkpoint(broken)["steps"] < checkpoint(whole)["steps"]
     resume(broken)
     assert same_weights(checkpoint(whole)["agent"], checkpoint(broken)["agent"])
