@@ -7,15 +7,14 @@ Run it when nothing else does. Needs the `benchmark` extra. Only `--parts cuda` 
 import argparse
 import statistics
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, wait
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
 from typing import NamedTuple
 
 import contestants
-import psutil
 from contestants import ZOO_CARTPOLE, Threads, Timing, rlgrad_steps
+from footprint import peak_bytes
 
 from rlgrad.system.cores import usable_cores
 
@@ -31,13 +30,9 @@ class Result(NamedTuple):
 
 
 def measure(contestant: Callable[[], Timing | None]) -> Result:
-    """Memory is the peak of the resident sizes of all its processes, summed."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        future, peak = pool.submit(contestant), 0
-        while wait([future], timeout=0.5).not_done:
-            with suppress(psutil.NoSuchProcess):
-                children = psutil.Process().children(recursive=True)
-                peak = max(peak, sum(child.memory_info().rss for child in children))
+        future = pool.submit(contestant)
+        peak = peak_bytes(future.done)
         return Result(future.result(), peak)
 
 

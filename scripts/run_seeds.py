@@ -8,13 +8,9 @@ Needs the `benchmark` extra.
 
 import argparse
 import json
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from footprint import run_and_watch
 
 COLUMNS = (
     "Seed",
@@ -26,19 +22,6 @@ COLUMNS = (
     "Whole command",
     "Memory",
 )
-
-
-def run_and_watch(command: list[str]) -> tuple[float, int]:
-    """The command's seconds and peak bytes."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children()]))
-        time.sleep(0.5)
-    if process.returncode:
-        sys.exit(process.returncode)
-    return time.perf_counter() - start, peak
 
 
 def print_row(*cells: object) -> None:

@@ -5,28 +5,15 @@ Run it when nothing else does.
 
 import argparse
 import json
-import subprocess
-import time
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-import psutil
+from footprint import run_and_watch
 
 
 def timed(command: str, seed: int, folder: Path) -> float:
-    """Memory is the peak of the resident sizes of all its processes, summed."""
     settings = ["algo=ppo", "env=pong", f"seed={seed}", f"hydra.run.dir={folder}"]
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen([command, *settings], stdout=subprocess.DEVNULL) as run:
-        while run.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [run, *run.children(recursive=True)]
-                peak = max(peak, sum(process.memory_info().rss for process in family))
-            time.sleep(0.5)
-    seconds = time.perf_counter() - start
-    if run.returncode:
-        raise SystemExit(f"{command} failed on seed {seed}.")
+    seconds, peak = run_and_watch([command, *settings])
     summary = json.loads((folder / "summary.json").read_text())
     result = f"{summary['steps']:,} steps, evaluation {summary['eval']['mean']}"
     print(f"{folder}: {seconds:.0f} s, {peak / 1e9:.2f} GB, {result}", flush=True)
