@@ -1,12 +1,12 @@
 # @package _global_
-# episodic_ppo with the changes that make it learn. It matches or beats the opponent in minutes.
+# episodic_ppo with the changes that make it learn. It beats the opponent in minutes.
 defaults:
   - episodic_ppo
   - _self_
   - override /network: sparse_mlp  # it reads only the pixels that matter, at a fraction of the cost
 
 train:
-  total_steps: 400_000
+  total_steps: 650_000
 algo:
   gamma: 0.97          # a point follows its move within about 30 steps
   minibatch_size: 256  # four gradient steps learn far too little from a whole game
