@@ -12,6 +12,7 @@ standardize_advantages: true
 refresh_advantages: never   # for each epoch; lagged: from the last epoch's values; exact: one more pass
 clip: 0.2
 clip_schedule: constant     # or linear: falls to zero at the end of the budget
+kl_weight: 0.0              # of a penalty that holds back small advantages more than large ones
 value_loss: mse             # or smooth_l1
 value_weight: 0.5
 entropy_weight: 0.01

@@ -13,7 +13,7 @@ from rlgrad.config.annotations import Count, Fraction, Positive, Weight
 from rlgrad.errors import InputError
 from rlgrad.experience.rollout import Horizon, Rollout, WholeEpisodes
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.losses import clipped_surrogate_loss, reinforce_loss, value_loss
+from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
 from rlgrad.functional.schedules import EntropySchedule, Schedule
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
@@ -43,6 +43,7 @@ class PPO(Algorithm):
     entropy_weight: Weight
     entropy_schedule: EntropySchedule
     max_kl: Positive | None
+    kl_weight: Weight = 0.0
 
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
         clip = learner.scheduled(self.clip, self.clip_schedule)
@@ -70,6 +71,8 @@ class PPO(Algorithm):
                         break
 
                 actor = self.surrogate(log_ratios.exp(), advantages.flatten()[indices], clip)
+                if self.kl_weight:
+                    actor = actor + self.kl_weight * kl_penalty(log_ratios)
                 critic = value_loss(values, targets.flatten()[indices], self.value_loss)
                 with torch.set_grad_enabled(bonus > 0):  # with no bonus it is only logged
                     entropy = policy.entropy().mean()

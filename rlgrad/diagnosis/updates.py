@@ -18,7 +18,7 @@ def steps_too_large(run: History) -> Finding | None:
         seen = f"The first updates took the policy's entropy to {entropy[:2].min():.3f}"
     if seen is None:
         return None
-    if run.settings.get("algo.clip", 0) > 0.5:
+    if run.settings.get("algo.clip", 0) > 0.5 and not run.settings.get("algo.kl_weight"):
         return Finding("warning", seen, "So wide a clip does not hold it back", "algo.clip=0.2")
     lr = run.settings["optimizer.lr"]
     advice = f"optimizer.lr={min(lr / 3, _usual_lr(run) * 3):.1g}"

@@ -33,6 +33,17 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> T
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 
 
+def kl_penalty(log_ratios: Tensor) -> Tensor:
+    """KL(new || old) from the old policy's samples. [B] -> scalar.
+
+        L = mean(ratio * log ratio - ratio + 1)
+
+    Beside -ratio * A, and with a weight of beta, it is least at log ratio = A / beta. So a sample
+    moves as far as its advantage warrants, where a clip stops large and small ones at one place.
+    """
+    return (log_ratios.exp() * log_ratios - log_ratios.expm1()).mean()
+
+
 def value_loss(values: Tensor, targets: Tensor, kind: Literal["mse", "smooth_l1"]) -> Tensor:
     """The mean of e^2, or of e^2 / 2 below |e| = 1 and |e| - 1/2 above. [B], [B] -> scalar."""
     loss = functional.mse_loss if kind == "mse" else functional.smooth_l1_loss

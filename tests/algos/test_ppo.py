@@ -71,6 +71,7 @@ def ppo(*overrides):
         ("algo.clip=0.2", -(1.2 - 0.8) / 2, 2.5),
         ("algo.standardize_advantages=false", -(2.4 - 0.8) / 2, 2.5),
         ("algo.clip_schedule=linear", -(1.05 - 0.95) / 2, 2.5),
+        ("algo.kl_weight=2", -(1.2 - 0.8) / 2 + 1.5 * math.log(1.5) + 0.5 * math.log(0.5), 2.5),
         ("algo.value_loss=smooth_l1", -(1.2 - 0.8) / 2, 1.0),
     ],
 )

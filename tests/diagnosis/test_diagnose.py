@@ -51,6 +51,8 @@ CASES = [
      {"metrics": {"train/kl": 11}, "settings": {"optimizer.lr": 0.5}}),
     ("steps_too_large", "algo.clip=0.2",
      {"metrics": {"train/kl": 0.5}, "settings": {"algo.clip": 9}}),
+    ("steps_too_large", "optimizer.lr=",
+     {"metrics": {"train/kl": 0.5}, "settings": {"algo.clip": 3, "algo.kl_weight": 0.25}}),
     ("steps_too_small", "1e-12.*optimizer.lr=0.001",
      {"metrics": {"train/kl": 1e-12}, "settings": {"optimizer.lr": 1e-8}}),
     ("entropy_collapsed", "0.025.*algo.entropy_weight=0.02", {"metrics": {"train/entropy": 0.025}}),
