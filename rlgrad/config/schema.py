@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 
 from rlgrad.config.annotations import (
     AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, LISTED, MACHINE, PLAY, RECORD, RESUME, SCORE,
-    Count, CountOrZero, Finite, Fraction, Positive, TwoOrMore,
+    Count, CountOrZero, Finite, Fraction, Positive, Temperature, TwoOrMore,
 )  # fmt: skip
 from rlgrad.config.component import Component, Section, Wrapper
 
@@ -112,6 +112,8 @@ class TrainConfig(Section):
     stop_is_default: Annotated[bool, RECORD] = False  # a preset's stop, which yields to a budget
     stop_window: Annotated[Count, LEARNING | RESUME] = 20  # the episodes that such a stop needs
     stop_patience: Annotated[Count | None, LEARNING | RESUME] = None  # steps with no better score
+    # Below 1, the finished agent draws its likelier actions more often than it did in training.
+    final_temperature: Annotated[Temperature, LEARNING | RESUME] = 1.0
     # A search's bars: [step, score]. A trial that is below one at that step is hopeless, and ends.
     stop_below: Annotated[tuple[tuple[Count, Finite], ...], FORMAT] = ()
     callbacks: Annotated[tuple[Wrapper, ...], LISTED, LEARNING | RESUME] = ()  # each makes one

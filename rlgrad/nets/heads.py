@@ -94,6 +94,17 @@ def policy_head(features: int, space: Any, std: float, scaled: bool, legacy: boo
     return JointHead(choices, numbers) if choices and numbers else choices or numbers
 
 
+@torch.no_grad()
+def temper(head: nn.Module, temperature: float) -> None:
+    """Changes the weights so that p(action) becomes proportional to p(action)^(1 / temperature)."""
+    for part in head.modules():
+        if isinstance(part, CategoricalHead):
+            for parameter in part.logits.parameters():
+                parameter.div_(temperature)
+        elif isinstance(part, GaussianHead):
+            part.log_std.add_(math.log(temperature) / 2)
+
+
 def _span(space: Box, legacy: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """The centre of each action's bounds, and how far they reach from it.
 

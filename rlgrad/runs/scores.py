@@ -38,12 +38,13 @@ class Scores:
         smoothing: float = 0.99,
         needs_confirmation: bool = False,
         bars: Sequence[tuple[int, float]] = (),
+        confirm_from: float = 1.0,  # the `closeness` at which a confirmation is worth trying
     ) -> None:
         self.episodes = 0
         self.solved: dict[str, float] | None = None
         self.good_enough_to_stop = False
         self.target, self._smoothing = target, smoothing
-        self._needs_confirmation = needs_confirmation
+        self._needs_confirmation, self._confirm_from = needs_confirmation, confirm_from
         # The steps played in all confirmations, and the step and episode that the next waits for.
         self._confirmations = {"steps": 0, "next_step": 0, "next_episode": 0}
         self._stop_window, self._best_window = stop_window, best_window
@@ -111,7 +112,7 @@ class Scores:
     def is_worth_confirming(self, step: int) -> bool:
         waits = self._confirmations
         has_waited = step >= waits["next_step"] and self.episodes >= waits["next_episode"]
-        return self._needs_confirmation and has_waited and self._on_target(_FRESH_WINDOW)
+        return self._needs_confirmation and has_waited and self.closeness >= self._confirm_from
 
     def add_confirmation(self, passed: bool, played: int, step: int, seconds: float) -> None:
         """A long test is followed by a long stretch of training, so that tests never take over."""

@@ -77,6 +77,8 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             config.log.running_return_smoothing,
             needs_confirmation=config.train.stop_when_solved == "confirmed",
             bars=config.train.stop_below,
+            # A colder policy often plays better than the training score shows.
+            confirm_from=1.0 if config.train.final_temperature == 1 else 0.9,
         )
         pool.seat(agent)
         opponents = pool if isinstance(envs.first_env, Duel) else None

@@ -75,7 +75,7 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
 
 def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
     with closing(Progress()) as progress:
-        recorder.save_checkpoints()
+        recorder.save_checkpoints(again=trainer.update_temperature())
         trainer.stopwatch.start()
         while not (trainer.done or _is_stopping(stop)):
             progress.tell(recorder.new_findings())
@@ -91,7 +91,7 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
             seconds = trainer.stopwatch.seconds
             progress.show(trainer.progress, trainer.steps, seconds, trainer.scores.mean)
             trainer.stopwatch.lap("recording")
-        recorder.save_checkpoints()
+        recorder.save_checkpoints(again=trainer.update_temperature())
         ranks.wait_for_all()  # torchrun kills the writer as soon as another rank has left
 
 

@@ -122,6 +122,7 @@ class Recorder:
         seconds = trainer.stopwatch.seconds
         trainer.scores.add_confirmation(verdict.is_confirmed, verdict.steps, trainer.steps, seconds)
         if verdict.is_confirmed:
+            trainer.update_temperature()  # as in the episodes that confirmed it
             self._log_update()
             self._call_back()
             self.best.offer(fmean(verdict.scores), trainer.steps)

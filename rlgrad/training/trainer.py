@@ -14,6 +14,7 @@ from rlgrad.experience.opponents import Pool
 from rlgrad.experience.rollout import Horizon, Rollout, Wish
 from rlgrad.experience.scaling import update_normalizer
 from rlgrad.nets.agent import Agent
+from rlgrad.nets.heads import temper
 from rlgrad.runs.scores import ScoredEpisode, Scores
 from rlgrad.system import ranks
 from rlgrad.system.hardware import torch_threads
@@ -35,6 +36,7 @@ class Trainer:
     pool: Pool | None = None  # of opponents, in self-play
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     steps: int = 0  # of all ranks
+    temperature: float = 1.0  # that the agent's weights hold
 
     def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
@@ -94,6 +96,14 @@ class Trainer:
         self.stopwatch.lap("learning")
         return episodes
 
+    def update_temperature(self) -> bool:
+        """`train.final_temperature` once the run is done, and 1 if it goes on. True on a change."""
+        wanted = self.config.train.final_temperature if self.done else 1.0
+        if has_changed := wanted != self.temperature:
+            temper(self.agent.policy_head, wanted / self.temperature)
+            self.temperature = wanted
+        return has_changed
+
     @property
     def progress(self) -> float:
         """The spent share of whichever budget is nearer to its end."""
@@ -121,6 +131,7 @@ class Trainer:
         first, *others = ranks.gathered(own | {"pool": self.pool and self.pool.state_dict()})
         states |= self.agent.saved() | {"other_ranks": others}
         states |= {"collector": first["collector"], "pool": first["pool"]}
+        states |= {"temperature": self.temperature}
         return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
@@ -129,6 +140,7 @@ class Trainer:
         for name in _SHARED_PARTS:
             getattr(self, name).load_state_dict(state[name])
         self.steps, self.stopwatch = state["steps"], Stopwatch(state["seconds"])
+        self.temperature = state.get("temperature", 1.0)
         first = {"collector": state["collector"], "shuffle": state["learner"]["generator"]}
         own = dict(enumerate([first, *state.get("other_ranks", ())])).get(ranks.own())
         shuffle = own["shuffle"] if own else self.learner.state_dict()["generator"]

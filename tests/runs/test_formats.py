@@ -94,6 +94,7 @@ def test_what_the_earliest_runs_imply_does_not_follow_the_defaults():
         "train.stop_is_default": False,
         "train.stop_patience": None,
         "train.stop_below": [],
+        "train.final_temperature": 1.0,
         "train.ranks": 1,
         "eval.every_steps": None,
         "eval.episodes_in_training": 10,

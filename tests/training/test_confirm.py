@@ -38,6 +38,8 @@ def scripted(fresh_scores, seeds=None):
         ([17], 20, 1 + 20),  # it gives up at the first
         ([21, 21, -21], 20, 3 + 20),
         ([21] * 19 + [-21], 20, 20 + 20),  # a mean of 18.9, but too unsure
+        ([21, 21, 15], 20, 3 + 20),  # a mean of 19, less 4 * 3.46 / sqrt(20)
+        ([21, 19, 20], 10, 20),  # a mean of 20, less 4 * 1.41 / sqrt(20) at most
         ([21] * 19 + [17], 10, 20),
     ],
 )
