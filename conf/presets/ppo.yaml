@@ -31,7 +31,9 @@ env=cartpole network=mlp optimizer=adam:
   optimizer: {lr: 1e-3}
 
 env=pong network=sparse_mlp:
-  train: {total_steps: 600_000}
+  train:
+    total_steps: 600_000
+    final_temperature: 0.25  # the trying of other shots, which training needs, costs a few points
   env:
     actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
     frame_stack: 3
@@ -47,10 +49,12 @@ env=pong network=sparse_mlp:
     gae_lambda: 0.85
     refresh_advantages: lagged
     value_weight: 2.0
-    # A stalled run wins the serves that come toward it and loses the others. A high bonus keeps
-    # it trying shots there, and fades as the score rises, so that the end is played cleanly.
-    entropy_weight: 0.1
-    entropy_schedule: score
+    # Most advantages are noise, and a few are points. A clip would let both move the policy alike.
+    kl_weight: 1.5
+    clip: 3.0
+    # A stalled run wins some serves and loses the others. A high bonus keeps it trying shots there.
+    entropy_weight: 0.05
+    entropy_schedule: linear
 env=pong network=sparse_mlp optimizer=adam:
   optimizer: {lr: 1.25e-3}
 

@@ -24,6 +24,7 @@ env=pong:
     entropy_weight: 0.01
     entropy_schedule: linear
 env=pong network=sparse_mlp:
+  train: {final_temperature: 0.25}
   env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
   network:
     hidden: [128]  # with no clip to hold it, a larger network soon freezes on a poor policy
