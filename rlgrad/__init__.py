@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from rlgrad.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from rlgrad.compose.api import make_config, resume
+    from rlgrad.config.hydra.api import make_config
+    from rlgrad.inference.load import load_agent
     from rlgrad.report.rows import read_metrics
-    from rlgrad.trained.player import load_agent
     from rlgrad.training.loop import train
+    from rlgrad.training.resume import resume
 
 __all__ = [
     "InputError",
@@ -32,10 +33,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Imported on first use, so that `--help` and environment workers do not wait for torch.
 _LAZY = {
-    "load_agent": "rlgrad.trained.player",
-    "make_config": "rlgrad.compose.api",
+    "load_agent": "rlgrad.inference.load",
+    "make_config": "rlgrad.config.hydra.api",
     "read_metrics": "rlgrad.report.rows",
-    "resume": "rlgrad.compose.api",
+    "resume": "rlgrad.training.resume",
     "train": "rlgrad.training.loop",
 }
 

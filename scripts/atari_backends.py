@@ -9,9 +9,9 @@ import numpy as np
 from ale_py import AtariVectorEnv
 
 from rlgrad.envs import Atari
-from rlgrad.envs.vector import VectorEnv
-from rlgrad.system.cores import usable_cores
-from rlgrad.system.hardware import cpu_name
+from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.system.device import cpu_name
+from rlgrad.system.processes import usable_cores
 
 ENVS, STEPS, ROUNDS = 16, 150, 5
 SET_UPS = {
@@ -26,7 +26,7 @@ SET_UPS = {
 }
 
 
-def speed(envs: VectorEnv | AtariVectorEnv) -> float:
+def speed(envs: SubprocEnvs | AtariVectorEnv) -> float:
     actions = np.random.default_rng(0).integers(6, size=(STEPS, ENVS))
     start = time.perf_counter()
     for row in actions:
@@ -40,7 +40,9 @@ def main() -> None:
     for name, (our_options, their_options) in SET_UPS.items():
         theirs = AtariVectorEnv("pong", ENVS, num_threads=cores, **their_options)
         theirs.reset()
-        with closing(VectorEnv(partial(Atari, "pong", **our_options), range(ENVS), cores)) as ours:
+        with closing(
+            SubprocEnvs(partial(Atari, "pong", **our_options), range(ENVS), cores)
+        ) as ours:
             rounds = [(speed(ours), speed(theirs)) for _ in range(ROUNDS)]
         our_speed, their_speed = map(statistics.median, zip(*rounds, strict=True))
         print(f"{name}: rlgrad {our_speed:.0f}, AtariVectorEnv {their_speed:.0f} steps/s")

@@ -16,7 +16,7 @@ import contestants
 from contestants import ZOO_CARTPOLE, Threads, Timing, rlgrad_steps
 from footprint import peak_bytes
 
-from rlgrad.system.cores import usable_cores
+from rlgrad.system.processes import usable_cores
 
 PARTS = ("same-work", "small-network", "own-settings", "time-to-score", "busy", "batched", "start")
 SB3_STEPS = {"pong": 2048, "cartpole": 8192}
@@ -191,7 +191,7 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    from rlgrad.system.hardware import (  # here, or every contestant would load torch
+    from rlgrad.system.device import (  # here, or every contestant would load torch
         cpu_has_bf16,
         cpu_name,
     )

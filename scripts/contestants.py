@@ -181,7 +181,7 @@ def seconds_to_an_optimizer_step() -> float:
 
 def bare_pong(steps: int) -> Timing:
     """The environments of `env=pong` on every core, with random actions and no agent."""
-    from rlgrad.training.opening import build_envs
+    from rlgrad.envs.make import build_envs
 
     env = rlgrad.make_config("env=pong").env
     with contextlib.closing(build_envs(env, range(env.num_envs), None)) as envs:

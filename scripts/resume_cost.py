@@ -15,7 +15,7 @@ from typing import Any
 from unittest import mock
 
 import rlgrad
-from rlgrad.training.record import Recorder
+from rlgrad.training.recorder import Recorder
 
 COMMAND = [sys.executable, "-c", "from rlgrad.cli.train import main; main()"]
 

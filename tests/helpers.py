@@ -12,7 +12,7 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlgrad import make_config
-from rlgrad.experience.rollout import Rollout
+from rlgrad.rollout.buffer import Rollout
 from rlgrad.training.build import open_trainer as open_trainer
 from rlgrad.training.trainer import Trainer
 
@@ -40,8 +40,8 @@ def toy_config(name, *overrides, **options):
     return make_config("env=gym", *PLAIN, target, *arguments, *overrides)
 
 
-def collect(trainer, most_steps=10**9):
-    return trainer.collector.collect(trainer.algorithm.wish, most_steps, trainer.stopwatch)
+def collect(trainer, max_steps=10**9):
+    return trainer.collector.collect(trainer.algorithm.wish, max_steps, trainer.stopwatch)
 
 
 def rollout_from(rewards, ends, **others):

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rlgrad.algos.batches import standardized
-from rlgrad.algos.interface import Algorithm
-from rlgrad.algos.learner import Learner
-from rlgrad.config.annotations import Count, Fraction, Weight
-from rlgrad.experience.rollout import Horizon, Rollout
+from rlgrad.algos.base import Algorithm
+from rlgrad.algos.learner import Learner, standardized
+from rlgrad.config.types import Count, Fraction, Weight
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import reinforce_loss, value_loss
 from rlgrad.functional.returns import generalized_advantages
 from rlgrad.functional.schedules import EntropySchedule
 from rlgrad.functional.statistics import explained_variance
+from rlgrad.rollout.buffer import Horizon, Rollout
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,18 +6,17 @@ from typing import Any, Literal
 import gymnasium as gym
 from torch import Tensor
 
-from rlgrad.algos.batches import standardized, step_share
-from rlgrad.algos.interface import Algorithm
-from rlgrad.algos.learner import Learner
-from rlgrad.config.annotations import Count, Fraction, Weight
-from rlgrad.envs.actions import choices_and_numbers
+from rlgrad.algos.base import Algorithm
+from rlgrad.algos.learner import Learner, standardized, step_share
+from rlgrad.config.types import Count, Fraction, Weight
+from rlgrad.envs.spaces import choices_and_numbers
 from rlgrad.errors import InputError
-from rlgrad.experience.rollout import Rollout, Wish, finished_experience
 from rlgrad.functional.distributions import Categorical, Distribution
 from rlgrad.functional.losses import Reduction, squared_errors, value_loss
 from rlgrad.functional.returns import discounted_returns
 from rlgrad.functional.schedules import EntropySchedule
 from rlgrad.functional.statistics import explained_variance
+from rlgrad.rollout.buffer import Rollout, Wish, finished_experience
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,8 @@
 """What an algorithm trains with: the agent, its optimizer and a random stream for minibatches."""
 
+import inspect
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
@@ -8,16 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlgrad.algos.optimizers import build_optimizer, joined_gradients
 from rlgrad.config.schema import OptimizerConfig
-from rlgrad.errors import DivergedError
-from rlgrad.experience.rollout import Batch, Rollout
+from rlgrad.errors import DivergedError, InputError
 from rlgrad.functional.distributions import Distribution
+from rlgrad.functional.losses import Reduction
 from rlgrad.functional.schedules import EntropySchedule, adapted, scheduled
 from rlgrad.functional.sequences import places, sequence_starts
+from rlgrad.functional.statistics import standardize
 from rlgrad.nets.agent import Agent
-from rlgrad.system import ranks
-from rlgrad.system.gpu import to_device
+from rlgrad.rollout.buffer import Batch, Rollout
+from rlgrad.system import distributed
+from rlgrad.system.device import to_device
 
 _EPSILON = 1e-6
 
@@ -36,18 +39,18 @@ class Learner:
         self._generator = torch.Generator().manual_seed(seed)
         self._samples = 1  # in the current minibatch: this rank's weight among the others
 
-    def begin_update(self, steps: int, progress: float, closeness: float = 0.0) -> None:
+    def begin_update(self, steps: int, progress: float, score_progress: float = 0.0) -> None:
         """`steps` are those of the environments, for the warm-up."""
-        config, self.progress, self._closeness = self._config, progress, closeness
-        warmth = min(1, steps / config.warmup_steps) if config.warmup_steps else 1
+        config, self.progress, self._closeness = self._config, progress, score_progress
+        warmup = min(1, steps / config.warmup_steps) if config.warmup_steps else 1
         if config.schedule == "adaptive":
-            self.learning_rate = warmth * config.lr * self._rate_factor
+            self.learning_rate = warmup * config.lr * self._rate_factor
         else:
-            self.learning_rate = warmth * self.scheduled(config.lr, config.schedule)
+            self.learning_rate = warmup * self.scheduled(config.lr, config.schedule)
 
     def adapt(self, kl: float) -> None:
         """`kl` is how far the last update moved the policy."""
-        mean = fmean(ranks.gathered(kl))
+        mean = fmean(distributed.all_gather(kl))
         self._rate_factor = adapted(self._rate_factor, mean, self._config.target_kl)
 
     def scheduled(self, start: float, schedule: EntropySchedule) -> float:
@@ -68,7 +71,7 @@ class Learner:
         if size is not None and len(order):
             order = self._shuffled(order, ends)
         # Every rank must take as many steps as the one with the most samples.
-        most = max(ranks.gathered(len(order)))
+        most = max(distributed.all_gather(len(order)))
         for start in range(0, most, size or most or 1):
             end = min(start + (size or most), most)
             indices = order[start * len(order) // most : end * len(order) // most]
@@ -114,7 +117,7 @@ class Learner:
 
     def over_all_ranks(self, mean: Tensor) -> Tensor:
         """From a mean over the current minibatch, the one over every rank's."""
-        return ranks.mean_over_samples(mean.flatten(), self._samples).view_as(mean)
+        return distributed.mean_over_samples(mean.flatten(), self._samples).view_as(mean)
 
     def gradient(self, loss: Tensor) -> Tensor:
         """As one vector, and without a trace in what `step` uses."""
@@ -125,7 +128,7 @@ class Learner:
         """Every optimizer step passes through here. Returns the gradient's norm before clipping."""
         gradient, limit = self._gradient.zero_(), self._config.max_grad_norm or math.inf
         loss.backward()
-        if ranks.count() > 1:
+        if distributed.world_size() > 1:
             gradient.copy_(self.over_all_ranks(gradient))
         norm = gradient.dot(gradient).sqrt()
         if not gradient.is_cpu:  # reading the norm would stall a GPU, so NaN is found later
@@ -152,3 +155,59 @@ class Learner:
         self._generator.set_state(state["generator"])
         self.networks[1:].load_state_dict(state.get("head", {}))  # earlier runs have neither
         self._rate_factor = state.get("rate_factor", 1.0)
+
+
+def joined_gradients(parameters: list[nn.Parameter]) -> Tensor:
+    """One vector that holds every `.grad`, so that zeroing, clipping and sharing are one call."""
+    joined, start = parameters[0].new_zeros(sum(p.numel() for p in parameters)), 0
+    for parameter in parameters:
+        strides = torch.empty_like(parameter).stride()
+        parameter.grad = joined.as_strided(parameter.shape, strides, start)
+        start += parameter.numel()
+    return joined
+
+
+def build_optimizer(
+    config: OptimizerConfig, parameters: list[nn.Parameter]
+) -> torch.optim.Optimizer:
+    accepted = inspect.signature(config.locate()).parameters
+    fastest = next(({name: True} for name in ("fused", "foreach") if name in accepted), {})
+    try:
+        optimizer = config.build(parameters, lr=config.lr, **fastest)
+    except ValueError as error:
+        raise InputError(f"An optimizer setting is out of range. {error}") from None
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise InputError(f"optimizer._target_={config.target} should make a torch Optimizer.")
+    return optimizer
+
+
+def standardized(samples: Tensor, valid: Tensor) -> Tensor:
+    """[T, N] at mean 0 and deviation 1 over the valid steps. The rest is zero."""
+    return standardize(samples, distributed.joined_samples(samples[valid])).where(valid, 0)
+
+
+def step_share(rollout: Rollout, reduction: Reduction) -> Tensor:
+    """The factor for a sum over the valid steps.
+
+    `mean` is 1 / steps. `sum` is 1 / trajectories: a sum within each, and a mean over them.
+    That is the mean times the usual length of a trajectory, which all ranks measure together.
+    """
+    steps = rollout.valid.sum()
+    if reduction == "mean":
+        return 1 / steps
+    trajectories = distributed.all_reduce((rollout.valid & rollout.ends).sum())
+    return distributed.all_reduce(steps) / trajectories / steps
+
+
+class Means:
+    """Averages metrics over an update. They stay tensors until the end, so a GPU never waits."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[Tensor]] = defaultdict(list)
+
+    def add(self, metrics: dict[str, Tensor]) -> None:
+        for key, value in metrics.items():
+            self._values[key].append(value.detach())
+
+    def results(self) -> dict[str, float]:
+        return {key: torch.stack(values).mean().item() for key, values in self._values.items()}

@@ -6,17 +6,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from rlgrad.algos.batches import Means, standardized
-from rlgrad.algos.interface import Algorithm
-from rlgrad.algos.learner import Learner
-from rlgrad.config.annotations import Count, Fraction, Positive, Weight
+from rlgrad.algos.base import Algorithm
+from rlgrad.algos.learner import Learner, Means, standardized
+from rlgrad.config.types import Count, Fraction, Positive, Weight
 from rlgrad.errors import InputError
-from rlgrad.experience.rollout import Horizon, Rollout, WholeEpisodes
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
 from rlgrad.functional.schedules import EntropySchedule, Schedule
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
+from rlgrad.rollout.buffer import Horizon, Rollout, WholeEpisodes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,18 +5,17 @@ from typing import Literal
 
 from torch import Tensor
 
-from rlgrad.algos.batches import standardized, step_share
-from rlgrad.algos.interface import Algorithm
-from rlgrad.algos.learner import Learner
-from rlgrad.config.annotations import Count, Fraction, TwoOrMore, Weight
+from rlgrad.algos.base import Algorithm
+from rlgrad.algos.learner import Learner, standardized, step_share
+from rlgrad.config.types import Count, Fraction, TwoOrMore, Weight
 from rlgrad.errors import InputError
-from rlgrad.experience.rollout import Rollout, WholeEpisodes, Wish, finished_experience
+from rlgrad.functional.baselines import leave_one_out
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.groups import leave_one_out
 from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
 from rlgrad.functional.schedules import EntropySchedule
 from rlgrad.functional.statistics import explained_variance
+from rlgrad.rollout.buffer import Rollout, WholeEpisodes, Wish, finished_experience
 
 
 @dataclass(frozen=True, kw_only=True)

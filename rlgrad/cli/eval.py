@@ -6,10 +6,8 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
-from rlgrad.cli.exits import exit_codes
-from rlgrad.cli.files import check_output, path, write_output
-from rlgrad.cli.parsers import agent_parser
-from rlgrad.compose.overrides import parse_overrides
+from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
+from rlgrad.config.hydra.overrides import parse_overrides
 from rlgrad.runs.console import describe_evaluation
 from rlgrad.system.text import score_text
 
@@ -69,18 +67,16 @@ def _flags_as_overrides(args: argparse.Namespace) -> dict[str, Any]:
 
 def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict[str, Any], str]:
     # Imported here, so that --help does not wait for torch.
-    from rlgrad.envs.film import Film
-    from rlgrad.envs.rendering import check_renders
+    from rlgrad.envs.make import env_factory
+    from rlgrad.envs.render import Video, Window, check_renders
     from rlgrad.envs.steps import Viewer
-    from rlgrad.envs.trace import Trace
-    from rlgrad.envs.window import Window
+    from rlgrad.envs.trajectory_csv import Trace
+    from rlgrad.inference.load import load_trained
     from rlgrad.report.intervals import mean_interval
-    from rlgrad.trained.loading import load_trained
-    from rlgrad.training.evaluate import evaluate
-    from rlgrad.training.opening import env_factory
+    from rlgrad.training.evaluation import evaluate
 
     trained = load_trained(args.run, args.checkpoint, args.trust, overrides)
-    film = Film(trained.config.eval.video_steps)
+    film = Video(trained.config.eval.video_steps)
     viewers: list[Viewer] = [film] if args.video else []
     if args.video or args.watch:
         check_renders(env_factory(trained.config.env), "--video" if args.video else "--watch")

@@ -1,8 +1,6 @@
 """`rlgrad-export`"""
 
-from rlgrad.cli.exits import exit_codes
-from rlgrad.cli.files import check_output, path, write_output
-from rlgrad.cli.parsers import agent_parser
+from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
 
 _EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
 
@@ -14,8 +12,8 @@ def main() -> None:
     with exit_codes():
         check_output("--onnx", args.onnx, (".onnx",))
         # Imported here, so that --help does not wait for torch.
-        from rlgrad.trained.export import describe_model, to_onnx
-        from rlgrad.trained.loading import load_trained
+        from rlgrad.inference.export import describe_model, to_onnx
+        from rlgrad.inference.load import load_trained
 
         trained = load_trained(args.run, args.checkpoint, args.trust, builds_env=False)
         model = to_onnx(trained)

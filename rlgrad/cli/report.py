@@ -5,17 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlgrad.cli.exits import exit_codes
-from rlgrad.cli.files import check_output, path, write_output
-from rlgrad.cli.parsers import command_parser
+from rlgrad.cli.common import check_output, command_parser, exit_codes, path, write_output
 from rlgrad.errors import InputError, suggest
 from rlgrad.report import paper, plain
 from rlgrad.report.baselines import read_baselines
 from rlgrad.report.board import write_bands
 from rlgrad.report.build import Question, Report, build_report
 from rlgrad.report.runs import Reading, read_runs
-from rlgrad.system.output import say, warn
-from rlgrad.system.text import printable
+from rlgrad.system.text import printable, say, warn
 
 _EXAMPLES = """\
   rlgrad-report runs/sweep --html report.html

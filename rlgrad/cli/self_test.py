@@ -18,14 +18,13 @@ from onnx.reference import ReferenceEvaluator
 
 import rlgrad
 from rlgrad.errors import TrainingError
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
 from rlgrad.runs.checkpoints import find_checkpoint
-from rlgrad.system.cores import usable_cores
-from rlgrad.system.hardware import available_devices, cpu_name, usable_memory
-from rlgrad.system.output import say
-from rlgrad.system.text import gigabytes
-from rlgrad.trained.export import to_onnx
-from rlgrad.trained.loading import load_trained
-from rlgrad.training.evaluate import evaluate
+from rlgrad.system.device import available_devices, cpu_name, usable_memory
+from rlgrad.system.processes import usable_cores
+from rlgrad.system.text import gigabytes, say
+from rlgrad.training.evaluation import evaluate
 
 _PACKAGES = ("rlgrad", "torch", "numpy", "gymnasium", "ale-py", "hydra-core", "onnx")
 _COMMON = (

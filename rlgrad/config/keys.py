@@ -2,21 +2,25 @@
 
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from rlgrad.config.annotations import AGENT, LEARNING, SCORE, Role
-from rlgrad.config.component import options_schema
-from rlgrad.config.files import bundled_values
-from rlgrad.config.importing import import_named
-from rlgrad.config.schema import OPEN_KEYS, Config
+from rlgrad.config.components import import_named, options_schema
+from rlgrad.config.schema import OPEN_KEYS, Config, EvalEnvConfig
+from rlgrad.config.types import AGENT, LEARNING, SCORE, Role
 
 Fields = Mapping[str, FieldInfo]
 # An option of a `_target_` has its section's role, unless its annotation names another.
 _SECTION_ROLES = {"env": SCORE, "network": LEARNING | AGENT}
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries `conf/` inside the package; a checkout has it beside the package.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+GROUPS = ("algo", "env", "network", "optimizer", "device", "experiment")
 
 
 def flatten(config: Config | Mapping[str, Any]) -> dict[str, Any]:
@@ -113,3 +117,34 @@ def differences(
         if before.get(key, implied().get(key)) != after.get(key, implied().get(key))
         and not (ignored and role_of(key) & ignored)
     }
+
+
+def for_evaluation(config: Config) -> Config:
+    """Its `env` is the one to evaluate in, and its `eval.env` is empty."""
+    replaced = {key: value for key, value in config.eval.env if value is not None}
+    replaced["kwargs"] = config.env.kwargs | config.eval.env.kwargs
+    return config.changed(
+        env=config.env.changed(**replaced), eval=config.eval.changed(env=EvalEnvConfig())
+    )
+
+
+def evaluation_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """From a config by dotted key: the `env` keys that the evaluation has other values for."""
+    own = {f"env.{key}": settings.get(f"eval.env.{key}") for key in EvalEnvConfig.model_fields}
+    values = {key: value for key, value in own.items() if value is not None}
+    values["env.kwargs"] = dict(settings.get("env.kwargs") or {})
+    for name, value in (settings.get("eval.env.kwargs") or {}).items():
+        if f"env.{name}" in settings and name not in values["env.kwargs"]:  # as Atari's rules are
+            values[f"env.{name}"] = value
+        else:
+            values["env.kwargs"][name] = value
+    return {key: value for key, value in values.items() if value != settings.get(key, {})}
+
+
+def choices(group: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((CONF / group).glob("*.yaml"))}
+
+
+@cache
+def bundled_values(group: str) -> list[dict[str, Any]]:
+    return [yaml.safe_load(path.read_bytes()) or {} for path in choices(group).values()]

@@ -5,10 +5,14 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rlgrad.config.component import Component, needs_count, options_schema
-from rlgrad.config.eval_env import for_evaluation
-from rlgrad.config.importing import WHERE_MODULES_LIE
-from rlgrad.config.nested import nested_targets
+from rlgrad.config.components import (
+    WHERE_MODULES_LIE,
+    Component,
+    needs_count,
+    nested_targets,
+    options_schema,
+)
+from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
 from rlgrad.errors import InputError, config_listing, suggest
 

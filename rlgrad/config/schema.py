@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PrivateAttr
 
-from rlgrad.config.annotations import (
+from rlgrad.config.types import (
     AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, LISTED, MACHINE, PLAY, RECORD, RESUME, SCORE,
     Count, CountOrZero, Finite, Fraction, Positive, Temperature, TwoOrMore,
 )  # fmt: skip
-from rlgrad.config.component import Component, Section, Wrapper
+from rlgrad.config.components import Component, Section, Wrapper
 
 FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has no importable name
 # Their inner keys are the user's to name.

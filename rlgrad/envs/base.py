@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgrad.envs.interface import Interface
+from rlgrad.envs.host.wrapper_state import WrapperStatistics
 from rlgrad.envs.spaces import Packing
-from rlgrad.envs.statistics import WrapperStatistics
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, has_ended
 from rlgrad.errors import EnvFaultError, InputError, TrainingError
 from rlgrad.system.signals import is_requeue
@@ -26,7 +26,7 @@ class Envs(ABC):
     players = 1
     is_batched = False  # then a copy that sits a step out moves on all the same
 
-    def __init__(self, first: Any, interface: Interface, copies: int, options: StepOptions) -> None:
+    def __init__(self, first: Any, interface: EnvSpaces, copies: int, options: StepOptions) -> None:
         self.first_env, self.interface, self.options = first, interface, options
         self.observation_space = interface.observation_space
         self.action_space = interface.action_space

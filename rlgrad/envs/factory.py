@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import gymnasium as gym
 from gymnasium.utils import EzPickle
 
-from rlgrad.config.nested import built
-from rlgrad.envs.kinds import has_agents, is_batched
-from rlgrad.envs.statistics import WrapperStatistics
+from rlgrad.config.components import built
+from rlgrad.envs.host.wrapper_state import WrapperStatistics
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 
 Wrap = tuple[Callable[..., Any], Mapping[str, Any]]  # a wrapper and its arguments
@@ -138,3 +138,32 @@ def from_python(name: str, **arguments: Any) -> NoReturn:
         "rlgrad.resume(RUN, env=...) or rlgrad.load_agent(RUN, env=...). For the commands to "
         "find an environment, define it in a module that the training script imports."
     )
+
+
+def is_batched(env: Any) -> bool:
+    return isinstance(env, gym.vector.VectorEnv)
+
+
+def has_agents(env: Any) -> bool:
+    """By its members, since PettingZoo need not be installed."""
+    return hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
+
+
+def takes_turns(env: Any) -> bool:
+    return has_agents(env) and hasattr(env, "agent_iter")
+
+
+def shared_interface(env: Any, name: str) -> EnvSpaces:
+    """The spaces that all its agents have."""
+    first, *others = env.possible_agents
+    for kind in ("observation_space", "action_space"):
+        space_of = getattr(env, kind)
+        for other in others:
+            if space_of(other) != space_of(first):
+                raise InputError(
+                    f"The agents of {name} share one policy, but {first} has the {kind} "
+                    f"{space_of(first)!s:.200}, and {other} has {space_of(other)!s:.200}. "
+                    "Make them equal in a wrapper, such as SuperSuit's pad_observations_v0 or "
+                    "pad_action_space_v0."
+                )
+    return EnvSpaces(env.observation_space(first), env.action_space(first))

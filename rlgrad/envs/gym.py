@@ -14,10 +14,9 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator, namespace
 
-from rlgrad.config.component import accepts
-from rlgrad.config.importing import WHERE_MODULES_LIE, import_named
+from rlgrad.config.components import WHERE_MODULES_LIE, accepts, import_named
 from rlgrad.errors import InputError, suggest
-from rlgrad.system.output import warn
+from rlgrad.system.text import warn
 
 _EXTRAS = ("box2d", "mujoco")
 _NOISE = (

@@ -8,8 +8,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgrad.envs.actions import action_shape, check_actions, choices_and_numbers
-from rlgrad.envs.spaces import Packing, choice_counts
+from rlgrad.envs.spaces import (
+    Packing,
+    action_shape,
+    check_actions,
+    choice_counts,
+    choices_and_numbers,
+)
 from rlgrad.envs.tally import Summary
 
 MakeEnv = Callable[..., gym.Env[Any, Any]]

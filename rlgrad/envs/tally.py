@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from rlgrad.envs.checked import one_number
+from rlgrad.envs.host.validation import one_number
 
 Summary = Literal["sum", "mean", "last"]
 

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from rlgrad.functional.backward import scale_gradient
+from rlgrad.functional.autograd import scale_gradient
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 # The logit of a forbidden choice. With -inf, the entropy would hold 0 * inf.

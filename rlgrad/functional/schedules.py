@@ -7,14 +7,16 @@ EntropySchedule = Schedule | Literal["score"]
 _CHANGE, _REACH = 1.5, 100
 
 
-def scheduled(start: float, schedule: EntropySchedule, progress: float, closeness: float) -> float:
-    """`progress` is the spent share of the budget, and `closeness` that of the way to the target.
+def scheduled(
+    start: float, schedule: EntropySchedule, progress: float, score_progress: float
+) -> float:
+    """`progress` is the share of the budget spent, `score_progress` of the way to the target.
 
     constant: start
     linear:   start * (1 - progress)
-    score:    start * (1 - max(progress, closeness))
+    score:    start * (1 - max(progress, score_progress))
     """
-    spent = {"constant": 0, "linear": progress, "score": max(progress, closeness)}
+    spent = {"constant": 0, "linear": progress, "score": max(progress, score_progress)}
     return start * (1 - spent[schedule])
 
 

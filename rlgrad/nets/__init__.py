@@ -1,8 +1,7 @@
 """Encoders, which turn raw observations into features, and the agent built on them."""
 
-from rlgrad.nets.auto import Auto
 from rlgrad.nets.cnn import CNN
-from rlgrad.nets.mlp import MLP
+from rlgrad.nets.mlp import MLP, Auto
 from rlgrad.nets.sparse_mlp import SparseMLP
 
 __all__ = ["CNN", "MLP", "Auto", "SparseMLP"]

@@ -9,16 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.config.schema import Auto, NetworkConfig
-from rlgrad.envs.interface import Interface
-from rlgrad.envs.statistics import Statistics
+from rlgrad.envs.host.wrapper_state import Statistics
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.functional.distributions import Distribution
+from rlgrad.nets.cnn import CalibratedInput
 from rlgrad.nets.encoders import build_encoders, viewed
 from rlgrad.nets.heads import policy_head
-from rlgrad.nets.inputs import Inputs, Seen
+from rlgrad.nets.inputs import Inputs, Normalizer, Obs
 from rlgrad.nets.layers import initialize_as_torch_does, orthogonal, shapes
-from rlgrad.nets.memory import Memory
-from rlgrad.nets.normalizer import Normalizer
-from rlgrad.nets.pixels import CalibratedInput
+from rlgrad.nets.recurrent import Memory
 
 _VALUE_GAIN = 0.1  # a small head starts the value near zero
 
@@ -31,7 +30,7 @@ class Agent(nn.Module):
 
     def __init__(
         self,
-        interface: Interface,
+        interface: EnvSpaces,
         network: NetworkConfig,
         has_values: bool,
         *,
@@ -104,7 +103,7 @@ class Agent(nn.Module):
             return policy, features[0].new_zeros(features[0].shape[0])
         return policy, self.value_head(features[-1]).squeeze(-1)
 
-    def _encode(self, encoder: Any, seen: Seen, obs: Tensor) -> Tensor:
+    def _encode(self, encoder: Any, seen: Obs, obs: Tensor) -> Tensor:
         with torch.autocast(obs.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             features: Tensor = encoder(seen)
         return features.float()  # the heads stay in fp32: PPO's ratio needs precise probabilities

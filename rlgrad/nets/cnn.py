@@ -1,18 +1,100 @@
-"""The convolutional encoder."""
+"""The convolutional encoder, and its input layers for frames [B, channels, height, width]."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlgrad.config.annotations import WIDTH, Count
+from rlgrad.config.types import WIDTH, Count
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.nets.layers import orthogonal
-from rlgrad.nets.pixels import Motion, SubtractBackground, UnitScale, channels_first, image_shape
 
+_SMALLEST_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
+_STILL_GAIN = 0.25  # what stands still counts this much, and what moves counts in full
 Input = Literal["unit_scale", "subtract_background", "subtract_channel_backgrounds", "motion"]
+
+
+def is_image(space: Box) -> bool:
+    is_grid = holds_bytes(space) and len(space.shape) in (2, 3)
+    return is_grid and min(image_shape(space, "")[1:]) >= _SMALLEST_SIDE
+
+
+def image_shape(space: Any, network: str) -> tuple[int, int, int]:
+    """Channels, height and width."""
+    if not isinstance(space, Box) or len(space.shape) not in (2, 3):
+        found = f"of shape {space.shape}" if isinstance(space, Box) else "a Dict or a Tuple"
+        raise InputError(
+            f"{network} takes one image, but the observations are {found}. "
+            "Use network=auto or network=mlp."
+        )
+    channels, height, width = channels_first(torch.empty(1, *space.shape, device="meta")).shape[1:]
+    return channels, height, width
+
+
+def channels_first(images: Tensor) -> Tensor:
+    """The channels are on the shorter of the two outer axes. A 2-D image has one."""
+    if images.dim() == 3:
+        return images.unsqueeze(1)
+    return images if images.shape[1] <= images.shape[3] else images.permute(0, 3, 1, 2)
+
+
+class CalibratedInput(nn.Module):
+    """An input layer that looks at `calibration_steps` of untrained play before training."""
+
+    def __init__(self, calibration_steps: int) -> None:
+        super().__init__()
+        self.calibration_steps = calibration_steps
+
+    def calibrate(self, frames: Tensor) -> None:
+        raise NotImplementedError
+
+
+class UnitScale(nn.Module):
+    """x / 255"""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return frames.float().div_(255)
+
+
+class SubtractBackground(CalibratedInput):
+    """(x - the mean of that pixel) / (3 * one standard deviation for all pixels)
+
+    What never moves becomes zero, so the few pixels that matter drive the first layer.
+    """
+
+    background: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...], calibration_steps: int) -> None:
+        """A shape without channels gives a stack of frames one background: that of the newest."""
+        super().__init__(calibration_steps)
+        self.register_buffer("background", torch.zeros(shape))
+        self.register_buffer("scale", torch.tensor(255.0))
+
+    def calibrate(self, frames: Tensor) -> None:
+        frames = frames[:, -1] if self.background.dim() == 2 else frames
+        variance, mean = torch.var_mean(frames.float(), dim=0, correction=0)
+        self.background.copy_(mean)
+        # The floor is for a screen that stood still while it was measured.
+        self.scale.copy_(3 * variance.mean().sqrt().clamp(min=1))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return frames.float().sub_(self.background).div_(self.scale)
+
+
+class Motion(SubtractBackground):
+    """Each older frame minus the next one, and a faint copy of the newest without its background.
+
+    In a long game much of the screen drifts from how it began (bricks go, scores grow), and would
+    drown out the small things that move.
+    """
+
+    def forward(self, frames: Tensor) -> Tensor:
+        shades = frames.float()
+        still = (shades[:, -1:] - self.background).mul_(_STILL_GAIN)
+        return torch.cat([shades[:, :-1] - shades[:, 1:], still], 1).div_(self.scale)
 
 
 class CNN(nn.Module):

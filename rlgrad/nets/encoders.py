@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from rlgrad.config.schema import NetworkConfig
 from rlgrad.errors import InputError, suggest
-from rlgrad.nets.inputs import Inputs, Seen
+from rlgrad.nets.inputs import Inputs, Obs
 from rlgrad.nets.layers import is_lazy
-from rlgrad.system.hardware import is_convolutional
+from rlgrad.system.device import is_convolutional
 
 View = list[str] | None  # the names of some parts of an observation. None: all.
 
@@ -42,8 +42,8 @@ def build_encoders(
     return [(encoder, policy_view, width), (critic, critic_view, critic_width)]
 
 
-def viewed(seen: Any, view: View) -> Seen:
-    some: Seen = seen if view is None else {name: seen[name] for name in view}
+def viewed(seen: Any, view: View) -> Obs:
+    some: Obs = seen if view is None else {name: seen[name] for name in view}
     return some
 
 
@@ -65,7 +65,7 @@ def _view(network: NetworkConfig, who: str, inputs: Inputs) -> View:
 
 
 @torch.no_grad()
-def _count_features(encoder: Any, name: str, two_observations: Seen) -> int:
+def _count_features(encoder: Any, name: str, two_observations: Obs) -> int:
     if not isinstance(encoder, nn.Module):
         raise InputError(f"network._target_={name} should make a torch.nn.Module.")
     features = encoder.eval()(two_observations)

@@ -10,8 +10,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlgrad.envs.actions import bounds_of, choices_and_numbers
-from rlgrad.envs.spaces import choice_counts
+from rlgrad.envs.spaces import bounds_of, choice_counts, choices_and_numbers
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint, masked
 from rlgrad.nets.layers import orthogonal
 
@@ -95,7 +94,7 @@ def policy_head(features: int, space: Any, std: float, scaled: bool, legacy: boo
 
 
 @torch.no_grad()
-def temper(head: nn.Module, temperature: float) -> None:
+def apply_temperature(head: nn.Module, temperature: float) -> None:
     """Changes the weights so that p(action) becomes proportional to p(action)^(1 / temperature)."""
     for part in head.modules():
         if isinstance(part, CategoricalHead):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from torch import nn
 
-from rlgrad.config.annotations import WIDTH, Count
+from rlgrad.config.types import WIDTH, Count
 
 Widths = Annotated[tuple[Count, ...], WIDTH]
 Activation = Literal["relu", "tanh", "elu", "sigmoid"]

@@ -7,12 +7,12 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlgrad.config.annotations import WIDTH, Count, Positive
+from rlgrad.config.types import WIDTH, Count, Positive
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
-from rlgrad.functional.sparse import sparse_product
+from rlgrad.functional.autograd import sparse_product
+from rlgrad.nets.cnn import CalibratedInput, channels_first, image_shape
 from rlgrad.nets.layers import Widths, dense_layers
-from rlgrad.nets.pixels import CalibratedInput, channels_first, image_shape
 
 # A difference of this many shades from the background is an input of 1.
 _UNIT_CONTRAST = 32

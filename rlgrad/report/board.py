@@ -7,10 +7,9 @@ from pathlib import Path
 from rlgrad.report.build import Report
 from rlgrad.report.comparison import band
 from rlgrad.report.runs import walk
-from rlgrad.runs.board import Board
-from rlgrad.runs.files import remove
-from rlgrad.runs.names import folder_name
-from rlgrad.runs.reading import holds_a_run
+from rlgrad.runs.atomic import remove
+from rlgrad.runs.reading import folder_name, holds_a_run
+from rlgrad.runs.tensorboard import Board
 
 _FOLDER = "_report"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rlgrad.config.eval_env import evaluation_changes
+from rlgrad.config.keys import evaluation_changes
 from rlgrad.errors import InputError
 from rlgrad.report import sensitivity
 from rlgrad.report.aggregates import Aggregate, aggregate

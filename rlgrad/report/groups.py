@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from rlgrad.config.annotations import FORMAT, MACHINE, RECORD, SCORE
-from rlgrad.config.eval_env import evaluation_changes
-from rlgrad.config.keys import role_of
+from rlgrad.config.keys import evaluation_changes, role_of
+from rlgrad.config.types import FORMAT, MACHINE, RECORD, SCORE
 from rlgrad.report.runs import Run
 from rlgrad.report.settings import CHOICES, differing_keys, environment_name, labels, show
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from rlgrad.config.keys import SCHEMA_FIELDS, defaults, implied
-from rlgrad.diagnosis.diagnose import diagnose
-from rlgrad.diagnosis.history import History
+from rlgrad.diagnostics.diagnose import diagnose
+from rlgrad.diagnostics.history import History
 from rlgrad.errors import InputError, suggest
 from rlgrad.report.curves import Array, integral, smoothed
 from rlgrad.report.settings import matching
 from rlgrad.runs import reading
-from rlgrad.runs.formats import FORMAT, completed
+from rlgrad.runs.migrate import FORMAT, completed
 from rlgrad.runs.scores import WINDOW
 
 DEFAULT_CURVE = "episode/return"

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from rlgrad.config.annotations import SCORE
 from rlgrad.config.keys import role_of
+from rlgrad.config.types import SCORE
 from rlgrad.errors import InputError
 from rlgrad.report.groups import Group, families
 from rlgrad.report.settings import Settings, differing_keys, full_key, short, show, shown

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from rlgrad.errors import InputError, either
-from rlgrad.runs.formats import FORMAT
+from rlgrad.runs.migrate import FORMAT
 from rlgrad.runs.reading import holds_a_run
-from rlgrad.system.output import warn
+from rlgrad.system.text import warn
 
 _REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
 _ARRAY = "numpy.dtype"  # the key that marks a numpy value

@@ -12,8 +12,7 @@ from tqdm import tqdm
 from rlgrad.config.schema import Config
 from rlgrad.errors import either
 from rlgrad.runs.scores import ScoredEpisode
-from rlgrad.system.output import is_quiet, say, warn
-from rlgrad.system.text import as_overrides, for_shell, score_text
+from rlgrad.system.text import as_overrides, for_shell, is_quiet, say, score_text, warn
 
 _SECONDS_BETWEEN_LINES = 10
 

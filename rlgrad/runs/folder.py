@@ -1,5 +1,6 @@
 """The run folder. `docs/runs.md` describes its format."""
 
+import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,14 +12,21 @@ import yaml
 
 from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError, TrainingError, choose_another_folder, unwritable_folder
-from rlgrad.runs.checkpoints import checkpoint_path, encode, foreign_classes
+from rlgrad.nets.agent import Agent
+from rlgrad.runs.atomic import move, write_atomically
+from rlgrad.runs.checkpoints import (
+    UnreadableCheckpointError,
+    checkpoint_path,
+    encode,
+    foreign_classes,
+    read_checkpoint,
+)
 from rlgrad.runs.console import resume_command
-from rlgrad.runs.files import move, write_atomically
 from rlgrad.runs.metrics import MetricsLog
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.runs.trackers.feed import Feed
-from rlgrad.system import ranks
-from rlgrad.system.output import warn
+from rlgrad.system import distributed
+from rlgrad.system.text import warn
 
 
 class RunFolder:
@@ -160,4 +168,41 @@ class OthersFolder(RunFolder):
 
 
 def folder_kind() -> type[RunFolder]:
-    return OthersFolder if ranks.own() else RunFolder
+    return OthersFolder if distributed.rank() else RunFolder
+
+
+class BestWeights:
+    """They wait in memory for the next checkpoint, which is cheaper than writing each record."""
+
+    def __init__(self, agent: Agent, folder: RunFolder) -> None:
+        self._agent, self._folder = agent, folder
+        self.score: float | None = None
+        self.steps = 0
+        self.saved: dict[str, Any] = {}
+        self._is_saved = False
+
+    def offer(self, score: float | None, steps: int) -> None:
+        """The agent's current weights have this score."""
+        if score is not None and (self.score is None or score >= self.score):
+            self.score, self.steps, self._is_saved = score, steps, False
+            self.saved = copy.deepcopy(self._agent.saved())
+
+    def save(self, steps: int) -> None:
+        if self.score is None:  # until there is a score, the latest weights are the best guess
+            self.steps, self.saved, self._is_saved = steps, self._agent.saved(), False
+        if not self._is_saved:
+            state = {"steps": self.steps, **self.saved, "score": self.score}
+            self._folder.save_checkpoint("best", state)
+            self._is_saved = True
+
+    def load(self) -> None:
+        """The score to beat is that of the file, which may be newer than `last.pt`."""
+        file = checkpoint_path(self._folder.path, "best")
+        try:
+            state = read_checkpoint(file)
+        except UnreadableCheckpointError:
+            warn(f"{file} is damaged or missing. It will hold the best weights from here on.")
+        else:
+            self.score, self.steps = state.get("score"), state["steps"]
+            self.saved = {key: state[key] for key in self._agent.saved() if key in state}
+            self._is_saved = True

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rlgrad.runs.board import Board
+from rlgrad.runs.tensorboard import Board
 
 
 class MetricsLog:

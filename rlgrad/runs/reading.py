@@ -1,6 +1,8 @@
 """Reading a run folder that another process may be writing. Nothing here imports torch."""
 
+import hashlib
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from rlgrad.errors import InputError
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
 _RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
+_LONGEST = 120
 
 
 def holds_a_run(path: Path) -> bool:
@@ -78,3 +81,11 @@ def series(lines: list[bytes], key: str) -> NDArray[np.float64]:
     rows = [row for row in parse_rows([line for line in lines if quoted in line]) if key in row]
     pairs = np.array([[row["step"] for row in rows], [row[key] for row in rows]], float)
     return pairs[:, np.isfinite(pairs[1])]
+
+
+def folder_name(text: str) -> str:
+    """`text` if it is safe. Otherwise a safe form of it, with a hash that keeps it unique."""
+    safe = re.sub(r"[^A-Za-z0-9=,.+_-]+|^\.|\.$", "_", text)
+    if safe == text and 0 < len(text) <= _LONGEST:
+        return text
+    return f"{safe[:_LONGEST]}~{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # it brings in the emulator, which --help should not wait for
-    from rlgrad.envs.episodes import Episode
+    from rlgrad.envs.episode_stats import Episode
 
 WINDOW = 20
 _FRESH_WINDOW = 5  # a mean of more episodes would trail the policy too far
@@ -38,7 +38,7 @@ class Scores:
         smoothing: float = 0.99,
         needs_confirmation: bool = False,
         bars: Sequence[tuple[int, float]] = (),
-        confirm_from: float = 1.0,  # the `closeness` at which a confirmation is worth trying
+        confirm_from: float = 1.0,  # the `score_progress` at which a confirmation is worth trying
     ) -> None:
         self.episodes = 0
         self.solved: dict[str, float] | None = None
@@ -64,7 +64,7 @@ class Scores:
         return self._mean_of_last(self._best_window)
 
     @property
-    def closeness(self) -> float:
+    def score_progress(self) -> float:
         """How far the latest scores have come from their lowest mean toward the target, 0 to 1."""
         if self.target is None or (mean := self._mean_of_last(_FRESH_WINDOW)) is None:
             return 0.0
@@ -97,8 +97,8 @@ class Scores:
 
     def reason_to_give_up(self, steps: int, patience: int | None) -> str | None:
         course = self._course
-        if self.is_dismissed:
-            return "a callback stopped it"
+        if self.dismissal:
+            return self.dismissal
         if course["is_hopeless"]:
             return "it trails the search's earlier trials"
         if patience and course["best"] is not None and steps - course["best_at"] >= patience:
@@ -112,7 +112,7 @@ class Scores:
     def is_worth_confirming(self, step: int) -> bool:
         waits = self._confirmations
         has_waited = step >= waits["next_step"] and self.episodes >= waits["next_episode"]
-        return self._needs_confirmation and has_waited and self.closeness >= self._confirm_from
+        return self._needs_confirmation and has_waited and self.score_progress >= self._confirm_from
 
     def add_confirmation(self, passed: bool, played: int, step: int, seconds: float) -> None:
         """A long test is followed by a long stretch of training, so that tests never take over."""
@@ -122,12 +122,13 @@ class Scores:
         if passed:
             self.solved = {"steps": step, "seconds": round(seconds, 2), "confirmation_steps": total}
 
-    def dismiss(self) -> None:
-        self._course["is_dismissed"] = True
+    def dismiss(self, reason: str) -> None:
+        self._course["is_dismissed"] = reason
 
     @property
-    def is_dismissed(self) -> bool:
-        return bool(self._course.get("is_dismissed"))
+    def dismissal(self) -> str | None:
+        reason = self._course.get("is_dismissed")
+        return "a callback stopped it" if reason is True else reason or None
 
     def pardon(self) -> None:
         """A budget is the user's wish to go on with a run that a search or a callback has ended."""

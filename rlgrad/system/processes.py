@@ -1,22 +1,28 @@
 """Helper processes, which a signal must not stop before the run has saved, nor outlive it."""
 
+import atexit
 import ctypes
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from importlib import import_module
 from typing import Any
 
+import joblib
 import psutil
 
 from rlgrad.system.signals import stop_signals
 
 _NEW_PROCESS_GROUP = 0x200  # from Windows' winbase.h
 _SET_PARENT_DEATH_SIGNAL = 1  # from Linux's prctl.h
+_limit: ContextVar[int | None] = ContextVar("core_limit", default=None)
 
 
 def start_helper(code: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
@@ -64,3 +70,46 @@ def when(condition: Callable[[], bool], action: Callable[[], Any]) -> None:
         action()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def under_torchrun() -> bool:
+    """Whether this process is one of several ranks."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def allocated_cores() -> int:
+    """By the affinity, a container's quota and Slurm's allocation."""
+    slurm = _count_in("SLURM_CPUS_PER_TASK") or _count_in("SLURM_CPUS_ON_NODE")
+    return min(filter(None, [int(joblib.cpu_count()), slurm]))
+
+
+def usable_cores() -> int:
+    """For one run, or one rank of it."""
+    return min(filter(None, [_limit.get() or allocated_cores(), _count_in("OMP_NUM_THREADS")]))
+
+
+def _count_in(variable: str) -> int | None:
+    first = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list
+    return int(first) if first.isdecimal() else None
+
+
+@contextmanager
+def cores_limited(cores: int) -> Iterator[None]:
+    token = _limit.set(cores)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def preload_training() -> None:
+    """Torch makes countless objects that live for ever, so looking for garbage there is wasted."""
+    if "torch._dynamo" not in sys.modules:  # every optimizer imports it
+        gc.disable()
+        try:
+            for module in ("rlgrad.training.resume", "torch._dynamo"):
+                import_module(module)
+        finally:
+            gc.freeze()
+            atexit.register(gc.unfreeze)  # or Triton reports its objects as leaks
+            gc.enable()

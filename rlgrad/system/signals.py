@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-from rlgrad.system.output import warn
+from rlgrad.system.text import warn
 
 # Slurm, `timeout` and a closing terminal send their signal twice, which is no sign of impatience.
 _SECONDS_OF_ECHO = 1.0
@@ -103,7 +103,7 @@ class StopRequest:
 def _explain_the_wait() -> None:
     frame = sys._current_frames()[threading.main_thread().ident or 0]
     modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frame))
-    awaited = "an environment to answer, and then for " * ("rlgrad.envs.vector" in modules)
+    awaited = "an environment to answer, and then for " * ("rlgrad.envs.host.subproc" in modules)
     or_kill = f" or run: kill {os.getpid()}" * (sys.platform != "win32")
     warn(
         f"Waiting for {awaited}the update to end, so that the run can be saved. To stop at once "

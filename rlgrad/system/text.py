@@ -1,11 +1,16 @@
-"""Numbers and tables for a person to read."""
+"""Printing to the terminal, and formatting numbers and tables for people."""
 
 import json
+import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TextIO
+
+_is_quiet: ContextVar[bool] = ContextVar("is_quiet", default=False)
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -65,3 +70,33 @@ def _for_windows(word: str) -> str:
 
 def gigabytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB"
+
+
+@contextmanager
+def quiet(is_on: bool) -> Iterator[None]:
+    token = _is_quiet.set(is_on)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def is_quiet() -> bool:
+    return _is_quiet.get()
+
+
+def say(text: str) -> None:
+    if not is_quiet():
+        _print(text, sys.stdout)
+
+
+def warn(text: str) -> None:
+    _print(f"Warning: {text}", sys.stderr)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    try:
+        encoding = getattr(stream, "encoding", None) or "utf-8"  # cp1252 lacks most letters
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError:  # the terminal or a `| tee` is gone, and the run must still be saved
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

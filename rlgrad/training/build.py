@@ -6,19 +6,19 @@ from contextlib import ExitStack, closing, contextmanager
 import torch
 
 from rlgrad.algos import Algorithm
-from rlgrad.algos.diagnostics import check_measurable
+from rlgrad.algos.gradient_noise import check_measurable
 from rlgrad.algos.learner import Learner
 from rlgrad.config.schema import Config
-from rlgrad.envs.duel import Duel
+from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
 from rlgrad.errors import InputError
-from rlgrad.experience.collector import Collector
-from rlgrad.experience.offset import RewardOffset
-from rlgrad.experience.opponents import Pool
-from rlgrad.experience.scaling import RewardScaling
+from rlgrad.rollout.collector import Collector
+from rlgrad.rollout.opponents import OpponentPool
+from rlgrad.rollout.rewards import RewardOffset, RewardScaling
 from rlgrad.runs.scores import Scores
 from rlgrad.runs.trackers.feed import check_installed
-from rlgrad.system import hardware, ranks
-from rlgrad.system.gpu import kernels
+from rlgrad.system import device as hardware
+from rlgrad.system import distributed
+from rlgrad.system.device import kernels
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_second_copy, training_envs
@@ -41,7 +41,9 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
         check_measurable(algorithm, config.env.num_envs)
 
     with hardware.denormals_flushed(), hardware.torch_threads(1), ExitStack() as stack:
-        pool = Pool(config.env, derive_seed(config.seed, Stream.OPPONENTS, 1 + ranks.own()))
+        pool = OpponentPool(
+            config.env, derive_seed(config.seed, Stream.OPPONENTS, 1 + distributed.rank())
+        )
         envs = stack.enter_context(closing(training_envs(config, algorithm, pool)))
         config = config.changed(env=config.env.changed(num_envs=envs.copies))
         check_opponent(config, envs)
@@ -50,13 +52,13 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
         agent = build_agent(config, envs.interface, algorithm.uses_values)
         target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
         config = resolve_hardware(_without_target(config) if target is None else config, agent)
-        agent.inputs.choose_origin(ranks.gathered(envs.steps["obs"].copy())[0])
-        ranks.connect(config.device.name)
+        agent.inputs.choose_origin(distributed.all_gather(envs.steps["obs"].copy())[0])
+        distributed.connect(config.device.name)
         stack.enter_context(kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)
 
         def seed(stream: Stream) -> int:
-            return derive_seed(config.seed, stream, ranks.own())
+            return derive_seed(config.seed, stream, distributed.rank())
 
         env, gamma = config.env, getattr(algorithm, "gamma", _USUAL_GAMMA)
         returns = torch.zeros(envs.num_envs, device=agent.device)
@@ -81,7 +83,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             confirm_from=1.0 if config.train.final_temperature == 1 else 0.9,
         )
         pool.seat(agent)
-        opponents = pool if isinstance(envs.first_env, Duel) else None
+        opponents = pool if isinstance(envs.first_env, SelfPlayEnv) else None
         yield Trainer(config, agent, collector, algorithm, learner, scores, opponents)
 
 
@@ -103,5 +105,5 @@ def resolve_hardware(config: Config, agent: torch.nn.Module) -> Config:
         threads = hardware.choose_threads(agent)
     return config.changed(
         device=config.device.changed(name=name, precision=precision),
-        train=config.train.changed(torch_threads=threads, ranks=ranks.count()),
+        train=config.train.changed(torch_threads=threads, ranks=distributed.world_size()),
     )

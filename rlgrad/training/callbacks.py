@@ -7,16 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlgrad.config.component import Component
-from rlgrad.config.nested import built
+from rlgrad.config.components import Component, built
 from rlgrad.config.parsing import import_target
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, TrainingError
-from rlgrad.experience.acting import Acting
+from rlgrad.rollout.policy import InferencePolicy
 from rlgrad.runs.folder import RunFolder
-from rlgrad.system import ranks
-from rlgrad.system.output import warn
+from rlgrad.system import distributed
 from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.text import warn
 from rlgrad.training.trainer import Trainer
 
 Callback = Callable[[dict[str, Any], "Run"], Any]
@@ -55,16 +54,16 @@ class Run:
         """Adds a row at the current step. No callback is shown that row."""
         self._folder.log(self.steps, dict(map(_as_metric, metrics.items())))
 
-    def stop(self) -> None:
-        """The run evaluates, and ends as finished."""
-        self._trainer.scores.dismiss()
+    def stop(self, reason: str = "a callback stopped it") -> None:
+        """The run evaluates, and ends as finished. Its summary has the reason as `gave_up`."""
+        self._trainer.scores.dismiss(reason)
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """What each training environment's method returns, or its attribute holds."""
         return self._trainer.collector.envs.call(name, args, kwargs)
 
 
-class _LiveAgent(Acting):
+class _LiveAgent(InferencePolicy):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -120,12 +119,12 @@ class Callbacks:
     def show(self, run: Run) -> None:
         """The rows that were added. Every rank shows the first one's, so that all decide alike."""
         if self._all:
-            rows, self._rows = ranks.gathered(self._rows)[0], []
+            rows, self._rows = distributed.all_gather(self._rows)[0], []
             for row in rows:
                 for callback in self._all:
                     callback(dict(row), run)
-            if ranks.any_of(run._trainer.scores.is_dismissed):
-                run.stop()
+            if reasons := [*filter(None, distributed.all_gather(run._trainer.scores.dismissal))]:
+                run.stop(reasons[0])
 
     def state_dict(self) -> dict[str, Any]:
         return self._unclaimed | {name: o.state_dict() for name, o in self._stateful().items()}

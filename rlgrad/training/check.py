@@ -1,30 +1,51 @@
 """`rlgrad-train --check`: a few seconds with the environment and the config, and no run."""
 
+import copy
+import math
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
+import numpy as np
 import psutil
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from rlgrad.config.keys import flatten
 from rlgrad.config.schema import Config
-from rlgrad.diagnosis.settings import idle_settings
+from rlgrad.diagnostics.diagnose import idle_settings
 from rlgrad.envs.base import Envs
-from rlgrad.envs.trial import Trial, is_restorable, play_at_random, repeats
-from rlgrad.experience.rollout import WholeEpisodes
+from rlgrad.envs.make import build_envs
+from rlgrad.envs.steps import has_ended
+from rlgrad.rollout.buffer import WholeEpisodes
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
+from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callbacks
-from rlgrad.training.capacity import check_fits
-from rlgrad.training.evaluate import random_play
-from rlgrad.training.opening import build_envs
-from rlgrad.training.warm_start import load_first_weights
+from rlgrad.training.evaluation import random_play
+from rlgrad.training.memory import check_fits
 
 _SECONDS = 1.5  # of random play, and about as many of training
 Line = tuple[str, str]  # a label and its text
+_MOST_STEPS, _MOST_EPISODES = 20_000, 100
+_REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
+
+
+@dataclass
+class Trial:
+    low: NDArray[Any]  # of each number in the observations
+    high: NDArray[Any]
+    rewards: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    speed: float = math.nan
+    opening: list[tuple[NDArray[Any], Any]] = field(default_factory=list)  # actions and outcomes
+    states: dict[int, Any] = field(default_factory=dict)  # after so many steps of the opening
 
 
 def check(config: Config) -> Iterator[Line]:
@@ -108,3 +129,44 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     yield "Expected memory", f"about {gigabytes(least + psutil.Process().memory_info().rss)}{grows}"
     for sentence in idle_settings(flatten(config), trainer.scores.target is not None):
         yield "Note", sentence
+
+
+def play_at_random(envs: Envs, act: Callable[[], NDArray[Any]], seconds: float) -> Trial:
+    trial = Trial(envs.steps["obs"][0].copy(), envs.steps["obs"][0].copy())
+    start, spent = time.perf_counter(), 0.0
+    while spent < seconds and envs.steps_taken < _MOST_STEPS and len(trial.scores) < _MOST_EPISODES:
+        actions = act()
+        step = envs.step(actions)[0]
+        trial.low, trial.high = np.fmin(trial.low, step["obs"]), np.fmax(trial.high, step["obs"])
+        trial.rewards.append(float(step["reward"]))
+        if (over := envs.finished()).any():
+            scores, lengths, _ = envs.results(over)
+            trial.scores += scores.tolist()
+            trial.lengths += lengths.tolist()
+        if spent < _REPEATED_SHARE * seconds:
+            trial.opening.append((actions, _outcome(envs)))
+            if (count := len(trial.opening)).bit_count() == 1:
+                trial.states[count] = copy.deepcopy(envs.state_dict())
+        spent = time.perf_counter() - start
+    trial.speed = envs.steps_taken / spent
+    return trial
+
+
+def repeats(envs: Envs, trial: Trial, first: int = 0) -> bool:
+    """Whether the same actions have the same outcomes here."""
+    for actions, outcome in trial.opening[first:]:
+        envs.step(actions)
+        if _outcome(envs) != outcome:
+            return False
+    return True
+
+
+def is_restorable(envs: Envs, trial: Trial) -> bool:
+    """From a state that has a good part of the opening before it and after it."""
+    count = max((count for count in trial.states if count <= 0.75 * len(trial.opening)), default=1)
+    return not envs.load_state_dict(trial.states[count]) and repeats(envs, trial, first=count)
+
+
+def _outcome(envs: Envs) -> tuple[int, float, bool]:
+    step = envs.steps[0]
+    return zlib.crc32(step["obs"].tobytes()), float(step["reward"]), bool(has_ended(envs.steps)[0])

@@ -7,25 +7,24 @@ from typing import Any
 import gymnasium as gym
 
 from rlgrad.algos import Algorithm, WholeEpisodes
-from rlgrad.config.eval_env import for_evaluation
+from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
 from rlgrad.envs.base import Envs
-from rlgrad.envs.batched import BatchedEnvs
-from rlgrad.envs.duel import Duel, Opponents
-from rlgrad.envs.interface import Interface
-from rlgrad.envs.kinds import is_batched
-from rlgrad.envs.rendering import check_renders
-from rlgrad.envs.saving import is_bundled
+from rlgrad.envs.factory import is_batched
+from rlgrad.envs.host.snapshot import is_bundled
+from rlgrad.envs.host.subproc import SubprocEnvs, trial_copy
+from rlgrad.envs.host.vector_adapter import VectorEnvAdapter
+from rlgrad.envs.make import build_envs, env_factory, gets_count, step_options
+from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
+from rlgrad.envs.render import Window, check_renders
 from rlgrad.envs.spaces import Packing
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.envs.steps import step_dtype
-from rlgrad.envs.vector import VectorEnv, trial_copy
-from rlgrad.envs.window import Window
 from rlgrad.errors import InputError
-from rlgrad.system import ranks
-from rlgrad.system.output import warn
+from rlgrad.system import distributed
 from rlgrad.system.seeding import Stream, derive_seed
-from rlgrad.training.capacity import check_fits
-from rlgrad.training.opening import build_envs, env_factory, gets_count, step_options
+from rlgrad.system.text import warn
+from rlgrad.training.memory import check_fits
 
 
 def training_envs(config: Config, algorithm: Algorithm, opponents: Opponents | None = None) -> Envs:
@@ -33,10 +32,10 @@ def training_envs(config: Config, algorithm: Algorithm, opponents: Opponents | N
     if not gets_count(env):  # a simulator may take long to start, so it is opened only once
         with trial_copy(env_factory(env)) as sample:
             if isinstance(sample, gym.Env) and not is_batched(sample):
-                interface = Interface(sample.observation_space, sample.action_space)
+                interface = EnvSpaces(sample.observation_space, sample.action_space)
                 _check_plan(config, algorithm, interface)
-    viewers = [Window("env.render=true")] if env.render and not ranks.own() else []
-    first, group = ranks.own() * env.num_envs, _group_size(algorithm, env.num_envs)
+    viewers = [Window("env.render=true")] if env.render and not distributed.rank() else []
+    first, group = distributed.rank() * env.num_envs, _group_size(algorithm, env.num_envs)
     places = (first + place - place % group for place in range(env.num_envs))
     seeds = _Seeds(config.seed, list(places))
     envs = build_envs(env, seeds, limit, viewers, opponents=opponents)
@@ -64,25 +63,27 @@ class _Seeds(Sequence[int]):
 
 def _check_kind(config: Config, envs: Envs, group: int) -> None:
     name = config.env.label
-    if group > 1 and (not isinstance(envs, VectorEnv) or isinstance(envs.first_env, Duel)):
+    if group > 1 and (not isinstance(envs, SubprocEnvs) or isinstance(envs.first_env, SelfPlayEnv)):
         raise InputError(
             f"Groups need a plain environment, each copy of which takes its own seed, and {name} "
             "is none. Use another algo.baseline."
         )
-    is_free = isinstance(envs, BatchedEnvs) and envs.mode is not gym.vector.AutoresetMode.DISABLED
+    is_free = (
+        isinstance(envs, VectorEnvAdapter) and envs.mode is not gym.vector.AutoresetMode.DISABLED
+    )
     if is_free and config.train.max_episode_steps:
         raise InputError(
             f"{name} resets its copies itself, so train.max_episode_steps cannot. Give it a limit "
             "of its own, such as env.kwargs.max_episode_steps."
         )
-    if config.env.processes not in (1, "auto") and not ranks.own():
+    if config.env.processes not in (1, "auto") and not distributed.rank():
         warn(f"env.processes has no effect, since {name} is stepped in the main process.")
 
 
-def _check_plan(config: Config, algorithm: Algorithm, interface: Interface) -> None:
+def _check_plan(config: Config, algorithm: Algorithm, interface: EnvSpaces) -> None:
     env = config.env
     check_fits(config, interface, step_dtype(interface, step_options(env, None)), algorithm)
-    if (text := Packing(interface.observation_space).left_out) and not ranks.own():
+    if (text := Packing(interface.observation_space).left_out) and not distributed.rank():
         warn(f"{', '.join(text)} is text, and is left out. To use it, encode it in a wrapper.")
     evaluated = for_evaluation(config).env
     if config.eval.env != EvalEnvConfig():
@@ -104,7 +105,7 @@ def _group_size(algorithm: Algorithm, num_envs: int) -> int:
     return size
 
 
-def _check_evaluation_env(env: EnvConfig, interface: Interface) -> None:
+def _check_evaluation_env(env: EnvConfig, interface: EnvSpaces) -> None:
     try:
         with closing(build_envs(env, [0], None)) as envs:
             if mismatch := interface.mismatch(envs):

@@ -6,21 +6,25 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from rlgrad.config.keys import evaluation_changes, flatten
 from rlgrad.config.schema import Config
+from rlgrad.envs.render import Video
 from rlgrad.errors import TrainingError
 from rlgrad.runs import console
 from rlgrad.runs.console import Progress
 from rlgrad.runs.folder import folder_kind
-from rlgrad.system import ranks
-from rlgrad.system.hardware import keep_freed_memory
-from rlgrad.system.output import quiet, say
+from rlgrad.system import distributed
+from rlgrad.system.device import keep_freed_memory
+from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.signals import StopRequest
-from rlgrad.training import pauses
+from rlgrad.system.text import quiet, say, score_text
+from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks
-from rlgrad.training.record import Recorder
+from rlgrad.training.environments import second_copy_fault
+from rlgrad.training.evaluation import Evaluation, confirm, evaluate, standard_error
+from rlgrad.training.recorder import Recorder
 from rlgrad.training.trainer import Trainer
-from rlgrad.training.warm_start import load_first_weights
 
 
 def train(
@@ -34,7 +38,7 @@ def train(
     """
     called = Callbacks(config, callbacks)
     config = called.noted_in(config)
-    with quiet(config.log.quiet), ranks.joined(), open_trainer(config) as trainer:
+    with quiet(config.log.quiet), distributed.joined(), open_trainer(config) as trainer:
         load_first_weights(trainer.agent, config)
         with closing(folder_kind().create(Path(folder).expanduser())) as run:
             return run_to_end(trainer, Recorder(trainer, run, called))
@@ -58,8 +62,9 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
             _learn(trainer, recorder, stop)
             stop.raise_if_set()
             recorder.warn_of_unseen_info()
-            pauses.evaluate_at_end(trainer, recorder, stop)
-            return ranks.gathered(conclude("finished"))[0]  # no rank goes on before all is written
+            evaluate_at_end(trainer, recorder, stop)
+            # No rank goes on before all is written.
+            return distributed.all_gather(conclude("finished"))[0]
     except KeyboardInterrupt:
         conclude("interrupted")
         raise
@@ -80,10 +85,10 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
         while not (trainer.done or _is_stopping(stop)):
             progress.tell(recorder.new_findings())
             if recorder.evaluation_due:
-                progress.say(pauses.evaluate_in_training(trainer, recorder, stop))
+                progress.say(evaluate_in_training(trainer, recorder, stop))
                 continue
             if trainer.scores.is_worth_confirming(trainer.steps):
-                progress.say(pauses.try_to_confirm(trainer, recorder, stop))
+                progress.say(try_to_confirm(trainer, recorder, stop))
                 continue
             episodes, metrics = trainer.advance()
             recorder.record(episodes, metrics)
@@ -92,11 +97,66 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
             progress.show(trainer.progress, trainer.steps, seconds, trainer.scores.mean)
             trainer.stopwatch.lap("recording")
         recorder.save_checkpoints(again=trainer.update_temperature())
-        ranks.wait_for_all()  # torchrun kills the writer as soon as another rank has left
+        distributed.barrier()  # torchrun kills the writer as soon as another rank has left
 
 
 def _is_stopping(stop: StopRequest) -> bool:
     """A signal to one rank stops them all, after the same update."""
-    if is_stopping := ranks.any_of(bool(stop)):
+    if is_stopping := distributed.any_of(bool(stop)):
         stop.set()
     return is_stopping
+
+
+def evaluate_in_training(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> str:
+    mean = _evaluate(trainer, recorder, stop, final=False).mean
+    trainer.stopwatch.lap("evaluation")
+    return f"Evaluation at {trainer.steps:,} steps: mean {score_text(mean)}"
+
+
+def evaluate_at_end(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
+    # A callback may still call the environments, unless they have to make room.
+    if not recorder.callbacks or second_copy_fault(trainer.config, trainer.collector.envs):
+        trainer.collector.envs.close()
+    if episodes := trainer.config.eval.episodes:
+        say(f"Evaluating on {console.fresh_episodes(episodes)}...")
+        _check_best(trainer, recorder, stop, _evaluate(trainer, recorder, stop, final=True))
+    elif recorder.evaluation_due:
+        _evaluate(trainer, recorder, stop, final=False)
+
+
+def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> Evaluation:
+    config = trainer.config
+    if not final:  # those that pick `best.pt` play other episodes than the one that is reported
+        settings = config.eval.changed(episodes=config.eval.episodes_in_training)
+        seed = derive_seed(config.seed, Stream.EVAL_IN_TRAINING)
+        config = config.changed(eval=settings, seed=seed)
+    films = [Video(config.eval.video_steps)] if config.eval.video else []
+    recorder.save_checkpoints()  # so that a signal need not wait for the evaluation
+    with stop.at_once():
+        evaluation = evaluate(trainer.agent, config, films)
+        gif = films[0].gif() if films else None
+    recorder.record_evaluation(evaluation, gif, final)
+    return evaluation
+
+
+def try_to_confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> str:
+    assert trainer.scores.target is not None
+    recorder.save_checkpoints()  # a run that is stopped meanwhile plays the same episodes again
+    with stop.at_once():
+        verdict = confirm(trainer.agent, trainer.config, trainer.scores.target, trainer.steps)
+    trainer.stopwatch.lap("evaluation")
+    verdict = distributed.all_gather(verdict)[0]  # all ranks must stop together
+    recorder.record_confirmation(verdict)
+    return console.describe_confirmation(verdict.is_confirmed, verdict.scores, trainer.steps)
+
+
+def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:
+    best, config = recorder.best, trainer.config
+    if not config.eval.every_steps and evaluation_changes(flatten(config)):
+        return  # the best score is then from another environment
+    ceiling = final.mean + 2 * standard_error(final.returns)  # allows for bad luck
+    if best.score is not None and best.score > ceiling and best.steps != trainer.steps:
+        say("The final policy seems worse than best.pt, which now plays the same episodes...")
+        trainer.agent.restore(best.saved)  # the final ones are saved already
+        with stop.at_once():
+            recorder.record_best_evaluation(evaluate(trainer.agent, trainer.config))

@@ -7,32 +7,59 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlgrad.config.annotations import EVALUATION, MACHINE, RECORD, RESUME
+from rlgrad.config.coercion import as_meant
+from rlgrad.config.hydra.api import Settings, as_overrides
+from rlgrad.config.hydra.arguments import CHOICE_KEYS
+from rlgrad.config.hydra.overrides import key_of, parse_overrides
 from rlgrad.config.keys import by_declared_key, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
-from rlgrad.errors import InputError, suggest
+from rlgrad.config.types import EVALUATION, MACHINE, RECORD, RESUME
+from rlgrad.envs.make import with_given_env
+from rlgrad.errors import InputError, either, suggest
 from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of
 from rlgrad.runs.console import describe_result, resume_command
 from rlgrad.runs.folder import folder_kind
-from rlgrad.runs.formats import stored_config
+from rlgrad.runs.migrate import stored_config
 from rlgrad.runs.reading import read_config, read_summary
-from rlgrad.system import ranks
-from rlgrad.system.cores import usable_cores
-from rlgrad.system.hardware import available_devices, cpu_has_bf16, denormals_flushed
-from rlgrad.system.output import quiet, say, warn
+from rlgrad.system import distributed
+from rlgrad.system.device import available_devices, cpu_has_bf16, denormals_flushed
+from rlgrad.system.processes import usable_cores
+from rlgrad.system.text import quiet, say, warn
+from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks
 from rlgrad.training.loop import run_to_end
-from rlgrad.training.opening import with_given_env
-from rlgrad.training.record import Recorder
+from rlgrad.training.recorder import Recorder
 from rlgrad.training.trainer import Trainer
-from rlgrad.training.typed import as_meant
-from rlgrad.training.warm_start import load_first_weights
 
 # The other keys shape what a checkpoint holds, or what its contents mean.
 _CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
 _RECORDS = {"train.ranks", "train.python_callbacks"}
+
+
+def resume(
+    run: str | os.PathLike[str], *settings: Settings, env: Any = None, callbacks: Any = ()
+) -> dict[str, Any]:
+    """Go on with a run in its own folder, and return what `summary.json` then holds.
+
+    Example: `resume("runs/pong", "train.total_steps=2e6")`. Raises `InputError`, before anything
+    is written, for a change that the run cannot take. `env` and `callbacks` are for a run
+    that was given them from Python.
+    """
+    overrides = as_overrides(settings, for_hydra=False)
+    for override in overrides:
+        key = key_of(override)
+        if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
+            raise InputError(
+                f"{override} does not go with {either('resume=', 'resume')}: one run goes on, in "
+                "its own folder and with its saved config. Leave it out."
+            )
+    changes = parse_overrides(overrides)
+    if "device" in changes:
+        changes["device.name"] = changes.pop("device")
+
+    return resume_run(Path(run).expanduser(), changes, env, callbacks)
 
 
 def resume_run(
@@ -40,9 +67,13 @@ def resume_run(
 ) -> dict[str, Any]:
     """`run` is a run folder or a checkpoint in one. Nothing is written until all is checked."""
     # Flushing comes first, as in a new run: torch's threads keep the mode that they start in.
-    with ranks.joined(), denormals_flushed(), closing(folder_kind()(folder_of(run))) as folder:
+    with (
+        distributed.joined(),
+        denormals_flushed(),
+        closing(folder_kind()(folder_of(run))) as folder,
+    ):
         file, state = find_resumable(run)
-        if len(set(ranks.gathered(state and state["steps"]))) > 1:
+        if len(set(distributed.all_gather(state and state["steps"]))) > 1:
             raise InputError(f"The ranks see different copies of {file}. Use a shared folder.")
         saved, config = _configs(folder.path, state and state["config"], overrides)
         called = Callbacks(config, callbacks)
@@ -60,7 +91,7 @@ def resume_run(
                 trainer.scores.pardon()
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
-            summary = ranks.gathered(read_summary(folder.path))[0]
+            summary = distributed.all_gather(read_summary(folder.path))[0]
             is_unchanged = changes.keys() <= _RECORDS
             if trainer.done and is_unchanged and summary.get("status") == "finished":
                 say(describe_result(summary, folder.path, config.eval.max_episode_steps))

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlgrad.algos import Algorithm
-from rlgrad.algos.diagnostics import gradient_noise
+from rlgrad.algos.gradient_noise import gradient_noise
 from rlgrad.algos.learner import Learner
 from rlgrad.config.schema import Config
-from rlgrad.envs.episodes import interleaved
-from rlgrad.experience.collector import Collector
-from rlgrad.experience.opponents import Pool
-from rlgrad.experience.rollout import Horizon, Rollout, Wish
-from rlgrad.experience.scaling import update_normalizer
+from rlgrad.envs.episode_stats import interleaved
 from rlgrad.nets.agent import Agent
-from rlgrad.nets.heads import temper
+from rlgrad.nets.heads import apply_temperature
+from rlgrad.rollout.buffer import Horizon, Rollout, Wish
+from rlgrad.rollout.collector import Collector
+from rlgrad.rollout.opponents import OpponentPool
+from rlgrad.rollout.rewards import update_normalizer
 from rlgrad.runs.scores import ScoredEpisode, Scores
-from rlgrad.system import ranks
-from rlgrad.system.hardware import torch_threads
+from rlgrad.system import distributed
+from rlgrad.system.device import torch_threads
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.stopwatch import Stopwatch
-from rlgrad.training.probes import policy_change, probe
+from rlgrad.training.health_metrics import policy_change, probe
 
 _SHARED_PARTS = ("algorithm", "scores")  # the same on every rank
 
@@ -33,7 +33,7 @@ class Trainer:
     algorithm: Algorithm
     learner: Learner
     scores: Scores
-    pool: Pool | None = None  # of opponents, in self-play
+    pool: OpponentPool | None = None  # of opponents, in self-play
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     steps: int = 0  # of all ranks
     temperature: float = 1.0  # that the agent's weights hold
@@ -47,9 +47,9 @@ class Trainer:
         if self.pool:
             self.pool.keep(self.agent, self.steps)
         rollout, episodes = self._collect(self.algorithm.wish, steps_left)
-        if not ranks.any_of(bool(rollout.valid.any())):  # no return has ended yet
+        if not distributed.any_of(bool(rollout.valid.any())):  # no return has ended yet
             return episodes, {}
-        self.learner.begin_update(self.steps, progress, self.scores.closeness)
+        self.learner.begin_update(self.steps, progress, self.scores.score_progress)
         with torch_threads(int(self.config.train.torch_threads)):
             metrics = self._update(rollout)
         with torch_threads(1):
@@ -64,12 +64,12 @@ class Trainer:
         self.stopwatch.lap("learning")
         return episodes, metrics
 
-    def _collect(self, wish: Wish, most_steps: int) -> tuple[Rollout, list[ScoredEpisode]]:
-        envs, own_share = self.collector.envs, math.ceil(most_steps / ranks.count())
+    def _collect(self, wish: Wish, max_steps: int) -> tuple[Rollout, list[ScoredEpisode]]:
+        envs, own_share = self.collector.envs, math.ceil(max_steps / distributed.world_size())
         before = envs.steps_taken
         with torch_threads(1):  # the other cores belong to the environments now
             rollout, episodes = self.collector.collect(wish, own_share, self.stopwatch)
-        played = ranks.gathered((range(before, envs.steps_taken), episodes))
+        played = distributed.all_gather((range(before, envs.steps_taken), episodes))
         episodes = interleaved(played, self.steps)
         self.steps += sum(len(steps) for steps, _ in played)
         return rollout, [self.scores.add(episode, self.stopwatch.seconds) for episode in episodes]
@@ -79,12 +79,12 @@ class Trainer:
         if diagnostics.gradient_noise:
             noise = gradient_noise(self.algorithm, rollout, self.learner, diagnostics.groups)
         # A user's dropout and batch norm are on during the update, and at no other time.
-        draw = self.steps * ranks.count() + ranks.own()
+        draw = self.steps * distributed.world_size() + distributed.rank()
         with seeded(derive_seed(self.config.seed, Stream.DROPOUT, draw), self.agent.device):
             self.learner.networks.train()
             metrics = self.algorithm.update(rollout, self.learner)
             self.learner.networks.eval()
-        ranks.copy_from_first(self.learner.networks.buffers())
+        distributed.broadcast(self.learner.networks.buffers())
         return {**metrics, **noise, "train/learning_rate": self.learner.learning_rate}
 
     def _calibrate(self, steps: int) -> list[ScoredEpisode]:
@@ -92,7 +92,7 @@ class Trainer:
         rollout, episodes = self._collect(Horizon(steps), steps)
         with torch_threads(1):
             self.agent.calibrate(rollout.obs.flatten(0, 1))
-        ranks.copy_from_first(self.agent.buffers())
+        distributed.broadcast(self.agent.buffers())
         self.stopwatch.lap("learning")
         return episodes
 
@@ -100,7 +100,7 @@ class Trainer:
         """`train.final_temperature` once the run is done, and 1 if it goes on. True on a change."""
         wanted = self.config.train.final_temperature if self.done else 1.0
         if has_changed := wanted != self.temperature:
-            temper(self.agent.policy_head, wanted / self.temperature)
+            apply_temperature(self.agent.policy_head, wanted / self.temperature)
             self.temperature = wanted
         return has_changed
 
@@ -128,7 +128,9 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         states = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
         own = {"collector": self.collector.state_dict(), "shuffle": states["learner"]["generator"]}
-        first, *others = ranks.gathered(own | {"pool": self.pool and self.pool.state_dict()})
+        first, *others = distributed.all_gather(
+            own | {"pool": self.pool and self.pool.state_dict()}
+        )
         states |= self.agent.saved() | {"other_ranks": others}
         states |= {"collector": first["collector"], "pool": first["pool"]}
         states |= {"temperature": self.temperature}
@@ -142,7 +144,7 @@ class Trainer:
         self.steps, self.stopwatch = state["steps"], Stopwatch(state["seconds"])
         self.temperature = state.get("temperature", 1.0)
         first = {"collector": state["collector"], "shuffle": state["learner"]["generator"]}
-        own = dict(enumerate([first, *state.get("other_ranks", ())])).get(ranks.own())
+        own = dict(enumerate([first, *state.get("other_ranks", ())])).get(distributed.rank())
         shuffle = own["shuffle"] if own else self.learner.state_dict()["generator"]
         self.learner.load_state_dict(state["learner"] | {"generator": shuffle})
         if self.pool:

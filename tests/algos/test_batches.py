@@ -1,6 +1,6 @@
 import torch
 
-from rlgrad.algos.batches import Means, standardized
+from rlgrad.algos.learner import Means, standardized
 
 
 def test_samples_that_are_not_valid_play_no_part():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rlgrad import make_config, train
-from rlgrad.algos.diagnostics import gradient_noise
+from rlgrad.algos.gradient_noise import gradient_noise
 from tests.helpers import (
     checkpoint,
     collect,

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from rlgrad import make_config
-from rlgrad.experience.rollout import Rollout
 from rlgrad.functional.distributions import Categorical
 from rlgrad.functional.schedules import scheduled
+from rlgrad.rollout.buffer import Rollout
 from tests.helpers import SHORT_PONG, collect, finish, open_trainer, toy_config
 
 ONE_STEP = ("algo.epochs=1", "algo.minibatch_size=null")

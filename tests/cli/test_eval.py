@@ -12,7 +12,7 @@ import pytest
 from rlgrad import make_config, train
 from rlgrad.cli import eval as eval_command
 from rlgrad.cli import export as export_command
-from rlgrad.envs.window import Window
+from rlgrad.envs.render import Window
 from rlgrad.report.intervals import mean_interval
 from tests.helpers import SHORT_PONG, contents, gif_frames, summary, toy_config
 

@@ -12,10 +12,10 @@ import torch
 import yaml
 
 from rlgrad import make_config, train
-from rlgrad.cli.sweep import arguments, sharing
 from rlgrad.cli.train import main
-from rlgrad.config.files import CONF, choices
-from rlgrad.system.cores import usable_cores
+from rlgrad.config.keys import CONF, choices
+from rlgrad.sweep import arguments, sharing
+from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, after_updates, assert_same_run, contents, summary
 
 ROOT = Path(__file__).parents[2]

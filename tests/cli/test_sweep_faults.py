@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from rlgrad import resume, train
-from rlgrad.cli.sweep.pruning import bars
-from rlgrad.compose import presets
-from rlgrad.system.cores import usable_cores
+from rlgrad.config.hydra import presets
+from rlgrad.sweep.pruning import bars
+from rlgrad.system.processes import usable_cores
 from tests.cli.test_sweep import ROOT, SHORT, names, saved_config, sweep, toy  # noqa: F401
 from tests.helpers import COMMAND, checkpoint, contents, summary, toy_config
 

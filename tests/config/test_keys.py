@@ -4,10 +4,9 @@ from importlib import import_module
 import pytest
 
 from rlgrad import make_config
-from rlgrad.config.annotations import EVALUATION, FORMAT, LEARNING, MACHINE, RECORD, SCORE, Role
-from rlgrad.config.files import choices
-from rlgrad.config.keys import SCHEMA_FIELDS, differences, flatten, role_of, unflatten
+from rlgrad.config.keys import SCHEMA_FIELDS, choices, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
+from rlgrad.config.types import EVALUATION, FORMAT, LEARNING, MACHINE, RECORD, SCORE, Role
 
 MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD | FORMAT
 

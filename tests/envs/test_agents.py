@@ -11,8 +11,8 @@ from pettingzoo.classic.tictactoe.tictactoe import env as tictactoe
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.eval import main as evaluate
 from rlgrad.cli.train import main
-from rlgrad.experience.opponents import Pool
-from rlgrad.experience.rollout import Horizon
+from rlgrad.rollout.buffer import Horizon
+from rlgrad.rollout.opponents import OpponentPool
 from tests.helpers import PLAIN, assert_same_run, checkpoint, open_trainer, rows
 from tests.training.test_resume import stop_after
 
@@ -121,7 +121,7 @@ def test_a_run_resumes_bit_for_bit(env, tmp_path, capsys):
 
 def test_the_pool_spans_the_whole_run():
     with open_trainer(make_config("env.pool_size=4", "env.pool_every_steps=10")) as trainer:
-        pool = Pool(trainer.config.env, seed=0)
+        pool = OpponentPool(trainer.config.env, seed=0)
         pool.seat(trainer.agent)
         for steps in range(0, 95, 5):
             pool.keep(trainer.agent, steps)

@@ -12,9 +12,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.train import main
-from rlgrad.envs.episodes import as_episodes
-from rlgrad.experience.rollout import Horizon
-from rlgrad.training.opening import build_envs
+from rlgrad.envs.episode_stats import as_episodes
+from rlgrad.envs.make import build_envs
+from rlgrad.rollout.buffer import Horizon
 from tests.helpers import PLAIN, assert_same_run, collect, open_trainer, rows
 from tests.research_envs import Aim
 from tests.toy_envs import Counter, ShortOrLong

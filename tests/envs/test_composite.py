@@ -10,11 +10,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.eval import main as evaluate
-from rlgrad.envs.actions import to_env_action
-from rlgrad.envs.interface import Interface
+from rlgrad.envs.spaces import to_env_action
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint
-from rlgrad.trained.export import to_onnx
-from rlgrad.trained.loading import load_trained
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
 from tests.helpers import assert_same_run, collect, open_trainer
 from tests.research_envs import Aim, Privileged
 from tests.training.test_resume import stop_after
@@ -140,5 +140,5 @@ def test_keys_that_cannot_work_are_refused(settings, message, tmp_path):
 
 def test_spaces_come_back_from_a_checkpoint_as_they_were():
     observations = Tuple([Privileged.observation_space, MultiDiscrete([[2, 3]], start=[[1, 0]])])
-    interface = Interface(observations, Aim.action_space, has_masks=True)
-    assert Interface.from_saved(interface.saved()) == interface
+    interface = EnvSpaces(observations, Aim.action_space, has_masks=True)
+    assert EnvSpaces.from_saved(interface.saved()) == interface

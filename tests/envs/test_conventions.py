@@ -17,8 +17,8 @@ from gymnasium.wrappers import NormalizeObservation, TransformObservation
 from rlgrad import InputError, TrainingError, load_agent, make_config, resume, train
 from rlgrad.envs import gym as registry
 from rlgrad.envs.factory import as_factory
-from rlgrad.trained.export import to_onnx
-from rlgrad.trained.loading import load_trained
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
 from tests.helpers import assert_same_run, open_trainer, rows, summary, toy_config
 from tests.space_envs import Spaces
 from tests.toy_envs import Counter, SelfSaving

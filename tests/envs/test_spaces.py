@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from rlgrad import InputError, TrainingError, load_agent, make_config, train
 from rlgrad.nets.heads import Choices, GaussianHead
 from rlgrad.nets.inputs import Inputs
-from rlgrad.system.hardware import is_convolutional
-from rlgrad.training.evaluate import evaluate
+from rlgrad.system.device import is_convolutional
+from rlgrad.training.evaluation import evaluate
 from tests.helpers import collect, finish, open_trainer, rows
 from tests.space_envs import Everything, OneKey, Side, Spaces
 

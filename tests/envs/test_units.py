@@ -13,11 +13,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlgrad import load_agent, make_config, resume, train
-from rlgrad.experience.scaling import update_normalizer
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
 from rlgrad.nets.heads import GaussianHead
-from rlgrad.nets.normalizer import Normalizer
-from rlgrad.trained.export import to_onnx
-from rlgrad.trained.loading import load_trained
+from rlgrad.nets.inputs import Normalizer
+from rlgrad.rollout.rewards import update_normalizer
 from tests.helpers import assert_same_run, collect, open_trainer
 from tests.toy_envs import ShortOrLong
 

@@ -8,8 +8,8 @@ import pytest
 
 from rlgrad import InputError, make_config, train
 from rlgrad.envs import Atari, make_gym
-from rlgrad.envs.vector import VectorEnv
-from rlgrad.envs.window import Window
+from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.envs.render import Window
 from tests.helpers import checkpoint, same_weights, toy_config
 
 SHORT = "train.total_steps=16"
@@ -23,7 +23,7 @@ def offscreen(monkeypatch):
 
 @pytest.mark.parametrize("make", [partial(Atari, "pong"), partial(make_gym, "CartPole-v1")])
 def test_the_window_shows_the_game_until_it_is_closed(make):
-    with closing(VectorEnv(make, [0, 1], viewers=[Window("test")])) as envs:
+    with closing(SubprocEnvs(make, [0, 1], viewers=[Window("test")])) as envs:
         pictures = []
         for step in range(20):
             envs.step(np.full(2, step % 2))

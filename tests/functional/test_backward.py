@@ -1,6 +1,6 @@
 import torch
 
-from rlgrad.functional.backward import scale_gradient
+from rlgrad.functional.autograd import scale_gradient
 
 
 def test_the_values_pass_unchanged_and_each_samples_gradient_is_scaled():

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.functional.sparse import sparse_product
+from rlgrad.functional.autograd import sparse_product
 
 
 def test_a_product_and_its_gradient_by_hand():

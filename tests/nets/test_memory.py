@@ -3,7 +3,7 @@ import torch
 
 from rlgrad import load_agent, make_config, train
 from rlgrad.functional.sequences import places, sequence_starts
-from rlgrad.nets.memory import Memory
+from rlgrad.nets.recurrent import Memory
 from tests.helpers import collect, open_trainer, toy_config
 from tests.space_envs import Recall
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from rlgrad import make_config
-from rlgrad.nets.pixels import Motion, SubtractBackground
+from rlgrad.nets.cnn import Motion, SubtractBackground
 from rlgrad.nets.sparse_mlp import LitPixels, Patches
 from tests.helpers import open_trainer
 

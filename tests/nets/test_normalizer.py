@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.experience.scaling import update_normalizer
 from rlgrad.functional.returns import running_returns
-from rlgrad.nets.normalizer import Normalizer
-from rlgrad.training.evaluate import evaluate
+from rlgrad.nets.inputs import Normalizer
+from rlgrad.rollout.rewards import update_normalizer
+from rlgrad.training.evaluation import evaluate
 from tests.helpers import collect, open_trainer, toy_config
 
 

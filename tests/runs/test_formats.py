@@ -9,7 +9,7 @@ import yaml
 
 from rlgrad import load_agent, resume
 from rlgrad.config.keys import flatten
-from rlgrad.runs.formats import stored_config
+from rlgrad.runs.migrate import stored_config
 from tests.helpers import checkpoint, open_trainer, rows, summary
 
 SAMPLES = Path(__file__).parent / "samples"

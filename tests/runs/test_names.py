@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.runs.names import folder_name
+from rlgrad.runs.reading import folder_name
 
 TEXTS = st.text("a./\\ é:", max_size=4) | st.text("ab", max_size=2).map(("x" * 300).__add__)
 

@@ -1,4 +1,4 @@
-from rlgrad.envs.episodes import Episode
+from rlgrad.envs.episode_stats import Episode
 from rlgrad.runs.scores import Scores
 
 
@@ -37,7 +37,7 @@ def test_closeness_runs_from_the_lowest_mean_to_the_target_and_back():
             record.add(Episode(step=0, score=score, length=1), seconds=0)
         record, state = Scores(18), record.state_dict()
         record.load_state_dict(state)
-        found.append(record.closeness)
+        found.append(record.score_progress)
     assert found == [0, 0, 0.5, 1, 0.75]
 
 

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from rlgrad import InputError, make_config, resume, train
-from rlgrad.system import hardware, ranks
-from rlgrad.system.gpu import kernels
+from rlgrad.system import device as hardware
+from rlgrad.system import distributed
+from rlgrad.system.device import kernels
 from rlgrad.system.seeding import seeded
 from rlgrad.training import capacity
 from tests.helpers import checkpoint, collect, open_trainer
@@ -121,8 +122,8 @@ def test_a_run_that_its_gpu_cannot_hold_is_refused(monkeypatch, tmp_path):
 def test_nccl_is_only_for_ranks_with_a_gpu_each(device, gpus, backends, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     for name, value in {"_is_joined": True, "_groups": {}, "gathered": lambda x: [x]}.items():
-        monkeypatch.setattr(ranks, name, value)
-    with mock.patch("torch.cuda") as cuda, mock.patch.object(ranks, "dist"):
+        monkeypatch.setattr(distributed, name, value)
+    with mock.patch("torch.cuda") as cuda, mock.patch.object(distributed, "dist"):
         cuda.device_count.return_value = gpus
-        ranks.connect(device)
-    assert (list(ranks._groups), cuda.set_device.called) == (backends, device == "cuda")
+        distributed.connect(device)
+    assert (list(distributed._groups), cuda.set_device.called) == (backends, device == "cuda")

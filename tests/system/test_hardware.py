@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rlgrad import make_config, train
-from rlgrad.system import hardware
+from rlgrad.system import device as hardware
 from rlgrad.training.build import resolve_hardware
 from tests.helpers import SHORT_PONG, checkpoint
 

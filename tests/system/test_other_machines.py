@@ -20,10 +20,10 @@ import yaml
 from rlgrad import TrainingError, make_config, resume, train
 from rlgrad.cli import self_test
 from rlgrad.cli.train import main
-from rlgrad.envs.vector import VectorEnv
-from rlgrad.runs import files
+from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.runs import atomic as files
 from rlgrad.system import processes
-from rlgrad.system.cores import allocated_cores, usable_cores
+from rlgrad.system.processes import allocated_cores, usable_cores
 from rlgrad.system.signals import StopRequest
 from rlgrad.system.text import for_shell
 from tests.helpers import COMMAND, SHORT_PONG, checkpoint, open_trainer, rewrite_checkpoint
@@ -69,7 +69,7 @@ def test_openmp_and_slurm_limit_the_cores(variables, allocated, usable, large_ho
 def test_one_core_means_one_thread_and_one_process(large_host, monkeypatch, tmp_path):
     train(make_config(*SHORT, "train.torch_threads=8"), tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    with mock.patch("rlgrad.envs.vector.Worker", side_effect=AssertionError):
+    with mock.patch("rlgrad.envs.host.subproc.Worker", side_effect=AssertionError):
         with open_trainer(make_config(*SHORT_PONG)) as trainer:
             assert trainer.config.train.torch_threads == torch.get_num_threads() == 1
         resume(tmp_path, "train.total_steps=64")
@@ -125,7 +125,7 @@ def test_on_windows_a_helper_is_out_of_the_reach_of_ctrl_c(monkeypatch):
 
 def test_a_worker_survives_ctrl_c_and_its_closed_pipe_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    envs = VectorEnv(Counter, [0, 1], processes=2)
+    envs = SubprocEnvs(Counter, [0, 1], processes=2)
     assert not os.listdir(tmp_path)
     (worker,) = envs._workers
     worker._process.send_signal(signal.SIGINT)

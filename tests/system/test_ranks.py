@@ -9,8 +9,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from rlgrad import TrainingError, make_config, resume
-from rlgrad.experience.rollout import Rollout
-from rlgrad.system import ranks
+from rlgrad.rollout.buffer import Rollout
+from rlgrad.system import distributed
 from tests.helpers import (
     assert_same_run,
     checkpoint,
@@ -101,9 +101,9 @@ def test_three_ranks_stop_and_go_on_as_two(folder):
 
 def test_torchrun_is_told_the_cause_and_not_a_broken_connection(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_ERROR_FILE", str(file := tmp_path / "error.json"))
-    with pytest.raises(TrainingError), ranks.cause_recorded(), ranks._connection():
+    with pytest.raises(TrainingError), distributed.cause_recorded(), distributed._connection():
         raise RuntimeError("connection reset")
     assert not file.exists()
-    with pytest.raises(ZeroDivisionError), ranks.cause_recorded():
+    with pytest.raises(ZeroDivisionError), distributed.cause_recorded():
         raise ZeroDivisionError("the cause")
     assert "the cause" in file.read_text()

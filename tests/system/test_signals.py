@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from rlgrad.envs.vector import VectorEnv
+from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.system import signals
 from tests.toy_envs import Counter
 
@@ -28,6 +28,6 @@ def test_a_signal_that_has_to_wait_says_for_what(monkeypatch, capsys):
             return super().step(action)
 
     monkeypatch.setattr(signals, "_SECONDS_BEFORE_A_WORD", 0)
-    with signals.StopRequest() as stop, closing(VectorEnv(Hangs, [0])) as envs:
+    with signals.StopRequest() as stop, closing(SubprocEnvs(Hangs, [0])) as envs:
         envs.step([0])
     assert re.search("Waiting for an environment.*Ctrl-C again", capsys.readouterr().err)

@@ -7,7 +7,7 @@ from contextlib import suppress
 import torch
 
 from rlgrad import make_config, resume, train
-from rlgrad.system import ranks
+from rlgrad.system import distributed
 from tests.helpers import after_updates, collect, finish, open_trainer
 from tests.space_envs import Everything
 from tests.toy_envs import ShortOrLong
@@ -39,17 +39,17 @@ def final_weights(overrides):
 
 
 def signal_the_second_rank():
-    if ranks.own() == 1:
+    if distributed.rank() == 1:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    with ranks.joined():
+    with distributed.joined():
         results = {
             "updates": {name: first_update(overrides) for name, overrides in UPDATES.items()},
             "weights": {name: final_weights(overrides) for name, overrides in UNEVEN.items()},
         }
-        torch.save(results, f"rank_{ranks.own()}.pt")
+        torch.save(results, f"rank_{distributed.rank()}.pt")
     config = make_config(*SHORT, "network=gru", "algo.epochs=2", env=Everything)
     train(config, "whole")
     with after_updates(3, signal_the_second_rank), suppress(KeyboardInterrupt):

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from rlgrad import make_config, train
-from rlgrad.config.files import choices
-from rlgrad.config.keys import differences
+from rlgrad.config.keys import choices, differences
 from tests.helpers import checkpoint, collect, open_trainer, rows, same_weights, update_gradient
 
 REFERENCES = [name for name in choices("experiment") if name != "cartpole_fast"]

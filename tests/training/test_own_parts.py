@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from rlgrad import InputError, load_agent, make_config, resume, train
-from rlgrad.trained.export import to_onnx
-from rlgrad.trained.loading import load_trained
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
 from tests.helpers import (
     after_updates,
     assert_same_run,

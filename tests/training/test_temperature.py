@@ -10,8 +10,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from rlgrad import InputError, make_config, resume, train
-from rlgrad.envs.episodes import Episode
-from rlgrad.nets.heads import policy_head, temper
+from rlgrad.envs.episode_stats import Episode
+from rlgrad.nets.heads import apply_temperature, policy_head
 from rlgrad.training import confirm
 from tests.helpers import checkpoint, open_trainer, same_weights, toy_config
 from tests.toy_envs import Bandit
@@ -29,14 +29,14 @@ def test_half_the_temperature_squares_the_odds():
     head = policy_head(1, Discrete(2), std=1, scaled=False, legacy=False)
     head.logits.weight.data = torch.tensor([[math.log(2)], [0]])
     head.logits.bias.data = torch.tensor([math.log(1.5), 0])
-    temper(head, 0.5)
+    apply_temperature(head, 0.5)
     first = head(torch.ones(1, 1), None).log_prob(torch.tensor([0]))
     assert first.exp().item() == pytest.approx(0.9)  # from 3:1 to 9:1
 
 
 def test_a_quarter_of_it_halves_a_gaussians_deviation():
     head = policy_head(1, Box(-np.inf, np.inf, (1,)), std=0.6, scaled=False, legacy=False)
-    temper(head, 0.25)
+    apply_temperature(head, 0.25)
     assert head.log_std.exp().item() == pytest.approx(0.3)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.config.annotations import LEARNING, PLAY, Count, CountOrZero, Fraction, Shade
-from rlgrad.envs.atari.screen import Camera, Channel, FrameStack, Observation
+from rlgrad.config.types import LEARNING, PLAY, Count, CountOrZero, Fraction, Shade
+from rlgrad.envs.atari.preprocessing import Camera, Channel, FrameStack, Observation
 from rlgrad.errors import InputError, NotRestorableError, suggest
 
 _FRAMES_PER_SECOND = 60

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rlgrad.errors import InputError
-from rlgrad.system.output import warn
 from rlgrad.system.processes import start_helper
+from rlgrad.system.text import warn
 
 SERVICES = ("mlflow", "wandb")
 _SECONDS_TO_FINISH = 60

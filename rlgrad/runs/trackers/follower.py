@@ -10,8 +10,8 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from rlgrad.runs.reading import parse_rows
-from rlgrad.system.output import warn
 from rlgrad.system.processes import ignore_stops
+from rlgrad.system.text import warn
 
 _KINDS = {"csv": "table:Table", "mlflow": "to_mlflow:MLflow", "wandb": "to_wandb:WandB"}
 _SECONDS_AS_AN_ORPHAN = 5

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from rlgrad.config.keys import flatten
-from rlgrad.runs.files import write_atomically
-from rlgrad.runs.formats import FORMAT
+from rlgrad.runs.atomic import write_atomically
+from rlgrad.runs.migrate import FORMAT
 from rlgrad.runs.reading import read_config, read_sweep_arguments
 
 

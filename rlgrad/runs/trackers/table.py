@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from rlgrad.runs.files import write_atomically
+from rlgrad.runs.atomic import write_atomically
 from rlgrad.system.text import no_formula
 
 

@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from rlgrad.envs.atari.frames import AreaResize, NearestResize
+from rlgrad.envs.atari.preprocessing import AreaResize, NearestResize
 
 SCREEN = np.random.default_rng(0).integers(0, 256, (210, 160), dtype=np.uint8)
 

@@ -1,0 +1,53 @@
+"""What the training loop asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import gymnasium as gym
+from torch import Tensor, nn
+
+from rlgrad.algos.learner import Learner
+from rlgrad.functional.distributions import Distribution
+from rlgrad.rollout.buffer import Rollout, Wish
+
+
+class Algorithm(ABC):
+    """It holds no logic: its defaults only spare an algorithm the parts that it does not need."""
+
+    @property
+    @abstractmethod
+    def wish(self) -> Wish:
+        """What to collect for one update."""
+
+    @abstractmethod
+    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+        """Improve the agent and return metrics."""
+
+    @property
+    def uses_values(self) -> bool:
+        """Whether the agent needs a value head. Without one, every value is zero."""
+        return False
+
+    def check_actions(self, space: gym.Space[Any]) -> None:
+        """Raise `InputError` if the options have no meaning for these actions."""
+        return
+
+    def make_head(self, width: int, observations: Any, actions: Any) -> nn.Module | None:
+        """Further weights, which are optimised and saved with the run, as `learner.head`.
+
+        `width` is that of the policy's features, and the other two are the environment's spaces.
+        """
+        return None
+
+    def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        """What the samples at `indices` add to a loss whose gradient is the policy gradient.
+
+        `policy` is the prediction for those samples. The gradient diagnostics call this.
+        """
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        return

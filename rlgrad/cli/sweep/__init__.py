@@ -1,1 +1,0 @@
-"""`rlgrad-train -m`: what rlgrad adds around Hydra's sweepers and launchers."""

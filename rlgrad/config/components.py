@@ -1,0 +1,130 @@
+"""Sections of a config, and those among them that name a class or function by `_target_`."""
+
+import inspect
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from importlib import invalidate_caches
+from importlib.machinery import PathFinder
+from typing import Annotated, Any, Self, get_type_hints
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
+
+from rlgrad.errors import InputError
+
+WHERE_MODULES_LIE = "Run from the folder that holds the module, or add that folder to PYTHONPATH."
+
+
+class Section(BaseModel):
+    """A typed, frozen part of the config that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
+
+class Component(Section):
+    """A section whose undeclared keys are the keyword arguments of its `_target_`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    def declared_keys(self) -> list[str]:
+        return [field.alias or name for name, field in type(self).model_fields.items()]
+
+    def locate(self) -> Callable[..., Any]:
+        target: Callable[..., Any] = import_named(self.target)
+        return target
+
+    def build(self, *args: Any, **defaults: Any) -> Any:
+        return self.locate()(*args, **{**defaults, **self.options})
+
+
+# Either {_target_: NAME, argument: value}, or the name alone.
+Wrapper = Annotated[
+    Component, BeforeValidator(lambda given: {"_target_": given} if type(given) is str else given)
+]
+
+
+def options_schema(
+    target: Callable[..., Any], supplied_arguments: int, unchecked: Collection[str] = ()
+) -> type[BaseModel]:
+    """Turn a signature into a schema, so that a component's annotations are its config checks.
+
+    The first `supplied_arguments` parameters come from rlgrad and are no options.
+    """
+    try:
+        hints = get_type_hints(
+            target.__init__ if inspect.isclass(target) else target, include_extras=True
+        )
+    except NameError:  # annotations that exist for a type checker only
+        hints = {}
+    hints = {name: hint for name, hint in hints.items() if name not in unchecked}
+    parameters = list(inspect.signature(target).parameters.values())
+    fields: dict[str, Any] = {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in parameters[supplied_arguments:]
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    takes_any_key = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    config = ConfigDict(extra="allow" if takes_any_key else "forbid", arbitrary_types_allowed=True)
+    return create_model("Options", __config__=config, **fields)
+
+
+def needs_count(target: Callable[..., Any]) -> bool:
+    """Whether it is a batched simulator, or cannot do without `num_envs` for another reason."""
+    count = inspect.signature(target).parameters.get("num_envs")
+    is_batched = any(kind.__name__ == "VectorEnv" for kind in getattr(target, "__mro__", ()))
+    return count is not None and (is_batched or count.default is count.empty)
+
+
+def accepts(target: Callable[..., Any], key: str) -> bool:
+    parameters = inspect.signature(target).parameters
+    return key in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def import_named(name: str) -> Any:
+    """`module:`, `module.Class` or `module:Class`. Workers inherit the path that this extends."""
+    package, folder = name.replace(":", ".").partition(".")[0], os.getcwd()
+    invalidate_caches()
+    if folder not in sys.path and PathFinder.find_spec(package, [folder]):
+        sys.path.append(folder)  # last, so that no file there can replace a library
+    return pkgutil.resolve_name(name)
+
+
+def nested_targets(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and "_target_" in value:
+        yield str(value["_target_"])
+    if isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from nested_targets(inner)
+
+
+def built(value: Any) -> Any:
+    """As in Hydra, `_args_` lists positional arguments, and `_partial_` leaves the call open."""
+    if type(value) in (list, tuple):
+        return type(value)(map(built, value))
+    if type(value) is not dict:
+        return value
+    arguments = {key: built(inner) for key, inner in value.items()}
+    if "_target_" not in arguments:
+        return arguments
+    name, is_partial = arguments.pop("_target_"), arguments.pop("_partial_", False)
+    try:
+        call = partial(import_named(str(name)), *arguments.pop("_args_", ()), **arguments)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"An argument's _target_={name} cannot be used: {error}. {WHERE_MODULES_LIE}"
+        ) from None
+    try:
+        return call if is_partial else call()
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"An argument's _target_={name} failed: {error}") from error

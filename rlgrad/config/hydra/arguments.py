@@ -1,0 +1,118 @@
+"""Reading a command line: single overrides, short forms, and what Hydra would get wrong."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rlgrad.config.hydra.overrides import key_of, parse, quoted, rejoined
+from rlgrad.config.hydra.presets import OWN_BUDGET_KEYS, bundled_presets
+from rlgrad.config.hydra.yaml_files import all_choices, check_folder, stem
+from rlgrad.config.keys import GROUPS
+from rlgrad.config.schema import OPEN_KEYS
+from rlgrad.errors import InputError, suggest
+
+CHOICE_KEYS = (*GROUPS, "preset")
+_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+_OTHER_SOURCES = ("hydra.searchpath", "--config-path", "-cp")  # of files that only Hydra sees
+_WINDOWS_PATH = re.compile(r"([A-Za-z]:|\\|\.\.?)\\[^,]*")  # Hydra would take some \ for escapes
+
+
+class Command(NamedTuple):
+    arguments: list[str]  # for Hydra
+    folder: Path | None  # of the user's own files, from --config-dir
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(self.arguments))
+
+    @property
+    def choices(self) -> list[str]:
+        """The arguments that pick a file."""
+        groups = (*CHOICE_KEYS, *(os.listdir(self.folder) if self.folder else ()))
+        return [argument for argument in self.arguments if key_of(argument) in groups]
+
+    @property
+    def has_budget(self) -> bool:
+        """A sweep counts too: its jobs are compared, so they need equal steps."""
+        given = (o for o in self.arguments if o != "train.stop_when_solved=confirmed")
+        return self.is_sweep or any(key_of(override) in OWN_BUDGET_KEYS for override in given)
+
+
+def read_command(arguments: Sequence[str]) -> Command:
+    folder, others, remaining = None, [], iter(rejoined(arguments))
+    for argument in remaining:
+        flag, equals, value = argument.partition("=")
+        if flag in ("--config-dir", "-cd"):
+            check_folder(folder := Path(value if equals else next(remaining, "")).expanduser())
+        else:
+            others.append("preset=none" if argument == "~preset" else argument)
+    if not any(key_of(other) in _OTHER_SOURCES for other in others):
+        others = [part for argument in others for part in _spelled_out(argument, folder)]
+    return Command([_prepared(argument, folder) for argument in others], folder)
+
+
+def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
+    """`env=CartPole-v1` is short for `env=gym env.id=CartPole-v1`. So is a game for `env=atari`."""
+    key, _, value = argument.partition("=")
+    names, files = value.split(","), set(map(_folded, all_choices("env", own_folder)))
+    if key != "env" or all(_folded(name) in files for name in names):
+        return [argument]
+    if all(re.search(r"-v\d+$", name) for name in names):
+        return ["env=gym", f"env.id={value}"]
+
+    from ale_py import roms  # here, so that --help does not wait for it
+
+    games = {game.replace("_", ""): game for game in roms.get_all_rom_ids()}
+    found = [games.get(_folded(name).replace("_", ""), "") for name in names]
+    if all(found):
+        if own := [name for name in names if _folded(name) in files]:
+            raise InputError(
+                f"env={own[0]} has settings of its own, so it cannot share a sweep with other "
+                f"games. For the same settings on all, use env=atari env.game={','.join(found)}."
+            )
+        return ["env=atari", f"env.game={','.join(found)}"]
+    return [argument]
+
+
+def _folded(name: str) -> str:
+    return stem(name.lower()).replace("-", "_")
+
+
+def _prepared(argument: str, own_folder: Path | None) -> str:
+    key, equals, value = argument.partition("=")
+    if key in CHOICE_KEYS:
+        known = all_choices(key, own_folder) + [*bundled_presets()] * (key == "preset")
+        return f"{key}={','.join(_choice(key, name, known) for name in value.split(','))}"
+    if key in _FOLDER_KEYS and not value:
+        raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
+    is_path = key in _FOLDER_KEYS or (key == "init_from" and value and Path(value).exists())
+    is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
+    if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
+        value = _quoted(os.path.expanduser(value) if is_path else value)
+    return f"{'++' * key.startswith(OPEN_KEYS)}{key}{equals}{value}"
+
+
+def _quoted(value: str) -> str:
+    return value if value.startswith(("'", '"')) else quoted(value)
+
+
+def _is_plain_text(value: str) -> bool:
+    """Such as a path with accents, which Hydra's grammar cannot read without quotes."""
+    with suppress(InputError):
+        parse(f"key={value}")
+        return False
+    return not re.search(r"""[][{}'",]|^\w+\(""", value)
+
+
+def _choice(group: str, name: str, known: list[str]) -> str:
+    """`Gradient-Scaling` means `gradient_scaling`."""
+    if name not in known:
+        name = next((choice for choice in known if _folded(choice) == _folded(name)), name)
+    # Hydra crashes on a choice that it reads as a number, a truth value or null.
+    no_string = not name[:1].isalpha() or name.lower() in ("null", "true", "false")
+    if name not in known and (no_string or group == "preset"):
+        raise InputError(f"There is no {group} '{name}'. {suggest(name, known)}")
+    return _quoted(name) if name in known and (no_string or _is_plain_text(name)) else name

@@ -1,0 +1,233 @@
+"""Having Hydra compose a command's config, or run the command, and checking what comes out."""
+
+import os
+import re
+import secrets
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
+from hydra.version import VersionBase
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from rlgrad.config.coercion import as_meant
+from rlgrad.config.components import Component, accepts, import_named
+from rlgrad.config.hydra.arguments import Command
+from rlgrad.config.hydra.overrides import key_of
+from rlgrad.config.hydra.source import serving
+from rlgrad.config.hydra.yaml_files import find
+from rlgrad.config.keys import (
+    CONF,
+    SCHEMA_FIELDS,
+    bundled_values,
+    declared_key,
+    flatten,
+    implied,
+    unflatten,
+)
+from rlgrad.config.parsing import COMPONENTS, import_target, parse_config, validate
+from rlgrad.config.schema import FROM_PYTHON, Config
+from rlgrad.errors import InputError
+
+BY_BUDGET = "by_budget"
+HORIZONS = (128, 256, 512)
+_FEWEST_UPDATES = 200
+
+
+def composed(command: Command, origins: bool = False) -> DictConfig:
+    with (
+        own_hydra(lambda name: find(name, command.folder) is not None),
+        serving(command, origins),
+        hydra.initialize_config_dir(str(CONF), version_base="1.3"),
+    ):
+        return hydra.compose("config", command.choices if origins else command.arguments)
+
+
+def origins(command: Command) -> dict[str, str]:
+    """For each key, the file or the argument that had the last word on it."""
+    in_files = flatten(plain(composed(command, origins=True)))
+    given = (argument for argument in command.arguments if argument not in command.choices)
+    return in_files | {declared_key(key_of(o)): o.lstrip("+") for o in given}
+
+
+def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(config, resolve=resolve)
+    return dict(values)
+
+
+def to_config(config: DictConfig, overrides: Sequence[str], env: Any = None) -> Config:
+    values = plain(config, resolve=True)
+    if flatten(values).get("algo.horizon") != BY_BUDGET:
+        return _checked(values, overrides, env)
+    values["algo"]["horizon"] = HORIZONS[0]  # until the budget has been read and checked
+    return with_fitting_horizon(_checked(values, overrides, env))
+
+
+def _checked(values: dict[str, Any], overrides: Sequence[str], env: Any) -> Config:
+    try:
+        drop_leftovers(values, set(map(key_of, overrides)))
+        flat = flatten(values)
+        values |= unflatten(as_meant(flat, flat | ({"env._target_": env} if env else {})))
+        if env is not None:
+            return with_python_env(values, env)
+        if key := next((key for key, value in flatten(values).items() if value == "???"), None):
+            raise InputError(f"{key} has no default. Add {key}=VALUE.")
+        return parse_config(values)
+    except InputError as error:
+        raise _blame_experiment(error, overrides) or error from None
+
+
+def _blame_experiment(error: InputError, overrides: Sequence[str]) -> InputError | None:
+    """For an experiment's keys that do not fit a group which the command line has swapped."""
+    given = {key: value for key, _, value in (override.partition("=") for override in overrides)}
+    faulty = re.findall(r"^(?:Unknown key ')?(\w+)\.(\w+)", str(error), re.MULTILINE)
+    keys = [f"{group}.{key}" for group, key in faulty if group in given]
+    if "experiment" not in given or not keys or any(key in name for key in keys for name in given):
+        return None
+    group = keys[0].partition(".")[0]
+    return InputError(
+        f"experiment={given['experiment']} sets {', '.join(keys)}, which {group}={given[group]} "
+        f"cannot take. Leave out {group}={given[group]}, or drop each key like this: '~{keys[0]}'."
+    )
+
+
+def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
+    """For the command line alone, since Hydra reads its arguments from the process."""
+    sys.argv[1:] = command.arguments
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors instead of printing them
+    # This keeps apart the folders of runs that start in the same second.
+    OmegaConf.register_new_resolver(
+        "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
+    )
+    with serving(command):
+        hydra.main(str(CONF), "config", version_base="1.3")(task)()
+
+
+def current_job() -> tuple[Path, list[str]]:
+    """The folder of the job that Hydra is running, as short as it can be, and its overrides."""
+    job = HydraConfig.get()
+    folder = Path(job.runtime.output_dir)
+    with suppress(ValueError):
+        folder = folder.relative_to(Path.cwd())
+    return folder, [*job.overrides.task, *job.overrides.hydra]
+
+
+def with_fitting_horizon(config: Config) -> Config:
+    """The longest that leaves enough updates, or else the shortest."""
+    counts_episodes = config.train.total_episodes or config.algo.options.get("episodes_per_update")
+    steps_each = 0 if counts_episodes else config.train.total_steps // config.env.num_envs
+    horizon = max((h for h in HORIZONS if h * _FEWEST_UPDATES <= steps_each), default=HORIZONS[0])
+    return config.changed(algo=config.algo.changed(horizon=horizon))
+
+
+def drop_leftovers(values: dict[str, Any], given_keys: Collection[str]) -> None:
+    """A new `_target_` is not handed the options of the one it replaces, unless it names them."""
+    for group in COMPONENTS:
+        section, bundled = values.get(group), [f.get("_target_") for f in bundled_values(group)]
+        if not isinstance(section, dict) or section.get("_target_") in (None, *bundled):
+            continue
+        target = import_target(group, validate(Component, section, group))
+        for key in _bundled_options(group, section):
+            if section[key] == "???" or not (
+                accepts(target, key) or f"{group}.{key}" in given_keys
+            ):
+                del section[key]
+
+
+def _bundled_options(group: str, section: dict[str, Any]) -> list[str]:
+    options = implied().keys() - SCHEMA_FIELDS.keys()
+    return [key for key in section if f"{group}.{key}" in options and key != "_target_"]
+
+
+def with_python_env(values: dict[str, Any], env: Any) -> Config:
+    """If `env` can be imported by name, the commands can open the run without any help."""
+    from rlgrad.envs.factory import as_factory  # here, so that --help does not wait for Gymnasium
+
+    name = getattr(env, "__qualname__", type(env).__qualname__)
+    section = values["env"]
+    for key in _bundled_options("env", section):
+        del section[key]
+    section["_target_"] = _importable_name(env)
+    if section["_target_"] is not None:
+        return parse_config(values)
+    section |= {"_target_": FROM_PYTHON, "name": name}
+    return parse_config(values).with_env(as_factory(env))
+
+
+def _importable_name(env: Any) -> str | None:
+    with suppress(AttributeError, ImportError, ValueError):
+        name = f"{env.__module__}.{env.__qualname__}"
+        if env.__module__ != "__main__" and import_named(name) is env:
+            return name
+    return None
+
+
+@contextmanager
+def own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
+    """Hydra allows one program in a process, so the caller's own is set aside meanwhile.
+
+    So is any schema that it has stored under a name of ours, which Hydra would apply to our file.
+    """
+
+    def without_ours(nodes: dict[str, Any], group: str = "") -> dict[str, Any]:
+        return {
+            name: without_ours(node, f"{group}{name}/") if isinstance(node, dict) else node
+            for name, node in nodes.items()
+            if isinstance(node, dict) or not is_ours(group + name)
+        }
+
+    Plugins.instance()  # which stores the plug-ins' own schemas
+    store, instances = ConfigStore.instance(), Singleton._instances
+    kinds: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
+    theirs, stored = {kind: instances.pop(kind) for kind in kinds if kind in instances}, store.repo
+    store.repo = without_ours(stored)
+    try:
+        yield
+    finally:
+        store.repo = stored
+        instances.update(theirs)
+
+
+@contextmanager
+def launcher_replaced(
+    replace: Callable[[Callable[[Any], Any], Any, Any], Any], before: Callable[[Any], None]
+) -> Iterator[None]:
+    """Hydra has no hook between a sweeper and its launcher, but every sweeper asks here for one.
+
+    `replace` gets a function from a task to the real launcher, the sweep's config and its loader.
+    `before` may change the sweeper's settings before it is built.
+    """
+    plugins = Plugins.instance()
+    build, build_sweeper = plugins.instantiate_launcher, plugins.instantiate_sweeper
+
+    def build_sweeper_after(*, config: Any, **others: Any) -> Any:
+        with read_write(config.hydra.sweeper):
+            before(config.hydra.sweeper)
+        return build_sweeper(config=config, **others)
+
+    def build_another(config: Any, hydra_context: Any, task_function: Any) -> Any:
+        loader = hydra_context.config_loader
+        return replace(lambda task: build(hydra_context, task, config), config, loader)
+
+    vars(plugins).update(
+        instantiate_launcher=build_another, instantiate_sweeper=build_sweeper_after
+    )
+    try:
+        yield
+    finally:
+        del vars(plugins)["instantiate_launcher"], vars(plugins)["instantiate_sweeper"]
+
+
+def unknown_key(error: Exception) -> str | None:
+    """Hydra's error names it in its text alone."""
+    found = re.match(r"Could not override '([\w.]+)'\.", str(error))
+    return found and found[1]

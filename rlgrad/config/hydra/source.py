@@ -1,0 +1,107 @@
+"""The plug-ins through which Hydra sees rlgrad's defaults, its presets and the user's files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+from rlgrad.config.hydra.arguments import Command
+from rlgrad.config.hydra.presets import Layer, bundled_presets, tuned_values
+from rlgrad.config.hydra.yaml_files import all_choices, check_includes, find, read, stem
+from rlgrad.config.keys import CONF, SCHEMA_FIELDS, atari_fields, defaults, flatten, unflatten
+
+_address: ContextVar[str | None] = ContextVar("source_address", default=None)
+
+
+@contextmanager
+def serving(command: Command, origins: bool = False) -> Iterator[None]:
+    """Around Hydra's start. With `origins`, each value is replaced by where it comes from."""
+    Plugins.instance().register(RlgradSource)
+    Plugins.instance().register(_SearchPath)
+    # A sweep's workers build the source again from its address, so that holds all it knows.
+    folder = command.folder and command.folder.absolute()
+    settings = {"folder": folder, "has_budget": command.has_budget, "origins": origins}
+    token = _address.set("rlgrad://" + urlencode({k: v for k, v in settings.items() if v}))
+    try:
+        yield
+    finally:
+        _address.reset(token)
+
+
+class _SearchPath(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if address := _address.get():  # any other use of Hydra in this process is left alone
+            # This source comes first, unless --config-path has replaced the bundled files.
+            is_replaced = all(entry.path != str(CONF) for entry in search_path.get_path())
+            add = search_path.append if is_replaced else search_path.prepend
+            add("rlgrad", address, SearchPathQuery(provider="main"))
+
+
+class RlgradSource(ConfigSource):
+    def __init__(self, provider: str, path: str) -> None:
+        super().__init__(provider, path)
+        self._settings = dict(parse_qsl(self.path))
+        self._folder = Path(self._settings["folder"]) if "folder" in self._settings else None
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        check_includes(stem(config_path), self._folder)
+        package, layers = self._layers(stem(config_path))
+        if "origins" in self._settings and not config_path.startswith("hydra/"):
+            layers = [(origin, _named(values, origin, package)) for origin, values in layers]
+        config = OmegaConf.merge({}, *(values for _, values in layers))
+        return ConfigResult(self.provider, self.full_path(), config, {"package": package or None})
+
+    def _layers(self, name: str) -> tuple[str, list[Layer]]:
+        if name.startswith("tuned/"):  # as `conf/config.yaml` spells it
+            chosen = dict(pair.split("=", 1) for pair in name.removeprefix("tuned/").split("|"))
+            return "_global_", tuned_values(chosen, self._folder, "has_budget" in self._settings)
+        if (file := read(name, self._folder)) is None:
+            return "_global_", []  # a bundled preset, whose values come through `tuned`
+        origin = f"conf/{name}.yaml" if file.is_bundled else str(file.path)
+        layers = [(origin, file.values)]
+        if name == "config":
+            declared = defaults(SCHEMA_FIELDS)
+            for record in ("train.ranks", "train.python_callbacks", "env.revision"):  # no settings
+                del declared[record]
+            layers.insert(0, ("rlgrad/config/schema.py", unflatten(declared)))
+        if name == "env/atari":
+            declared = defaults(atari_fields())
+            layers.insert(0, ("rlgrad/envs/atari/game.py", unflatten(declared)["env"]))
+        return file.package, layers
+
+    def is_config(self, config_path: str) -> bool:
+        group, _, name = stem(config_path).partition("/")
+        is_made_up = group == "tuned" or (group == "preset" and name in bundled_presets())
+        return is_made_up or find(config_path, self._folder) is not None
+
+    def is_group(self, config_path: str) -> bool:
+        is_own = self._folder is not None and (self._folder / config_path).is_dir()
+        return is_own or config_path in ("preset", "tuned")
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        presets = bundled_presets() if config_path == "preset" else ()
+        if results_filter == ObjectType.GROUP:
+            return []
+        return [*presets, *all_choices(config_path, self._folder)]
+
+    def available(self) -> bool:
+        return True
+
+    @staticmethod
+    def scheme() -> str:
+        return "rlgrad"
+
+
+def _named(values: dict[str, Any], origin: str, package: str) -> dict[str, Any]:
+    for_hydra = {key: values[key] for key in ("defaults", "hydra") if key in values}
+    keys = flatten(values) if package == "_global_" else values
+    return unflatten(dict.fromkeys(keys, origin)) | for_hydra

@@ -1,0 +1,99 @@
+"""Which findings to look for, and which of them to show."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlgrad.config.keys import implied
+from rlgrad.diagnostics import scores, symptoms
+from rlgrad.diagnostics.history import Finding, History
+
+# A rule's name is its code. More training does not cure the first ones.
+HOPELESS = (
+    symptoms.reward_constant,
+    symptoms.observations_constant,
+    symptoms.episodes_never_end,
+    symptoms.steps_too_large,
+    symptoms.steps_too_small,
+)
+CAUSES = (
+    *HOPELESS,
+    symptoms.observations_clipped,
+    symptoms.observations_unscaled,
+    symptoms.actions_at_bounds,
+    symptoms.entropy_collapsed,
+    symptoms.entropy_too_high,
+    symptoms.value_loss_dominates,
+    symptoms.critic_explains_nothing,
+    symptoms.discount_too_short,
+)
+SHORTFALLS = (scores.no_better_than_random, scores.still_improving, scores.below_target)
+SURPRISES = (scores.fell_from_best, scores.evaluation_differs)  # even in a run that succeeded
+
+
+def diagnose(run: History) -> list[dict[str, str]]:
+    """As `summary.json` holds them. A run that has not finished gets only the hopeless ones."""
+    with np.errstate(all="ignore"):
+        rules: tuple[Callable[[History], Finding | None], ...]
+        if run.summary.get("self_play"):  # the scores of its training say nothing
+            rules = (symptoms.steps_too_large, symptoms.episodes_never_end)
+        elif run.summary.get("status") == "finished":
+            rules = SURPRISES if run.has_succeeded else (*CAUSES, *SHORTFALLS, *SURPRISES)
+        else:
+            rules = () if run.has_succeeded or run.has_improved else HOPELESS
+        found = _without_guesses({rule.__name__: f for rule in rules if (f := rule(run))})
+    has_target = run.summary.get("target_score", "unknown") is not None
+    return [
+        *({"code": code, "level": f.level, "message": f.message} for code, f in found.items()),
+        *(
+            {"code": "idle_setting", "level": "note", "message": message}
+            for message in idle_settings(run.settings, has_target)
+        ),
+    ]
+
+
+def _without_guesses(found: dict[str, Finding]) -> dict[str, Finding]:
+    """Once a cause is known, its advice replaces theirs."""
+    causes = (found.get(rule.__name__) for rule in CAUSES)
+    known = next((f for f in causes if f and f.level == "warning" and not f.is_a_guess), None)
+    if known is None:
+        return found
+    cause = "The first warning says why"
+    return {
+        code: f._replace(cause=cause, advice=known.advice) if f.is_a_guess else f
+        for code, f in found.items()
+    }
+
+
+def idle_settings(settings: Mapping[str, Any], has_target: bool) -> Iterator[str]:
+    """A sentence for each that differs from its default."""
+    has = settings.get
+    no_values = has("algo.baseline", "value") != "value"
+    no_values |= has("algo.signal", "advantage") != "advantage"
+    no_memory = not has("network.memory"), "there is no network.memory"
+    no_target = not has_target, "there is no env.target_score"
+    reasons = {
+        "env.reward_scale": (has("env.normalize_rewards"), "env.normalize_rewards=true cancels it"),
+        "algo.horizon": (has("algo.episodes_per_update"), "algo.episodes_per_update is set"),
+        "algo.gae_lambda": (has("algo.targets") == "monte_carlo", "algo.targets is not gae"),
+        "algo.value_weight": (no_values, "the algorithm learns no value"),
+        "algo.group_size": (has("algo.baseline") != "leave_one_out", "it is for leave_one_out"),
+        "optimizer.target_kl": (
+            has("optimizer.schedule") != "adaptive",
+            "optimizer.schedule is not adaptive",
+        ),
+        "network.critic_keys": (no_values, "the algorithm learns no value"),
+        "network.memory_size": no_memory,
+        "network.sequence_length": no_memory,
+        "train.stop_when_solved": no_target,
+        "train.stop_window": (not has("train.stop_when_solved"), "train.stop_when_solved is off"),
+        "eval.episodes_in_training": (not has("eval.every_steps"), "eval.every_steps is not set"),
+        "diagnostics.groups": (
+            not has("diagnostics.gradient_noise"),
+            "diagnostics.gradient_noise is off",
+        ),
+    }
+    for key, (is_idle, reason) in reasons.items():
+        if is_idle and key in settings and settings[key] != implied()[key]:
+            yield f"{key}={str(settings[key]).lower()} has no effect, since {reason}."

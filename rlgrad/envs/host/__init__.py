@@ -1,0 +1,1 @@
+"""Environments that work on numpy arrays, in this process or in workers."""

@@ -1,0 +1,73 @@
+"""The global random generators, as something that each copy of an environment owns."""
+
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+_NUMPY: Any = np.random  # its stubs lack some of its functions
+_STRIDE = 0x9E3779B1  # odd, so the seeds of 2^32 episodes all differ
+
+
+class IsolatedRNG:
+    """Inside `with`, numpy's, Python's and torch's global generators are this copy's own.
+
+    So one seed gives one result, however the copies are dealt out to processes, and the caller's
+    generators stay as they were. Each episode seeds them anew, which lets a replay repeat it.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._episode = seed, 0
+        self._numpy: Any = np.random.MT19937(seed)
+        self._python = random.Random(seed).getstate()
+        self._torch: Any = None
+
+    def _swap(self, *_: object) -> None:
+        numpy, python = _NUMPY.get_bit_generator(), random.getstate()
+        _NUMPY.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+        self._numpy, self._python = numpy, python
+        if generator := _torch_generator():
+            own, self._torch = self._torch, generator.get_state()
+            generator.manual_seed(self._seed) if own is None else generator.set_state(own)
+
+    __enter__ = __exit__ = _swap
+
+    # The methods below are for use inside `with`.
+
+    def begin_episode(self, number: int | None = None) -> None:
+        self._episode = self._episode + 1 if number is None else number
+        seed = (self._seed + self._episode * _STRIDE) % 2**32
+        np.random.seed(seed)
+        random.seed(seed)
+        if generator := _torch_generator():
+            generator.manual_seed(seed + 1)  # with the same seed it would echo numpy's
+
+    def begin_step(self) -> None:
+        """numpy draws normal numbers in pairs, and a swap drops the spare. So must a replay."""
+        _NUMPY.set_bit_generator(_NUMPY.get_bit_generator())
+
+    def state_dict(self) -> dict[str, Any]:
+        numpy, (version, words, spare) = _NUMPY.get_bit_generator().state, random.getstate()
+        generator = _torch_generator()
+        return {
+            "episode": self._episode,
+            "numpy": [numpy["state"]["key"].tobytes(), numpy["state"]["pos"]],
+            "python": [version, np.array(words, np.uint32).tobytes(), spare],
+            "torch": generator.get_state().numpy().tobytes() if generator else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        (key, position), (version, words, spare) = state["numpy"], state["python"]
+        _NUMPY.set_state(("MT19937", np.frombuffer(key, np.uint32), position))
+        random.setstate((version, tuple(np.frombuffer(words, np.uint32).tolist()), spare))
+        if state["torch"] and (generator := _torch_generator()):
+            stored = generator.get_state()
+            stored.numpy()[:] = np.frombuffer(state["torch"], np.uint8)
+            generator.set_state(stored)
+
+
+def _torch_generator() -> Any:
+    """A worker has one only if the environment has imported torch."""
+    return getattr(sys.modules.get("torch"), "default_generator", None)

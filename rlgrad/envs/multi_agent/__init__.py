@@ -1,0 +1,1 @@
+"""PettingZoo games: agents that share a policy, and self-play."""

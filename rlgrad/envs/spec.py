@@ -1,0 +1,91 @@
+"""What an agent has to know of its environment. Checkpoints hold it, so loading builds none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rlgrad.envs.spaces import Simple, choice_counts, leaves
+
+
+@dataclass(frozen=True)
+class EnvSpaces:
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    has_masks: bool = False  # whether the environment gives them
+    has_mask_method: bool = False
+
+    def saved(self) -> dict[str, Any]:
+        return {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> Self:
+        values: dict[str, Any] = {k: _space(v) if type(v) is dict else v for k, v in saved.items()}
+        return cls(**values)
+
+    def mismatch(self, env: Any) -> str | None:
+        """Why an agent cannot play in that environment. Other bounds are no reason."""
+        for name in ("observation_space", "action_space"):
+            ours, theirs = getattr(self, name), getattr(env, name)
+            if _layout(ours) != _layout(theirs):
+                return f"its {name} is {theirs!s:.200}, and the agent's is {ours!s:.200}"
+        return None
+
+
+def _layout(space: gym.Space[Any]) -> list[Any]:
+    parts = ((path, leaf) for path, leaf in leaves(space) if isinstance(leaf, Simple))
+    return [(path, leaf.shape, choice_counts(leaf).tolist()) for path, leaf in parts]
+
+
+def _plain(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"kind": "Dict", "parts": [[_key(k), _plain(inner)] for k, inner in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"kind": "Tuple", "parts": [_plain(inner) for inner in space]}
+    common = {"shape": list(space.shape or ()), "dtype": np.dtype(space.dtype).name}
+    if isinstance(space, spaces.Box):
+        return {"kind": "Box", "low": _short(space.low), "high": _short(space.high), **common}
+    if isinstance(space, spaces.Discrete):
+        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), **common}
+    if isinstance(space, spaces.MultiDiscrete):
+        values = {"n": _short(space.nvec), "start": _short(space.start)}
+        return {"kind": "MultiDiscrete", **values, **common}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    return {"kind": "Text"}
+
+
+def _key(key: Any) -> Any:
+    """An enum's member equals its value, and only that can be stored."""
+    key = key.value if isinstance(key, Enum) else key
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _short(array: Any) -> Any:
+    """One number for all the pixels of an image."""
+    return array.flat[0].item() if np.unique(array).size == 1 else array.tolist()
+
+
+def _space(plain: Mapping[str, Any]) -> gym.Space[Any]:
+    def full(key: str) -> Any:
+        return np.full(plain["shape"], plain[key], plain["dtype"])
+
+    match plain["kind"]:
+        case "Dict":
+            return spaces.Dict([(key, _space(inner)) for key, inner in plain["parts"]])
+        case "Tuple":
+            return spaces.Tuple(map(_space, plain["parts"]))
+        case "Box":
+            return spaces.Box(full("low"), full("high"), dtype=plain["dtype"])
+        case "Discrete":  # older versions of Gymnasium take no type
+            kind = {} if plain["dtype"] == "int64" else {"dtype": plain["dtype"]}
+            return spaces.Discrete(plain["n"], start=plain["start"], **kind)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(full("n"), plain["dtype"], start=full("start"))
+        case "MultiBinary":
+            return spaces.MultiBinary(plain["n"])
+    return spaces.Text(1)

@@ -1,1 +1,0 @@
-"""Play that fills a rollout."""

@@ -1,0 +1,1 @@
+"""Using a trained agent: loading, acting and exporting."""

@@ -1,0 +1,196 @@
+"""A trained policy as an ONNX model, from raw observations to actions."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rlgrad.envs import masks
+from rlgrad.envs.spaces import (
+    Packing,
+    Part,
+    action_parts,
+    choice_counts,
+    first_choices,
+    holds_bytes,
+)
+from rlgrad.errors import InputError
+from rlgrad.functional.distributions import Categorical, Gaussian, Joint
+from rlgrad.inference.load import Trained
+
+_OPSET = 18
+_EXAMPLES = 2  # a batch of one would be taken as fixed
+
+
+class _Policy(nn.Module):
+    """The agent between inputs and outputs that have names."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__()
+        self.agent, interface = trained.agent, trained.agent.interface
+        self.packing, self.has_masks = Packing(interface.observation_space), interface.has_masks
+        origin = self.agent.inputs.origin
+        origin = np.zeros(self.packing.shape).ravel() if origin is None else origin.ravel()
+        shifts = [origin[part.columns].reshape(part.shape) for part in self.packing.parts]
+        self.origins = [torch.tensor(shift) if shift.any() else None for shift in shifts]
+
+        view = self.agent.views[0] or [part.name for part in self.packing.parts]
+        mask_names = masks.NAMES if self.has_masks and not trained.config.env.legacy else ()
+        self.examples = {
+            _named("observation", part): _example(part, is_wide=origin is not None)
+            for part, origin in zip(self.packing.parts, self.origins, strict=True)
+            if part.name in (*view, *mask_names)  # what only the critic sees is no input
+        }
+        names = [f"observation.{name}" for name in mask_names]
+        self.mask = next((name for name in names if name in self.examples), "action_mask")
+        if self.has_masks and self.mask not in self.examples:
+            choices = int(choice_counts(interface.action_space).sum())
+            self.examples["action_mask"] = torch.ones(_EXAMPLES, choices, dtype=torch.bool)
+
+        parts, head = action_parts(interface.action_space), self.agent.policy_head
+        self.actions = nn.ModuleList(
+            _Numbers(part, head.origin) if isinstance(part.space, Box) else _Choices(part)
+            for part in parts
+        )
+        self.outputs = [
+            _named(name, part)
+            for part in parts
+            for name in (_Numbers if isinstance(part.space, Box) else _Choices).NAMES
+        ]
+        if self.agent.state_size:
+            self.examples["state"] = torch.zeros(_EXAMPLES, self.agent.state_size)
+            self.outputs.append("next_state")
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        named, parts = dict(zip(self.examples, inputs, strict=True)), []
+        for part, origin in zip(self.packing.parts, self.origins, strict=True):
+            if (given := named.get(_named("observation", part))) is None:
+                parts.append(torch.zeros(inputs[0].shape[0], *part.shape))
+            else:
+                parts.append(given if origin is None else given - origin)
+        obs = parts[0] if parts[0].dtype == torch.uint8 else parts[0].float()
+        if self.packing.is_composite:
+            obs = torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1)
+        mask = named[self.mask].flatten(1).bool() if self.has_masks else None
+        policy, _, state = self.agent.advance(obs, mask, named.get("state"))
+        results = [result for action in self.actions for result in action(policy)]
+        return (*results, state)[: len(self.outputs)]
+
+
+class _Choices(nn.Module):
+    """The outputs for a discrete part of the action."""
+
+    NAMES = ("probabilities", "action")
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.part, self.most = part, int(choice_counts(part.space).max())
+        self.first = nn.Buffer(torch.tensor(first_choices(part.space)))
+
+    def forward(self, policy: Categorical | Joint) -> list[Tensor]:
+        log_probs = (policy.choices if isinstance(policy, Joint) else policy).log_probs
+        if self.part.path:
+            log_probs = log_probs[:, self.part.columns, : self.most]
+            log_probs = log_probs.reshape(-1, *self.part.shape, self.most)
+        return [log_probs.exp(), log_probs.argmax(-1) + self.first]
+
+
+class _Numbers(nn.Module):
+    """The outputs for a continuous part of the action."""
+
+    NAMES = ("mean", "std", "action")
+
+    def __init__(self, part: Part, origin: NDArray[Any]) -> None:
+        super().__init__()
+        box: Any = part.space
+        self.part, self.is_whole = part, not np.issubdtype(box.dtype, np.floating)
+        far = torch.tensor(origin.ravel()[part.columns].reshape(part.shape))
+        self.origin = nn.Buffer(far if far.any() else far.float())  # far bounds need float64
+        self.low = nn.Buffer(torch.tensor(box.low).to(self.origin))
+        self.high = nn.Buffer(torch.tensor(box.high).to(self.origin))
+
+    def forward(self, policy: Gaussian | Joint) -> list[Tensor]:
+        numbers = policy.numbers if isinstance(policy, Joint) else policy
+        mean, std, columns = numbers.mean, numbers.log_std.exp(), self.part.columns
+        if self.part.path:
+            before = policy.choices.logits.shape[1] if isinstance(policy, Joint) else 0
+            own = slice(columns.start - before, columns.stop - before)
+            mean, std = (x[:, own].reshape(-1, *self.part.shape) for x in (mean, std))
+        mean = mean.to(self.origin) + self.origin
+        return [mean, std, (mean.round() if self.is_whole else mean).clamp(self.low, self.high)]
+
+
+def _named(kind: str, part: Part) -> str:
+    return f"{kind}.{part.name}" if part.path else kind
+
+
+def _example(part: Part, is_wide: bool) -> Tensor:
+    floats = torch.float64 if is_wide else torch.float32
+    kind = floats if isinstance(part.space, Box) else torch.int64
+    return torch.zeros(
+        _EXAMPLES, *part.shape, dtype=torch.uint8 if holds_bytes(part.space) else kind
+    )
+
+
+def to_onnx(trained: Trained) -> onnx.ModelProto:
+    # Older versions of torch treat a batch of one apart. The model takes one all the same.
+    policy, batch = _Policy(trained), torch.export.Dim("batch", min=_EXAMPLES)
+    with _quiet_exporter():
+        program = torch.onnx.export(
+            policy.eval(),
+            (list(policy.examples.values()),),
+            input_names=list(policy.examples),
+            output_names=policy.outputs,
+            dynamic_shapes=([{0: batch}] * len(policy.examples),),
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    if not model.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+        raise InputError(
+            f"{trained.config.network.target} fixes the batch size, as len(obs) does. "
+            "Use obs.shape[0] in its forward."
+        )
+    for node in model.graph.node:
+        del node.metadata_props[:]  # tracebacks, with this machine's paths
+    env = json.dumps(trained.config.env.model_dump(mode="json"))
+    statistics = json.dumps(trained.agent.env_statistics, default=lambda array: array.tolist())
+    properties = {"env": env, "env_statistics": statistics, "steps": str(trained.steps)}
+    onnx.helper.set_model_props(model, properties)
+    return model
+
+
+def describe_model(model: onnx.ModelProto) -> str:
+    def describe(value: onnx.ValueInfoProto) -> str:
+        kind = value.type.tensor_type
+        shape = ", ".join(dim.dim_param or str(dim.dim_value) for dim in kind.shape.dim)
+        return f"{value.name} {onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)} [{shape}]"
+
+    return (
+        f"Input:    {'; '.join(map(describe, model.graph.input))}\n"
+        f"Outputs:  {'; '.join(map(describe, model.graph.output))}"
+    )
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It warns about torchvision and about its own internals, which no user can act on."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,164 @@
+"""From a checkpoint to its agent, on the CPU and in fp32."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium as gym
+
+from rlgrad.config.coercion import as_meant
+from rlgrad.config.keys import (
+    by_declared_key,
+    declared_key,
+    flatten,
+    for_evaluation,
+    role_of,
+    unflatten,
+)
+from rlgrad.config.parsing import import_target, parse_config
+from rlgrad.config.schema import Config
+from rlgrad.config.types import EVALUATION, PLAY, SCORE
+from rlgrad.envs.factory import has_agents, is_batched
+from rlgrad.envs.make import build_envs, env_factory, for_play, with_given_env
+from rlgrad.envs.masks import MaskInInfo
+from rlgrad.envs.spaces import Packing
+from rlgrad.envs.spec import EnvSpaces
+from rlgrad.errors import InputError
+from rlgrad.nets.agent import Agent
+from rlgrad.rollout.policy import InferencePolicy
+from rlgrad.runs.checkpoints import find_checkpoint
+from rlgrad.runs.migrate import stored_config
+from rlgrad.runs.trust import check_harmless
+from rlgrad.system.processes import usable_cores
+from rlgrad.training.agents import build_agent, check_opponent, fixed_opponent
+
+_DEFAULT_EPISODES = 20
+_CHANGEABLE = PLAY | SCORE | EVALUATION
+_KEEP = "Keep the observations, the actions and the network that the agent was trained with."
+
+
+@dataclass(frozen=True)
+class Trained:
+    agent: Agent
+    config: Config
+    file: Path
+    steps: int
+
+    def check_env_exists(self) -> None:
+        import_target("env", self.config.env)
+        for wrapper in self.config.env.wrappers:
+            import_target("env.wrappers", wrapper)
+
+    def check_fits(self, env: Any) -> None:
+        if mismatch := self.agent.interface.mismatch(env):
+            raise InputError(
+                f"The weights in {self.file} do not fit the environment: {mismatch}. {_KEEP}"
+            )
+
+
+def load_trained(
+    run: Path,
+    checkpoint: str | None,
+    trust: bool,
+    overrides: Mapping[str, Any] | None = None,
+    env: Any = None,
+    builds_env: bool = True,
+) -> Trained:
+    if checkpoint and run.is_file():
+        raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
+    file, state = find_checkpoint(run, checkpoint or "last")
+    saved = for_evaluation(stored_config(state["config"], components=()))
+    values = _with_overrides(saved, as_meant(overrides or {}, {}))
+    if not trust:
+        check_harmless(parse_config(values, components=()), file)
+    # Only now may the environment be imported, to see what its arguments mean.
+    values = _with_overrides(saved, as_meant(overrides or {}, flatten(values)))
+    builds_env = builds_env or "interface" not in state  # earlier runs have none
+    components = ("env", "network") if builds_env and env is None else ("network",)
+    config = for_evaluation(with_given_env(parse_config(values, components), env))
+
+    if builds_env:
+        with closing(build_envs(config.env, [0], None)) as envs:
+            interface = envs.interface
+            check_opponent(config, envs)
+    else:
+        interface = EnvSpaces.from_saved(state["interface"])
+    agent = build_agent(config, interface, has_values="value_head.weight" in state["agent"])
+    if not agent.fits(state["agent"]):
+        raise InputError(
+            f"The weights in {file} do not fit observations of shape "
+            f"{Packing(interface.observation_space).shape} with the actions "
+            f"{interface.action_space}. {_KEEP}"
+        )
+    agent.restore(state)
+    return Trained(agent, config, file, state["steps"])
+
+
+def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    for key in overrides:
+        if key == "env" or not role_of(declared_key(key)) & _CHANGEABLE:
+            evals = [
+                k for k in flatten(saved) if k.startswith("eval.") and role_of(k) & _CHANGEABLE
+            ]
+            raise InputError(
+                f"{key} cannot change an evaluation. Leave it out. These can: the environment's "
+                f"own keys, such as env.sticky_actions, and {', '.join(evals)}."
+            )
+    if overrides.get("eval.episodes") == 0:
+        raise InputError("eval.episodes=0: should be 1 or more.")
+    processes = usable_cores() if saved.env.processes == "auto" else saved.env.processes
+    defaults = {
+        "seed": saved.seed + 1,  # the run's own would repeat its final evaluation
+        "eval.episodes": saved.eval.episodes or _DEFAULT_EPISODES,
+        "env.processes": min(processes, usable_cores()),  # it may come from a larger machine
+    }
+    values: dict[str, Any] = flatten(saved.model_dump()) | defaults
+    return unflatten(values | by_declared_key(overrides, values))
+
+
+class Player(InferencePolicy):
+    """What `load_agent` returns."""
+
+    def __init__(self, trained: Trained, seed: int) -> None:
+        super().__init__(trained.agent, trained.config.env, seed)
+        self._trained = trained
+
+    def make_env(self, **options: Any) -> Any:
+        """An environment with the rules and the preprocessing of the run's evaluation.
+
+        `options` replace its arguments, such as `render_mode="human"` or `sticky_actions=0.25`.
+        """
+        if options.get("render_mode") == "human":  # Atari only returns its pictures
+            return gym.wrappers.HumanRendering(
+                self.make_env(**options | {"render_mode": "rgb_array"})
+            )
+        self._trained.check_env_exists()
+        make = env_factory(self._env, self._agent.env_statistics, self._env.num_envs)
+        if has_agents(env := make(**options)):
+            return for_play(env, self._env, make, fixed_opponent(self._trained.config))
+        if is_batched(env):
+            return env
+        if not options:
+            self._trained.check_fits(env)
+        return MaskInInfo(env) if self._interface.has_mask_method else env
+
+
+def load_agent(
+    run: str | os.PathLike[str],
+    *,
+    checkpoint: Literal["last", "best"] | None = None,
+    seed: int = 0,
+    trust: bool = False,
+    env: Any = None,
+) -> Player:
+    """The agent in a checkpoint file, or in a run folder's last or best one.
+
+    `seed` decides the actions that it draws. Without `trust`, a run whose environment or network
+    is code from outside rlgrad raises `InputError`. `env` is for a run whose environment was given
+    to `make_config`. None is built before `make_env`, unless the checkpoint lacks its spaces.
+    """
+    trained = load_trained(Path(run).expanduser(), checkpoint, trust, env=env, builds_env=False)
+    return Player(trained, seed)

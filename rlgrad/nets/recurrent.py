@@ -1,0 +1,53 @@
+"""The recurrent core between an encoder and a head."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from rlgrad.functional.sequences import places
+from rlgrad.system.device import to_device
+
+
+class Memory(nn.Module):
+    """A GRU or an LSTM. Its output joins the features, so what is in plain sight needs no gate."""
+
+    def __init__(self, kind: Literal["gru", "lstm"], features: int, size: int) -> None:
+        super().__init__()
+        self.rnn = (nn.GRU if kind == "gru" else nn.LSTM)(features, size)
+        self.state_size = size if kind == "gru" else 2 * size
+        for name, parameter in self.rnn.named_parameters():
+            (nn.init.orthogonal_ if "weight" in name else nn.init.zeros_)(parameter)
+        # The second gate keeps the past. These biases let some units remember long from the start.
+        with torch.no_grad():
+            self.rnn.get_parameter("bias_hh_l0")[size : 2 * size] = torch.linspace(0, 4, size)
+
+    def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, F], [B, S] -> the joined features, and the next state."""
+        weights = tuple(self.rnn.parameters())
+        if isinstance(self.rnn, nn.GRU):
+            output = state = torch.gru_cell(features, state, *weights)
+        else:
+            output, cell = torch.lstm_cell(features, state.chunk(2, 1), *weights)
+            state = torch.cat([output, cell], 1)
+        return torch.cat([features, output], 1), state
+
+    def unroll(self, features: Tensor, states: Tensor, starts: Tensor) -> Tensor:
+        """For sequences that lie end to end, each from the state at its start. [B, F], [B, S], [B].
+
+        Padding comes after a sequence's last step, so it has no effect on any output.
+        """
+        sequences, positions = places(starts)  # on the CPU, so that a GPU is never waited for
+        firsts, length = starts.nonzero().squeeze(1), int(positions.max()) + 1
+        sequences, positions, firsts = (
+            to_device(indices, features.device) for indices in (sequences, positions, firsts)
+        )
+        first = states[firsts][None]
+        padded = features.new_zeros(length, len(firsts), features.shape[1])
+        self.rnn.train()  # cuDNN has no backward pass otherwise, and there is no dropout
+        padded[positions, sequences] = features
+        is_gru = isinstance(self.rnn, nn.GRU)
+        outputs, _ = self.rnn(
+            padded, first if is_gru else [x.contiguous() for x in first.chunk(2, 2)]
+        )
+        return torch.cat([features, outputs[positions, sequences]], 1)

@@ -1,0 +1,1 @@
+"""Playing the environments to collect the experience for an update."""

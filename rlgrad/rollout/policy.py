@@ -1,0 +1,177 @@
+"""An agent for use from Python, on observations as an environment gives them."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.vector.utils import concatenate, create_empty_array
+from torch import Tensor
+
+from rlgrad.config.schema import EnvConfig
+from rlgrad.envs.masks import NAMES, find_mask, flat_mask
+from rlgrad.envs.spaces import (
+    Packing,
+    choice_counts,
+    first_choices,
+    nested,
+    to_env_action,
+    value_at,
+)
+from rlgrad.errors import EnvFaultError, InputError
+from rlgrad.nets.agent import Agent
+from rlgrad.system.device import torch_threads
+
+Info = Mapping[str, Any]
+
+
+class _Choice(int):
+    """An int that also has the members of the numpy integer which Gymnasium would sample."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(np.int64(int(self)), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class InferencePolicy:
+    def __init__(self, agent: Agent, env: EnvConfig, seed: int | torch.Generator) -> None:
+        self._agent, self._env, self._interface = agent, env, agent.interface
+        self._generator = (
+            seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(seed)
+        )
+        self._packing = Packing(agent.interface.observation_space, wide=not env.legacy)
+        view = agent.views[0]
+        self._unseen = [part for part in self._packing.parts if view and part.name not in view]
+        self.memory: Tensor | None = None
+
+    def reset(self, ended: Any = None) -> None:
+        """Call at the start of each episode: a recurrent agent forgets the last one.
+
+        For a batch, `ended` has a flag for each observation whose episode is new.
+        """
+        if ended is None or self.memory is None:
+            self.memory = None
+        else:
+            flags = torch.as_tensor(np.asarray(ended, bool), device=self.memory.device)
+            self.memory = self.memory.masked_fill(flags.view(-1, 1), 0)
+
+    @torch.no_grad()
+    def act(self, observation: Any, info: Any = None, *, greedy: bool = False) -> Any:
+        """An action for `env.step`: drawn from the policy, or with `greedy` the most likely.
+
+        `info` is what came with the observation, for its `action_mask`. A batch, as a list or as a
+        vector environment gives it, gets a batch of actions in that environment's form.
+        """
+        try:
+            batch = self._split(observation)
+            observations = [observation] if batch is None else batch
+            infos = [info] if batch is None else _split_info(info, len(batch))
+            obs = self._agent.inputs.narrowed(np.stack([self._pack(o) for o in observations]))
+            mask = self._masks(observations, infos)
+        except EnvFaultError as fault:
+            raise InputError(
+                "The agent takes one observation as its make_env() gives them, or a batch of "
+                f"those, but {fault}."
+            ) from None
+        if self.memory is not None and len(self.memory) != len(obs):
+            if self._agent.state_size:
+                raise InputError("The agent remembers a batch of another size. Call reset() first.")
+            self.memory = None
+        with torch_threads(1):
+            agent, device = self._agent, self._agent.device
+            state = None if self.memory is None else self.memory.to(device)
+            seen = torch.from_numpy(obs).to(device)
+            features, self.memory = agent.encode(seen, state, None, critic=bool(agent.state_size))
+            policy = agent.policy_head(features[0], mask)
+        chosen = policy.mode() if greedy else policy.sample(self._generator)
+        space = self._interface.action_space
+        actions = [to_env_action(action, space) for action in self._agent.in_env_units(chosen)]
+        if batch is not None:
+            empty: Any = create_empty_array(space, len(actions))
+            return concatenate(space, actions, empty)
+        return _Choice(actions[0]) if isinstance(space, gym.spaces.Discrete) else actions[0]
+
+    def _split(self, given: Any) -> list[Any] | None:
+        """The observations of a batch. None if it is none."""
+        part = next(part for part in self._packing.parts if part not in self._unseen)
+
+        def extra_axes(observation: Any) -> tuple[int, ...] | None:
+            with suppress(KeyError, IndexError, TypeError, ValueError):
+                values = np.asarray(value_at(part.path, observation))
+                extra = values.ndim - len(part.shape)
+                if values.dtype.kind in "biuf" and values.shape[extra:] == part.shape:
+                    return values.shape[:extra]
+            return None
+
+        if (axes := extra_axes(given)) == ():
+            return None
+        if isinstance(given, list) and given and all(extra_axes(item) == () for item in given):
+            return given
+        if not (axes and len(axes) == 1 and axes[0]):
+            return None  # packing it says what is wrong
+        return [_item(given, place) for place in range(axes[0])]
+
+    def _pack(self, observation: Any) -> Any:
+        if self._packing.dtype == np.uint8 and np.asarray(observation).dtype.kind == "f":
+            raise InputError("The agent scales pixels itself. Give it whole numbers from 0 to 255.")
+
+        def filled(path: tuple[Any, ...], leaf: Any) -> Any:
+            """What only the critic has seen may be absent."""
+            if any(part.path == path for part in self._unseen):
+                return first_choices(leaf)
+            with suppress(KeyError, IndexError, TypeError):
+                return value_at(path, observation)
+            return None
+
+        space = self._interface.observation_space
+        return self._packing.pack(nested(space, filled) if self._unseen else observation)
+
+    def _masks(self, observations: list[Any], infos: list[Info | None]) -> Tensor | None:
+        interface, counts = self._interface, choice_counts(self._interface.action_space)
+        if not (counts.size and self._env.action_mask):
+            return None
+        flags = np.ones((len(infos), counts.sum()), bool)
+        for row, observation, info in zip(flags, observations, infos, strict=True):
+            mask = (info or {}).get("action_mask")
+            if not self._env.legacy:
+                mask = find_mask(observation, info or {})
+            if mask is not None:
+                row[:] = flat_mask(mask, counts, interface.action_space)
+            elif interface.has_masks and (info is None or interface.has_mask_method):
+                warnings.warn(
+                    "This agent learned with action masks. Call act(obs, info), with the mask in "
+                    "info['action_mask'] as make_env() gives it.",
+                    stacklevel=4,
+                )
+        return torch.from_numpy(flags).to(self._agent.device)
+
+
+def _split_info(info: Any, count: int) -> list[Info | None]:
+    if isinstance(info, Mapping):  # a vector environment flags its valid entries as `_NAME`
+        masks = {name: (info[name], info.get(f"_{name}")) for name in NAMES if name in info}
+        return [
+            {k: _item(v, i) for k, (v, has) in masks.items() if has is None or has[i]}
+            for i in range(count)
+        ]
+    if info is not None and len(info) != count:
+        raise EnvFaultError(f"it has {count} observations and {len(info)} infos")
+    return [None] * count if info is None else list(info)
+
+
+def _item(batch: Any, place: int) -> Any:
+    if isinstance(batch, Mapping):
+        inner = {k: v for k, v in batch.items() if not (str(k)[:1] == "_" and k[1:] in batch)}
+        return {key: _item(value, place) for key, value in inner.items()}
+    if isinstance(batch, tuple) and not all(isinstance(item, str) for item in batch):
+        return tuple(_item(value, place) for value in batch)
+    try:
+        return batch[place]
+    except (IndexError, TypeError):
+        raise EnvFaultError("its parts differ in length") from None

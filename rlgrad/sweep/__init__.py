@@ -1,0 +1,1 @@
+"""`rlgrad-train -m`: planning, running and summing up many jobs."""

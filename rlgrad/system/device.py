@@ -1,0 +1,161 @@
+"""Choosing and setting up the hardware: CPU threads, memory, GPUs and precision."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor, nn
+
+from rlgrad.errors import InputError
+from rlgrad.system.processes import usable_cores
+
+# Below this size a second thread costs more in hand-overs than it saves.
+_PARAMETERS_WORTH_THREADS = 100_000
+_MOST_AUTO_THREADS = 8
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def cpu_name() -> str:
+    return _cpu_info("model name") or platform.processor() or platform.machine()
+
+
+def cpu_has_bf16() -> bool:
+    """Without these instructions bf16 is emulated, and several times slower than fp32."""
+    return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()))
+
+
+def _is_faster_in_bf16(device: str) -> bool:
+    if device == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    # On Intel only AMX gains: its AVX-512 bf16 is slower than its fp32.
+    is_slow = _cpu_info("vendor_id") == "GenuineIntel" and "amx_bf16" not in _cpu_info("flags")
+    return device == "cpu" and cpu_has_bf16() and not is_slow
+
+
+def _cpu_info(key: str) -> str:
+    """py-cpuinfo would add a second to every start."""
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), "")
+
+
+def available_devices() -> list[str]:
+    """Fastest first."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [name for name, is_present in present.items() if is_present] + ["cpu"]
+
+
+def check_device(name: str) -> None:
+    has_gpu = len(available_devices()) > 1
+    if name not in ("auto", *available_devices(), *["gpu"] * has_gpu):
+        others = " or ".join(f"device={other}" for other in available_devices())
+        raise InputError(
+            f"device={name} was asked for, but torch {torch.__version__} finds no such GPU. "
+            f"Use {others}."
+        )
+
+
+def choose_device(network: nn.Module, device: str, precision: str) -> tuple[str, str]:
+    """For `auto`. Only convolutions are enough work to repay a GPU's latency or casts to bf16."""
+    if device in ("auto", "gpu"):
+        device = available_devices()[0] if device == "gpu" or is_convolutional(network) else "cpu"
+    if precision == "tf32" and device != "cuda":
+        raise InputError(
+            f"device.precision=tf32 is a mode of NVIDIA's GPUs, and this run is on {device}. "
+            "Use device=cuda, or device.precision=fp32."
+        )
+    if precision == "auto":
+        precision = "bf16" if is_convolutional(network) and _is_faster_in_bf16(device) else "fp32"
+    return device, precision
+
+
+def choose_threads(network: nn.Module) -> int:
+    is_large = sum(p.numel() for p in network.parameters()) >= _PARAMETERS_WORTH_THREADS
+    return min(usable_cores(), _MOST_AUTO_THREADS) if is_large else 1
+
+
+def is_convolutional(network: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Conv2d) for layer in network.modules())
+
+
+def usable_memory() -> float:
+    """In bytes: the machine's or the container's."""
+    limits = [psutil.virtual_memory().total]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return float(min(limits))
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Tell glibc to keep up to 256 MB, for the rest of this process.
+
+    By default it hands a CNN's activations back to the system after each minibatch, and the next
+    one then pays a page fault for every 4 kB.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def denormals_flushed() -> Iterator[None]:
+    """Adam's moments for rarely lit pixels decay into denormals, which CPUs handle slowly."""
+    np.finfo(np.float32), np.finfo(np.float64)  # numpy measures them once, and would warn if later
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    if device.type == "cuda":  # from pinned memory a copy need not be waited for
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def gpu_memory(device: str) -> int:
+    """In bytes."""
+    if device == "cuda":
+        return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
+    return int(torch.mps.recommended_max_memory())
+
+
+@contextmanager
+def kernels(precision: str, is_deterministic: bool) -> Iterator[None]:
+    """Left alone, torch runs "fp32" convolutions in TF32, which keeps 10 bits of 23."""
+    with ExitStack() as stack:
+
+        def change(owner: Any, name: str, value: bool) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        if torch.cuda.is_available():
+            change(torch.backends.cudnn, "allow_tf32", precision == "tf32")
+            change(torch.backends.cuda.matmul, "allow_tf32", precision == "tf32")
+        if is_deterministic and not torch.are_deterministic_algorithms_enabled():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as cuBLAS demands
+            change(torch.backends.cudnn, "benchmark", False)
+            stack.callback(torch.use_deterministic_algorithms, False)
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        yield

@@ -1,1 +1,0 @@
-"""Using a trained agent: loading, scoring, acting and exporting."""
