@@ -7,7 +7,7 @@ import pytest
 
 from rlgrad import InputError, TrainingError, make_config, train
 from rlgrad.rollout import buffer
-from rlgrad.training import capacity
+from rlgrad.training import memory
 from tests.helpers import checkpoint, summary, toy_config
 from tests.space_envs import Broken
 from tests.toy_envs import Counter
@@ -110,7 +110,7 @@ def test_weights_that_one_step_has_ruined_are_not_saved(tmp_path):
     ],
 )
 def test_what_cannot_fit_in_memory_is_refused(overrides, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(capacity, "usable_memory", lambda: 16e9)
+    monkeypatch.setattr(memory, "usable_memory", lambda: 16e9)
     with pytest.raises(InputError, match=expected):
         train(make_config(*overrides.split()), tmp_path / "run")
     assert not (tmp_path / "run").exists()

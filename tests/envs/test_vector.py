@@ -7,6 +7,7 @@ import pytest
 
 from rlgrad import TrainingError
 from rlgrad.envs import Atari, make_gym
+from rlgrad.envs.host import snapshot
 from rlgrad.envs.host.subproc import SubprocEnvs
 from tests.toy_envs import Counter, Faulty
 

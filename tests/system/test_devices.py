@@ -11,7 +11,7 @@ from rlgrad.system import device as hardware
 from rlgrad.system import distributed
 from rlgrad.system.device import kernels
 from rlgrad.system.seeding import seeded
-from rlgrad.training import capacity
+from rlgrad.training import memory
 from tests.helpers import checkpoint, collect, open_trainer
 from tests.system.device_cases import CASES, config
 from tests.system.pretend_gpu import DEVICE, missing_on_mps, pretend_gpu, runs_on_mps
@@ -111,7 +111,7 @@ def test_tf32_needs_cuda(tmp_path):
 
 def test_a_run_that_its_gpu_cannot_hold_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(hardware, "available_devices", lambda: ["cuda", "cpu"])
-    monkeypatch.setattr(capacity, "gpu_memory", lambda device: 10**8)
+    monkeypatch.setattr(memory, "gpu_memory", lambda device: 10**8)
     with pytest.raises(InputError, match=r"its GPU has 0\.1 GB"):
         train(make_config("device=cuda", "network.hidden=[4000,4000]"), tmp_path)
 

@@ -6,7 +6,7 @@ import pytest
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
-from rlgrad.training import confirm
+from rlgrad.training import evaluation
 from tests.helpers import SHORT_PONG, assert_same_run, checkpoint, same_weights, summary
 from tests.toy_envs import Bandit, Counter
 
@@ -61,7 +61,7 @@ def test_no_confirmation_shares_a_seed_with_another_or_with_the_evaluation(tmp_p
 
 
 def test_its_time_counts(tmp_path, monkeypatch):
-    clock, play = [0.0], confirm.play
+    clock, play = [0.0], evaluation.play
 
     def slow_play(*arguments):
         clock[0] += 100
@@ -71,7 +71,7 @@ def test_its_time_counts(tmp_path, monkeypatch):
         clock[0] += 1e-3
         return clock[0]
 
-    monkeypatch.setattr(confirm, "play", slow_play)
+    monkeypatch.setattr(evaluation, "play", slow_play)
     monkeypatch.setattr("rlgrad.system.stopwatch.time", mock.Mock(perf_counter=now))
     result = train(make_config(*SHORT, env=scripted([0])), tmp_path)
     assert 200 < result["solved"]["seconds"] <= result["seconds"] + 0.01 < 201
@@ -91,7 +91,7 @@ def test_it_leaves_training_as_it_is_and_ends_with_the_confirmed_weights(tmp_pat
 
 @pytest.mark.parametrize("stopped_in", [1, -1], ids=["a failing one", "the last"])
 def test_a_run_stopped_during_a_confirmation_decides_the_same(stopped_in, tmp_path, capsys):
-    config, play, calls = make_config(*LEARNING, env=Bandit), confirm.play, []
+    config, play, calls = make_config(*LEARNING, env=Bandit), evaluation.play, []
     alone = train(config, tmp_path / "a")
     tries = capsys.readouterr().out.lower().count("confirmed at")
     assert tries > 1
@@ -103,7 +103,7 @@ def test_a_run_stopped_during_a_confirmation_decides_the_same(stopped_in, tmp_pa
                 os.kill(os.getpid(), signal.SIGINT)
             yield episode
 
-    with mock.patch.object(confirm, "play", interrupted_play), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(evaluation, "play", interrupted_play), pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "b")
     assert summary(tmp_path / "b")["solved"] is None
     resumed = resume(tmp_path / "b")

@@ -10,13 +10,13 @@ import pytest
 from rlgrad import make_config, resume, train
 from rlgrad.cli import report
 from rlgrad.cli.train import main
-from rlgrad.training import check, watch
+from rlgrad.training import check, recorder
 from tests.helpers import board, open_trainer, rows, summary, toy_config
 from tests.toy_envs import Constant, Counter, RandomPay, Target, Unrepeatable
 
 
 def test_a_finding_reaches_every_place_and_an_old_runs_report(call, tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "_FIRST_LOOK", 1024)
+    monkeypatch.setattr(recorder, "_FIRST_LOOK", 1024)
     settings = ("optimizer.lr=1e-8", "algo.horizon=8", "algo.epochs=1", "log.every_steps=128")
     code, out, _ = call(*settings, "train.total_steps=2k", f"hydra.run.dir={tmp_path}", main=main)
     found = summary(tmp_path)["findings"][0]

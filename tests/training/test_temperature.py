@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Discrete
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.envs.episode_stats import Episode
 from rlgrad.nets.heads import apply_temperature, policy_head
-from rlgrad.training import confirm
+from rlgrad.training import evaluation
 from tests.helpers import checkpoint, open_trainer, same_weights, toy_config
 from tests.toy_envs import Bandit
 
@@ -54,14 +54,14 @@ def test_it_is_stored_once_and_an_extended_run_goes_on_without_it(tmp_path):
 
 
 def test_a_confirmation_plays_the_weights_that_the_run_ends_with(tmp_path):
-    played, play = [], confirm.play
+    played, play = [], evaluation.play
 
     def watched(agent, config):
         played.append({key: value.clone() for key, value in agent.state_dict().items()})
         return play(agent, config)
 
     stop = ("train.stop_when_solved=confirmed", "env.target_score=0.9", "train.total_steps=2000")
-    with mock.patch.object(confirm, "play", watched):
+    with mock.patch.object(evaluation, "play", watched):
         assert train(make_config(*SHORT, COLD, *stop, env=Bandit), tmp_path)["solved"]
     assert same_weights(played[-1], weights(tmp_path))
     assert same_weights(played[-1], weights(tmp_path, "best"))
