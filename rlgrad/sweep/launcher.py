@@ -19,7 +19,6 @@ from rlgrad.config.hydra.sweeping import Sweep, trial_result
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.sweep.arguments import SweepRequest
-from rlgrad.sweep.begun import Begun
 from rlgrad.sweep.isolation import can_fork
 from rlgrad.sweep.job import JobRunner, Outcome, find_conflict
 from rlgrad.sweep.plan import Job, Planner
@@ -61,7 +60,6 @@ class _Launcher:
         self._names_folders = "hydra.sweep.subdir" not in map(key_of, request.arguments)
         self._launched = 0
         self.results, self._request = Results(sweep.folder, sweep.is_quiet), request
-        self._begun = Begun(sweep.folder, request.command)
         # Hydra overwrites its record of the command before the jobs can be checked.
         self._record = self.results.folder / "multirun.yaml"
         self._earlier_record = self._record.read_bytes() if self._record.exists() else None
@@ -121,16 +119,13 @@ class _Launcher:
         return dict(zip(jobs, outcomes, strict=True))
 
     def _completed(self, job: Job) -> Job:
-        """With the defaults that the sweep was begun with, and a search's bars."""
-        run, extras = self._names_folders and self._begun.reference(job.name), []
-        prunes = self._sweep.is_search and "train.stop_below" not in map(key_of, job.overrides)
-        if run or prunes:
+        """With a search's bars."""
+        extras = []
+        if self._sweep.is_search and "train.stop_below" not in map(key_of, job.overrides):
             with suppress(InputError), plain_errors():  # a faulty config fails its own job alone
                 config = to_config(self._sweep.compose(job.overrides), job.overrides)
-                extras += self._begun.overrides(run, config, job.overrides) if run else []
-                if prunes:
-                    found = list(bars(self.results.folders, config.train.total_steps))
-                    extras.append(f"train.stop_below={json.dumps(found, separators=(',', ':'))}")
+                found = list(bars(self.results.folders, config.train.total_steps))
+                extras.append(f"train.stop_below={json.dumps(found, separators=(',', ':'))}")
         return job._replace(overrides=(*job.overrides, *extras))
 
     def _check(self, job: Job, config: Any) -> None:

@@ -8,7 +8,6 @@ import sys
 import time
 
 import pytest
-import yaml
 
 from rlgrad import resume, train
 from rlgrad.config.hydra import presets
@@ -59,22 +58,17 @@ def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
     assert not (tmp_path / "seed=2" / "config.yaml").exists()
 
 
-def test_a_sweep_keeps_the_defaults_that_it_was_begun_with(sweep, tmp_path, monkeypatch):  # noqa: F811
+def test_a_changed_default_is_named_with_the_override_that_keeps_it(sweep, tmp_path, monkeypatch):  # noqa: F811
     sweep("seed=0,1", *SHORT)
-    for seed in (0, 1):  # as a release that lacked these keys wrote them
-        config = saved_config(tmp_path / f"seed={seed}")
-        del config["train"]["stop_patience"], config["env"]["revision"]
-        (tmp_path / f"seed={seed}" / "config.yaml").write_text(yaml.safe_dump(config))
     before = contents(tmp_path / "seed=0")
     (_, values), _ = presets.bundled_presets()["ppo_cartpole"][0]
     monkeypatch.setitem(values["algo"], "gamma", 0.5)
 
-    code, output, _ = sweep("seed=0,1,2", *SHORT)
-    assert (code, contents(tmp_path / "seed=0")) == (0, before)
-    assert output.count("This sweep keeps algo.gamma=0.98 env.revision=1.") == 1
-    added = saved_config(tmp_path / "seed=2")
-    assert (added["algo"]["gamma"], added["env"]["revision"], added["seed"]) == (0.98, 1, 2)
-    assert sweep("seed=0,1,2", *SHORT[1:])[0] == 2  # a budget that is left out is no new default
+    code, _, errors = sweep("seed=0,1,2", *SHORT)
+    assert (code, "algo.gamma=0.98" in errors) == (2, True)
+    assert sweep("seed=0,1,2", *SHORT, "algo.gamma=0.98")[0] == 0
+    assert contents(tmp_path / "seed=0") == before
+    assert saved_config(tmp_path / "seed=2")["algo"]["gamma"] == 0.98
 
 
 def test_an_edit_of_the_users_own_file_is_no_new_default(sweep, tmp_path):  # noqa: F811
