@@ -19,9 +19,21 @@ from rlgrad.config.keys import SCHEMA_FIELDS
 from rlgrad.errors import InputError
 
 _TRUTHS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_WORDS = {"none": None, "null": None, **_TRUTHS}
+_NUMBER = re.compile(r"([+-]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)([km]?)")
+_FACTORS = {"": 1, "k": 1000, "m": 10**6}
 _SIZE = re.compile(r"(\d[\d_]*(?:\.\d+)?)([kKmM])")
 # Far above real use, and so a slip of the hand that would take hours to show.
 _LIMITS = {"env.num_envs": 100_000, "eval.episodes": 10**6, "eval.episodes_in_training": 10**6}
+
+
+def parse_scalar(text: str) -> Any:
+    """The number, truth value or None that a text spells, such as 10k or off. Else the text."""
+    word = text.strip().lower()
+    if number := _NUMBER.fullmatch(word):
+        value = Decimal(number[1]) * _FACTORS[number[2]]
+        return int(value) if value == value.to_integral() else float(value)
+    return _WORDS.get(word, text)
 
 
 def as_meant(typed: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:

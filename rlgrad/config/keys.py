@@ -106,6 +106,19 @@ def implied() -> dict[str, Any]:
     return options | defaults({**atari_fields(), **SCHEMA_FIELDS})
 
 
+def default_of(key: str, settings: Mapping[str, Any]) -> Any:
+    """A key's value before presets and overrides, in a run with these settings by dotted key.
+
+    An option's default is in the bundled file that has the same `_target_`. Without one, it is None.
+    """
+    if key in SCHEMA_FIELDS:
+        return defaults(SCHEMA_FIELDS).get(key)
+    group, _, name = key.partition(".")
+    target = settings.get(f"{group}._target_")
+    files = (values for values in bundled_values(group) if values.get("_target_") == target)
+    return next(files, {}).get(name)
+
+
 def differences(
     old: Config, new: Config, ignored: Role | None = None
 ) -> dict[str, tuple[Any, Any]]:

@@ -6,7 +6,7 @@ import pytest
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
-from rlgrad.config.coercion import as_meant
+from rlgrad.config.coercion import as_meant, parse_scalar
 from rlgrad.config.keys import flatten
 
 HOME = str(Path.home())
@@ -87,3 +87,12 @@ def test_a_file_without_an_end_is_named(text, expected, tmp_path):
     (tmp_path / "experiment" / "other.yaml").write_text("defaults: [loop]")
     with pytest.raises(InputError, match=rf"loop\.yaml.*{expected}"):
         make_config("--config-dir", str(tmp_path), "experiment=loop")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("10k", 10_000), ("1.5M", 1_500_000), ("None", None), ("off", False), ("1e-3", 0.001)]
+    + [("1_000", 1000), ("-.5", -0.5), ("Pong", "Pong"), ("nan", "nan"), ("3e", "3e"), ("", "")],
+)
+def test_a_scalar_is_read_as_people_type_it(text, value):
+    assert repr(parse_scalar(text)) == repr(value)

@@ -71,7 +71,7 @@ class RlgradSource(ConfigSource):
         if name == "config":
             declared = defaults(SCHEMA_FIELDS)
             for record in ("train.ranks", "train.python_callbacks", "env.revision"):  # no settings
-                del declared[record]
+                declared.pop(record, None)
             layers.insert(0, ("rlgrad/config/schema.py", unflatten(declared)))
         if name == "env/atari":
             declared = defaults(atari_fields())
