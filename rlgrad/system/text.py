@@ -11,6 +11,10 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 _is_quiet: ContextVar[bool] = ContextVar("is_quiet", default=False)
+# For each value from the environment: a pattern that finds it in a text, and its reference.
+_concealed: dict[str, str] = {}
+_SHORTEST_WORD = 5
+_SHORTEST_SECRET = 8
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -65,7 +69,9 @@ def for_shell(*words: object) -> str:
 def _for_windows(word: str) -> str:
     if re.fullmatch(r"[\w=.:/\\+-]+", word):
         return word
-    return '"{}"'.format(re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + '\\"' * bool(m[2]), word))
+    # Backslashes count only before a quote, the closing one too.
+    escaped = re.sub(r'(\\*)(?="|\Z)', r"\1\1", word).replace('"', '\\"')
+    return f'"{escaped}"'
 
 
 def gigabytes(count: float) -> str:
@@ -85,18 +91,45 @@ def is_quiet() -> bool:
     return _is_quiet.get()
 
 
+def conceal(value: str, reference: str, key: str = "") -> None:
+    """Make `redacted` show `reference` for `value`, or with a key, for `key=value` alone.
+
+    A short value would also match unrelated text, so it counts only as a whole word, and a very
+    short one only between quotes.
+    """
+    prefix = f"{key}=" if key else ""
+    for text in {value, repr(value)[1:-1], json.dumps(value)[1:-1], *value.splitlines()} - {""}:
+        pattern = re.escape(prefix + text)
+        if not key and len(text) < _SHORTEST_WORD:
+            pattern = f"""(?<=['"]){pattern}(?=['"])"""
+        elif key or len(text) < _SHORTEST_SECRET or text.isdecimal():
+            pattern = rf"(?<!\w)(?<!\d[.,]){pattern}(?![.,]\d|\w)"
+        _concealed[pattern] = prefix + reference
+
+
+def redacted(text: str) -> str:
+    """The text with each value that a config took from the environment shown as its reference."""
+    if not _concealed:
+        return text
+    patterns = sorted(_concealed, key=len, reverse=True)  # one value may begin with another
+    any_value = "|".join(f"({pattern})" for pattern in patterns)
+    return re.sub(any_value, lambda found: _concealed[patterns[(found.lastindex or 1) - 1]], text)
+
+
 def say(text: str) -> None:
     if not is_quiet():
-        _print(text, sys.stdout)
+        show(text, sys.stdout)
 
 
 def warn(text: str) -> None:
-    _print(f"Warning: {text}", sys.stderr)
+    show(f"Warning: {text}", sys.stderr)
 
 
-def _print(text: str, stream: TextIO) -> None:
+def show(text: str, stream: TextIO, end: str = "\n") -> None:
+    """Print a redacted text, whatever the stream's encoding, and even if its reader is gone."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"  # cp1252 lacks most letters
+    text = redacted(text).encode(encoding, "backslashreplace").decode(encoding)
     try:
-        encoding = getattr(stream, "encoding", None) or "utf-8"  # cp1252 lacks most letters
-        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(text, end=end, file=stream, flush=True)
     except OSError:  # the terminal or a `| tee` is gone, and the run must still be saved
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
