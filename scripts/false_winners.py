@@ -11,8 +11,8 @@ from statistics import fmean
 
 import numpy as np
 
-from rlgrad.report.tuning import best_setting, cross_validated
-from rlgrad.report.verdict import judge
+from rlgrad.report.groups import cross_validated
+from rlgrad.report.intervals import judge
 
 # The settings that each algorithm tries, and the lead of the last one.
 SWEEPS = [
@@ -29,7 +29,7 @@ def winners(tried: tuple[int, ...], lead: float, seeds: int) -> list[str | None]
         scores = random.normal(lead * (place == len(tried) - 1), size=(count, seeds))
         settings = [dict(enumerate(row)) for row in scores.tolist()]
         fair[str(place)] = [settings[k][seed] for seed, k in cross_validated(settings).items()]
-        naive[str(place)] = list(settings[best_setting(settings)].values())
+        naive[str(place)] = max(scores.tolist(), key=fmean)
     counts = {str(place): count for place, count in enumerate(tried)}
     return [judge(ranked(fair), 0, naive, counts).winner, judge(ranked(naive)).winner]
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import trim_mean
 
 from rlgrad.report.aggregates import improvement, pooled_iqm, stratified_interval
-from rlgrad.report.intervals import interquartile_interval, mean_interval
+from rlgrad.report.intervals import mean_interval
 
 RESAMPLES = 2000
 random = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def coverage(draw: Draw, seeds: int, trials: int) -> np.ndarray:
             (np.quantile(resampled.mean(1), [0.025, 0.975]), mean),
             (mean_interval(scores), mean),
             (np.quantile(trim_mean(resampled, 0.25, axis=1), [0.025, 0.975]), iqm),
-            (interquartile_interval(scores), iqm),
+            (mean_interval(scores, trim=0.25), iqm),
         )
         hits.append([low <= truth <= high for (low, high), truth in found])
     return np.mean(hits, axis=0)

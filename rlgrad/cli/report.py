@@ -1,17 +1,15 @@
 """`rlgrad-report`"""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rlgrad.cli.common import check_output, command_parser, exit_codes, path, write_output
 from rlgrad.errors import InputError, suggest
-from rlgrad.report import paper, plain
-from rlgrad.report.baselines import read_baselines
-from rlgrad.report.board import write_bands
-from rlgrad.report.build import Question, Report, build_report
-from rlgrad.report.runs import Reading, read_runs
+from rlgrad.report import render
+from rlgrad.report.aggregates import read_baselines
+from rlgrad.report.compare import Report, build_report
+from rlgrad.report.rows import AXES, Question, read_runs
 from rlgrad.system.text import printable, say, warn
 
 _EXAMPLES = """\
@@ -39,29 +37,34 @@ _PANELS = (
 def main() -> None:
     args = _parser().parse_intermixed_args()
     with exit_codes():
-        files: dict[str, Path] = {flag: file for flag in _SUFFIXES if (file := getattr(args, flag))}
+        files = {flag: getattr(args, flag) for flag in _SUFFIXES if getattr(args, flag)}
         _check(args, files)
-        metrics, panels = list(dict.fromkeys(args.metric)), _PANELS if args.html else ()
-        reading = Reading(metrics, panels, args.smooth, args.target)
-        best_over, against = (
-            " ".join(keys).replace(",", " ").split() for keys in (args.best_over, args.against)
+        question = Question(
+            metrics=list(dict.fromkeys(args.metric)),
+            panels=_PANELS if args.html else (),
+            smoothing=args.smooth,
+            target=args.target,
+            by=args.by,
+            minimize=args.minimize,
+            best_over=_keys(args.best_over),
+            against=_keys(args.against),
         )
-        baselines = read_baselines(args.baselines)
-        question = Question(reading, args.by, args.minimize, best_over, against, baselines)
-        if len(question.against) > 2:
-            raise InputError("--against takes one key for lines, or two for a heat map.")
-        report = build_report(read_runs(args.folders, reading, args.where), question)
+        baselines = read_baselines()
+        if args.baselines:
+            baselines |= read_baselines(args.baselines)
+        report = build_report(read_runs(args.folders, question, args.where), question, baselines)
         for warning in report.warnings:
             warn(printable(warning))
         contents = {file: _render(flag, file, report, args) for flag, file in files.items()}
         for file, content in contents.items():
-            write_output(file, content)
+            is_text = isinstance(content, str)
+            write_output(file, content.encode(errors="replace") if is_text else content)
         if not args.no_tensorboard:
             try:
-                write_bands(report, args.folders[0])
+                render.write_bands(report, args.folders[0])
             except OSError as error:
                 warn(f"No bands for TensorBoard: {error.filename}: {error.strerror}.")
-        say(plain.as_json(report) if args.json else plain.as_text(report))
+        say(render.as_json(report) if args.json else render.as_text(report))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -90,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-tensorboard", action="store_true", help="do not write the bands to FOLDER/_report")
     add = parser.add_argument_group("curves").add_argument
     add("--smooth", type=float, default=0.03, metavar="SHARE", help="of a run (default: 0.03)")
-    add("--x", choices=plain.AXES, default="steps", help="of --plot (default: steps)")
+    add("--x", choices=AXES, default="steps", help="of --plot (default: steps)")
     add("--seeds", action="store_true", help="draw each run in place of the bands")
     add("--label", nargs=2, action="append", metavar=("GROUP", "TEXT"), help="for the legend")
     for text in ("--title", "--xlabel", "--ylabel"):
@@ -99,46 +102,63 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _keys(typed: list[str]) -> list[str]:
+    """They may be given with spaces or with commas between them."""
+    return list(dict.fromkeys(" ".join(typed).replace(",", " ").split()))
+
+
 def _check(args: argparse.Namespace, files: dict[str, Path]) -> None:
     for flag, file in files.items():
         check_output(f"--{flag}", file, _SUFFIXES[flag])
     if len({file.resolve() for file in files.values()}) < len(files):
         raise InputError("Two outputs name the same file. Give each its own.")
+    if len(_keys(args.against)) > 2:
+        raise InputError("--against takes one key for lines, or two for a heat map.")
     if not 0 <= args.smooth <= 1:
         raise InputError(f"--smooth {args.smooth:g} should be from 0 (none) to 1 (the whole run).")
     if not all(1 <= inches <= 50 for inches in args.size):
         raise InputError("--size takes a width and a height from 1 to 50 inches.")
 
 
-def _render(flag: str, file: Path, report: Report, args: argparse.Namespace) -> bytes:
-    if flag in ("csv", "curves"):
-        return plain.as_csv(report) if flag == "csv" else plain.curves_as_csv(report)
-    kind, labels = file.suffix[1:].lower(), _labels(report, args)
+def _render(flag: str, file: Path, report: Report, args: argparse.Namespace) -> Any:
+    """The file's content, as text or as bytes."""
+    if flag == "csv":
+        return render.as_csv(report)
+    if flag == "curves":
+        return render.curves_as_csv(report)
+    kind = file.suffix[1:].lower()
+    labels = _labels(report, dict(args.label or []))
     if flag == "table":
-        return (paper.as_latex if kind == "tex" else paper.as_markdown)(report, labels)
-    from rlgrad.report import charts, figure, page, style  # here: matplotlib takes a second
+        return render.for_a_paper(report, labels, kind)
+    from rlgrad.report import plots  # here, since matplotlib takes a second to import
 
-    look = style.Look(args.ylabel, args.xlabel, args.title, labels, args.size, args.seeds)
+    look = plots.Look(kind, args.ylabel, args.xlabel, args.title, labels, args.size, args.seeds)
     if flag == "html":
-        return page.as_html(report, look)
+        figures = plots.page_figures(report, look)
+        return render.as_html(report, args.title or "rlgrad report", figures)
     if flag == "profile":
         if report.aggregate is None:
             raise InputError(" ".join(["--profile needs two environments or more.", *report.notes]))
-        return charts.draw_profiles(report.aggregate, look, kind)
-    lines = [found for found in report.sensitivities if found.lines]
-    if not (lines if args.against else report.comparisons):
+        return plots.draw_profiles(report.aggregate, look)
+    if not (report.sensitivities if args.against else report.comparisons):
         raise InputError("--plot has no run to draw. Leave it out to see why.")
     if args.against:
-        look = replace(look, ylabel=look.ylabel or report.score_name.capitalize())
-        return charts.draw_against(lines, look, kind)
-    panels = [figure.Panel(metric, args.x) for metric in report.curve_metrics]
-    return figure.draw(report.comparisons, panels, look, kind)
+        ylabel = args.ylabel or report.question.score_name.capitalize()
+        return plots.draw_against(report.sensitivities, look._replace(ylabel=ylabel))
+    panels = [(metric, args.x) for metric in report.question.curves]
+    return plots.draw_curves(report.comparisons, panels, look)
 
 
-def _labels(report: Report, args: argparse.Namespace) -> dict[str, str]:
-    names = {group.name for group in report.groups}
-    names |= {name for found in report.sensitivities for name in found.lines}
-    labels = dict(args.label or [])
-    if (name := min(labels.keys() - names, default=None)) is not None:
-        raise InputError(f"--label: there is no group '{name}'. {suggest(name, names)}")
+def _labels(report: Report, given: dict[str, str]) -> dict[str, str]:
+    """The text for each name. A label without an environment serves all of them."""
+    names = [(each.environment, row.name) for each in report.comparisons for row in each.groups]
+    names += [(each.environment, name) for each in report.sensitivities for name in each.lines]
+    labels = {}
+    for environment, name in names:
+        method = name.removeprefix(f"{environment}: ")
+        labels[method] = given.get(method, method)
+        labels[name] = given.get(name, labels[method])
+    for name in given:
+        if name not in labels:
+            raise InputError(f"--label: there is no group '{name}'. {suggest(name, labels)}")
     return labels

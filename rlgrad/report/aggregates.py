@@ -1,140 +1,206 @@
 """One result across several environments, as in Agarwal et al. 2021.
 
-Each function takes one array of normalised scores for each environment. Every environment counts
-equally, however many seeds it has.
+A baseline is the two scores of an environment that normalise to 0 and to 1. The statistics take
+one array of normalised scores for each environment, and each counts equally, whatever its seeds.
 """
 
+import csv
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from rlgrad.report.baselines import Baselines, baseline_of
-from rlgrad.report.curves import Array
+from rlgrad.errors import InputError
 from rlgrad.report.groups import Group
-from rlgrad.report.intervals import Interval
-from rlgrad.report.settings import environment_name
+from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL, Array, probability_of_improvement
+from rlgrad.report.settings import Settings, environment_name
 
+Baselines = dict[str, tuple[float, float]]
+Scores = Sequence[Array]
+_ATARI = Path(__file__).with_name("atari.csv")
+_COLUMNS = ("environment", "random", "reference")
+_ALIASES = {"env": "environment", "game": "environment", "human": "reference"}
+_FORMAT = "Give the columns environment,random,reference, with lines such as CartPole-v1,22,500."
 _RESAMPLES = 2000
-_FEWEST_SEEDS = 3
 _THRESHOLDS = 60
-_MOST_METHODS_PAIRED = 6  # beyond that, only the best is set against each other one
+_MAX_METHODS_PAIRED = 6  # beyond that, only the best is set against each other one
 
 
-@dataclass(frozen=True)
-class Aggregate:
-    environments: list[str]
-    rows: list[dict[str, Any]]  # the best first
-    improvements: list[dict[str, Any]]
-    thresholds: list[float]  # of each row's `profile`
+def read_baselines(file: Path = _ATARI) -> Baselines:
+    try:
+        text = file.read_text(encoding="utf-8-sig").replace("\u2212", "-")
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "save it as CSV in UTF-8")
+        raise InputError(f"--baselines {file} cannot be read: {cause}.") from None
+    lines = re.sub(r'(?m)^[ "]*#.*', "", text).splitlines()
+    delimiter = max(",;\t", key=lambda mark: sum(line.count(mark) >= 2 for line in lines))
+    reader: Any = csv.DictReader(lines, [], delimiter=delimiter, skipinitialspace=True, restval="")
+    header: list[str] = []
+    baselines: Baselines = {}
+    for row in reader:
+        where = f"{file}, line {reader.line_num}"
+        if not reader.fieldnames:  # titles and the header come before the first number
+            cells = row[None]
+            if not any(re.match(r"[-+.]?\d", cell) for cell in cells[1:]):
+                header = max(header, list(map(_column_name, cells)), key=_known_columns)
+                continue
+            reader.fieldnames = _columns(header, cells)
+            row = dict(zip(reader.fieldnames, cells, strict=False))
+        name, *scores = (row.get(column, "").strip() for column in _COLUMNS)
+        if not any([name, *scores]) and baselines:
+            continue
+        try:
+            low, high = map(float, scores)
+        except ValueError:
+            low = high = np.nan
+        if not 0 < abs(high - low) < np.inf or any(row.get(None, ())):
+            raise InputError(
+                f"{where}: expected a name and two different numbers, written as in 1234.5. "
+                f"{_FORMAT}"
+            )
+        if baselines.setdefault(_folded(name), (low, high)) != (low, high):
+            raise InputError(f"{where}: {name} is there twice. Keep one.")
+    if not baselines:
+        raise InputError(f"{file} holds no scores. {_FORMAT}")
+    return baselines
 
 
-def pooled_iqm(scores: Sequence[Array]) -> Array:
+def _column_name(cell: str) -> str:
+    name = re.sub(r"[\W_]+(score|return|mean|play|policy|agent|id|name)?", "", cell.lower())
+    return _ALIASES.get(name, name)
+
+
+def _known_columns(header: list[str]) -> int:
+    return len(set(header) & set(_COLUMNS))
+
+
+def _columns(header: list[str], cells: list[str]) -> list[str]:
+    """The header's names. Those that it lacks go in order to the other filled columns."""
+    lacking = [name for name in _COLUMNS if name not in header]
+    names = header + [""] * (len(cells) - len(header))
+    unnamed = [i for i, cell in enumerate(cells) if cell.strip() and names[i] not in _COLUMNS]
+    if len(unnamed) == len(lacking):
+        for index in unnamed:
+            names[index] = lacking.pop(0)
+    return names
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]", "", name.lower())
+
+
+def baseline_of(title: str, settings: Settings, baselines: Baselines) -> tuple[float, float] | None:
+    """For the first of an environment's names that has one. ALE/Pong-v5 is pong."""
+    name = environment_name(settings)
+    names = (title, name, re.sub(r"^ALE/|(NoFrameskip)?-v\d+$", "", name))
+    return next(filter(None, map(baselines.get, map(_folded, names))), None)
+
+
+def pooled_iqm(scores: Scores) -> Any:
     """The mean of all N scores, less floor(N / 4) at each end. [..., n] -> [...]."""
     values = np.concatenate(scores, axis=-1)
-    weights = np.concatenate([np.full(s.shape[-1], 1 / s.shape[-1] / len(scores)) for s in scores])
-    order, cut = values.argsort(-1), len(weights) // 4 / len(weights)
+    counts = np.array([some.shape[-1] for some in scores])
+    weights = np.repeat(1 / counts / len(scores), counts)
+    order = values.argsort(-1)
+    cut = len(weights) // 4 / len(weights)
     kept = np.diff(weights[order].cumsum(-1).clip(cut, 1 - cut), prepend=cut)
-    result: Array = (np.take_along_axis(values, order, -1) * kept).sum(-1) / (1 - 2 * cut)
-    return result
+    return (np.sort(values) * kept).sum(-1) / (1 - 2 * cut)
 
 
-def improvement(first: Sequence[Array], second: Sequence[Array]) -> Array:
-    """The mean over environments of P(x > y) + P(x = y) / 2. [..., n], [..., m] -> [...]."""
-    pairs = zip(first, second, strict=True)
-    signs = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
-    result: Array = (np.mean(signs, axis=0) + 1) / 2
-    return result
+def improvement(first: Scores, second: Scores) -> Any:
+    """The mean over environments of the probability of improvement."""
+    return np.mean(list(map(probability_of_improvement, first, second)), axis=0)
 
 
-def profile(scores: Sequence[Array], thresholds: Array) -> Array:
+def profile(scores: Scores, thresholds: Array) -> Any:
     """For each threshold, the share of the runs that scored more."""
-    result: Array = np.mean([(some > thresholds[:, None]).mean(1) for some in scores], axis=0)
-    return result
+    return np.mean([(some > thresholds[:, None]).mean(1) for some in scores], axis=0).tolist()
 
 
 def stratified_interval(
-    statistic: Callable[..., Array], *samples: Sequence[Array]
-) -> Interval | None:
-    """A 95% bootstrap interval that draws seeds anew within each environment.
+    statistic: Callable[..., Any], *samples: Scores, limits: Any = (-np.inf, np.inf)
+) -> Any:
+    """The ends of a 95% bootstrap interval that resamples seeds within each environment.
 
     With few seeds the plain one is too narrow. So it is widened by sqrt(n / (n - 1)), which is
     what resampling takes from the deviation, and by Student's quantile over the normal one.
     """
-    counts = [len(some) for scores in samples for some in scores]
-    if (n := min(counts)) < _FEWEST_SEEDS:
-        return None
-    random = np.random.default_rng(0)
-    drawn = [
-        [random.choice(some, (_RESAMPLES, len(some))) for some in scores] for scores in samples
-    ]
-    centre, ends = statistic(*samples), np.quantile(statistic(*drawn), [0.025, 0.975])
+    counts = list(map(len, chain(*samples)))
+    n = min(counts)
+    if n < MIN_SEEDS_FOR_INTERVAL:
+        return None, None
+    rng = np.random.default_rng(0)
+    drawn = [[rng.choice(some, (_RESAMPLES, len(some))) for some in scores] for scores in samples]
+    centre = statistic(*samples)
+    ends = np.quantile(statistic(*drawn), [0.025, 0.975])
     freedom = (n - 1) * max(1, len(counts) // 3)  # only the middle environments decide an IQM
     widening = np.sqrt(n / (n - 1)) * stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975)
-    low, high = centre + widening * (ends - centre)
-    return float(low), float(high)
+    return np.clip(centre + widening * (ends - centre), *limits).tolist()
 
 
 def aggregate(
-    environments: Sequence[Sequence[Group]], baselines: Baselines
-) -> tuple[Aggregate | None, list[str]]:
-    """Of the groups whose name is found in every environment. Also notes on what is left out."""
-    scores, lacking = {}, []
-    for groups in environments:
-        title = groups[0].environment
-        if ends := baseline_of([title, environment_name(groups[0].settings)], baselines):
-            scores[title] = {
-                group.name.removeprefix(group.prefix): (np.array(group.scores) - ends[0])
-                / (ends[1] - ends[0])
-                for group in groups
-                if group.scores
-            }
-        else:
-            lacking.append(title)
-    notes = [
-        f"The result across environments needs a random and a reference score for "
-        f"{', '.join(lacking)}. Give them with --baselines FILE.csv."
-    ] * bool(lacking)
-    if len(scores) < 2:
-        return None, notes
-    names = dict.fromkeys(name for methods in scores.values() for name in methods)
-    methods = {
-        n: [some[n] for some in scores.values()]
-        for n in names
-        if all(n in s for s in scores.values())
-    }
-    if partial := [name for name in names if name not in methods]:
-        notes.append(f"Not run in every environment, so not aggregated: {'; '.join(partial)}.")
-    return (_aggregate(list(scores), methods) if methods else None), notes
-
-
-def _aggregate(environments: list[str], methods: dict[str, list[Array]]) -> Aggregate:
-    every = np.concatenate([some for scores in methods.values() for some in scores])
-    thresholds = np.linspace(min(0, every.min()), every.max(), _THRESHOLDS)
-    ranked = sorted(methods, key=lambda name: -pooled_iqm(methods[name]))
-    rows = [
-        {
-            "name": name,
-            "runs": sum(map(len, methods[name])),
-            "iqm": float(pooled_iqm(methods[name])),
-            "iqm_ci": stratified_interval(pooled_iqm, methods[name]) or (None, None),
-            "mean": float(np.mean([some.mean() for some in methods[name]])),
-            "median": float(np.median([some.mean() for some in methods[name]])),
-            "scores": dict(zip(environments, (s.tolist() for s in methods[name]), strict=True)),
-            "profile": profile(methods[name], thresholds).tolist(),
-        }
-        for name in ranked
-    ]
-    improvements = []
-    for first, second in combinations(ranked, 2):
-        if len(ranked) <= _MOST_METHODS_PAIRED or first == ranked[0]:
-            interval = stratified_interval(improvement, methods[first], methods[second])
-            chance = float(improvement(methods[first], methods[second]))
-            ends = np.clip(interval, 0, 1).tolist() if interval else (None, None)
-            improvements.append(
-                {"first": first, "second": second, "probability": chance, "ci": ends}
+    environments: dict[str, list[Group]], baselines: Baselines, notes: list[str]
+) -> dict[str, Any] | None:
+    """Of the methods that were run in every environment. It adds to `notes` what is left out."""
+    titles = []
+    found = defaultdict(list)
+    failed = Counter[str]()
+    for title, groups in environments.items():
+        baseline = baseline_of(title, groups[0].settings, baselines)
+        if not baseline:
+            notes.append(
+                f"The result across environments needs a random and a reference score for {title}. "
+                "Give them with --baselines FILE.csv."
             )
-    return Aggregate(environments, rows, improvements, thresholds.tolist())
+            continue
+        titles.append(title)
+        low, high = baseline
+        for group in groups:
+            if group.scores:
+                found[group.method].append((np.array(group.scores) - low) / (high - low))
+                failed[group.method] += group.failed
+    methods = {name: scores for name, scores in found.items() if len(scores) == len(titles)}
+    if partial := "; ".join(name for name in found if name not in methods):
+        notes.append(f"Not run in every environment, so not aggregated: {partial}.")
+    if len(titles) < 2 or not methods:
+        return None
+    every = np.concatenate(list(chain(*methods.values())))
+    thresholds = np.linspace(min(0, every.min()), every.max(), _THRESHOLDS)
+    names = sorted(methods, key=lambda name: (-pooled_iqm(methods[name]), failed[name]))
+    rows = []
+    for name in names:
+        scores = methods[name]
+        means = list(map(np.mean, scores))
+        row = {
+            "name": name,
+            "runs": sum(map(len, scores)),
+            "failed": failed[name],
+            "iqm": pooled_iqm(scores),
+            "iqm_ci": stratified_interval(pooled_iqm, scores),
+            "mean": np.mean(means),
+            "median": np.median(means),
+            "scores": dict(zip(titles, map(list, scores), strict=True)),
+            "profile": profile(scores, thresholds),
+        }
+        rows.append(row)
+    improvements = [
+        {
+            "first": first,
+            "second": second,
+            "probability": improvement(methods[first], methods[second]),
+            "ci": stratified_interval(improvement, methods[first], methods[second], limits=(0, 1)),
+        }
+        for first, second in combinations(names, 2)
+        if len(names) <= _MAX_METHODS_PAIRED or first == names[0]
+    ]
+    return {
+        "environments": titles,
+        "rows": rows,
+        "improvements": improvements,
+        "thresholds": list(thresholds),
+    }

@@ -1,188 +1,213 @@
-"""Sorting runs into environments, and there into groups that differ only by seed."""
+"""Sorting runs into environments, there into groups of seeds, and picking the best-tuned groups."""
 
 import json
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, TypeVar
 
 from rlgrad.config.keys import evaluation_changes, role_of
-from rlgrad.config.types import FORMAT, MACHINE, RECORD, SCORE
-from rlgrad.report.runs import Run
-from rlgrad.report.settings import CHOICES, differing_keys, environment_name, labels, show
+from rlgrad.config.types import FORMAT, MACHINE, RECORD
+from rlgrad.report.intervals import Array, pooled
+from rlgrad.report.rows import Run
+from rlgrad.report.settings import (
+    CHOICES,
+    Settings,
+    differing_keys,
+    environment_name,
+    is_rule,
+    rounded,
+    show,
+    spelled,
+)
 
 _Item = TypeVar("_Item")
-
 _INCIDENTAL = MACHINE | RECORD | FORMAT  # they say nothing of what a run set out to learn
-_MOST_KEYS_IN_A_NAME = 4
+_MAX_KEYS_IN_A_NAME = 4
 
 
 @dataclass
 class Group:
-    name: str
-    environment: str
+    method: str  # what sets it apart within its environment
+    prefix: str  # tells the environment, if there are several
     runs: list[Run]
-    prefix: str = ""  # of the name, which tells the environment if there are several
-    tuning: dict[str, Any] = field(default_factory=dict)  # if it stands for the best of several
+    settings: Settings
+    # If it stands for the best of several groups: those, the best first.
+    tried: list["Group"] = field(default_factory=list)
 
     @property
-    def scored(self) -> list[Run]:
-        return [run for run in self.runs if run.left_out is None]
+    def name(self) -> str:
+        return self.prefix + self.method
 
     @property
     def scores(self) -> list[float]:
-        return [run.score for run in self.scored if run.score is not None]
+        return [run.score for run in self.runs if run.score is not None]
 
     @property
-    def findings(self) -> list[dict[str, Any]]:
-        """One of each code, a warning before a note, with the number of runs that have it."""
-        found = [(finding, run.path) for run in self.runs for finding in run.findings]
-        found.sort(key=lambda pair: pair[0]["level"] != "warning")
-        alike = _split(found, lambda pair: pair[0]["code"])
-        return [pairs[0][0] | {"runs": len({path for _, path in pairs})} for pairs in alike]
+    def counted(self) -> list[Run]:
+        return [run for run in self.runs if run.counts]
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.tuning.get("settings", self.runs[0].settings))
+    def failed(self) -> int:
+        return sum(run.failed for run in self.runs)
+
+    def band(self, metric: str, axis: str) -> Array:
+        """Of the runs that count, or while there are none, of those that are under way."""
+        curves = [run.curves.get((metric, axis)) for run in self.counted or self.runs]
+        return pooled(list(filter(None, curves)))
 
 
-def group_runs(runs: Iterable[Run]) -> list[Group]:
-    readable = [run for run in runs if run.settings]
-    environments = _split(readable, lambda run: _fingerprint(_rules(run.settings)))
-    titles = _titles([members[0].settings for members in environments])
-    groups = []
-    for title, members in zip(titles, environments, strict=True):
-        sets = _sets_of_seeds(members)
+def all_runs(groups: Iterable[Group]) -> list[Run]:
+    return [run for group in groups for run in group.runs]
+
+
+def split(items: Iterable[_Item], key: Callable[[_Item], Any]) -> list[list[_Item]]:
+    """Into lists of the items whose keys are equal."""
+    parts: dict[str, list[_Item]] = {}
+    for item in items:
+        parts.setdefault(json.dumps(key(item), sort_keys=True, default=str), []).append(item)
+    return list(parts.values())
+
+
+def group_runs(runs: Iterable[Run]) -> dict[str, list[Group]]:
+    """By the title of each environment, which names the rules that set it apart."""
+    environments = split((run for run in runs if run.settings), _rules)
+    all_rules = [_rules(members[0]) for members in environments]
+    groups = {}
+    for rules, members in zip(all_rules, environments, strict=True):
+        name = environment_name(rules)
+        namesakes = [other for other in all_rules if environment_name(other) == name]
+        title = f"{name} {spelled(rules, differing_keys(namesakes))}".strip()
         prefix = f"{title}: " if len(environments) > 1 else ""
-        names = _names([runs[0].settings for runs in sets])
-        if any(name.count("=") > _MOST_KEYS_IN_A_NAME for name in names):
+        sets = _sets_of_seeds(members)
+        names = _names([seeds[0].settings for seeds in sets])
+        if any(name.count("=") > _MAX_KEYS_IN_A_NAME for name in names):
             names = _names_from_a_sweep(sets) or names
-        groups += [Group(prefix + n, title, s, prefix) for n, s in zip(names, sets, strict=True)]
+        groups[title] = [
+            Group(method, prefix, seeds, seeds[0].settings)
+            for method, seeds in zip(names, sets, strict=True)
+        ]
     return groups
 
 
-def by_environment(groups: Iterable[Group]) -> list[list[Group]]:
-    return _split(groups, lambda group: group.environment)
-
-
-def differing_settings(groups: Sequence[Group]) -> list[str]:
+def differing_settings(groups: Iterable[Group]) -> list[str]:
     """The keys that change what is learned or scored, whether or not a name shows them."""
     return differing_keys([_essentials(group.settings) for group in groups])
 
 
-def edit_warning(groups: Sequence[Group]) -> str | None:
-    """For the groups of one environment, if their runs did not all see the same code."""
-    runs = [run for group in groups for run in group.scored if run.summary.get("env_sources")]
-    sides = _split(runs, lambda run: show(run.summary["env_sources"]))
-    was_resumed = any("," in show(run.summary["env_sources"]) for run in runs)
-    if len(sides) < 2 and not was_resumed:
-        return None
-    listed = "; ".join(
-        f"{show(first.summary['env_sources'])}: {first.path}"
-        + f" and {len(rest)} more" * bool(rest)
-        for first, *rest in sides
-    )
-    return (
-        f"The code of {groups[0].environment} was edited between or during these runs, so their "
-        f"scores may not be comparable. Report each side alone. Source hashes: {listed}."
-    )
-
-
-def families(groups: Sequence[Group], keys: Collection[str]) -> dict[str, list[Group]]:
+def families(groups: list[Group], keys: Iterable[str]) -> dict[str, list[Group]]:
     """One environment's groups that are alike apart from these keys, under a name for each set."""
-    ignored = {*keys}
-    if ignored & {*CHOICES}:  # whatever follows from a choice, such as its preset, goes with it
-        alike = _split(groups, lambda group: tuple(labels(group.settings, CHOICES)))
-        varied = {key for some in alike for key in differing_keys([g.settings for g in some])}
-        ignored |= {*differing_keys([group.settings for group in groups])} - varied - {*CHOICES}
+    ignored = set(keys)
+    if ignored & set(CHOICES):  # whatever follows from a choice, such as its preset, goes with it
+        alike = split(groups, lambda group: spelled(group.settings, CHOICES))
+        varied = set(CHOICES).union(*map(differing_settings, alike))
+        ignored |= set(differing_settings(groups)) - varied
 
-    def rest(group: Group) -> dict[str, Any]:
+    def rest(group: Group) -> Settings:
         settings = _essentials(group.settings).items()
         return {key: value for key, value in settings if key not in ignored and value is not None}
 
-    sets = _split(groups, lambda group: _fingerprint(rest(group)))
-    names = _names([rest(members[0]) for members in sets])
-    return {groups[0].prefix + name: members for name, members in zip(names, sets, strict=True)}
+    sets = split(groups, rest)
+    return dict(zip(_names([rest(members[0]) for members in sets]), sets, strict=True))
 
 
-def _split(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
-    parts: dict[Hashable, list[_Item]] = {}
-    for item in items:
-        parts.setdefault(key(item), []).append(item)
-    return list(parts.values())
+def cross_validated(settings: Sequence[Mapping[Any, float]]) -> dict[Any, int]:
+    """For each seed, the setting that is best on the other seeds, if it was run on this one too.
+
+    Each setting has a score for each of its seeds. The highest mean wins, or the first such.
+    """
+    picks = {}
+    for seed in dict.fromkeys(seed for scores in settings for seed in scores):
+        means = [merit([scores[other] for other in scores if other != seed]) for scores in settings]
+        pick = means.index(max(means))
+        if seed in settings[pick]:
+            picks[seed] = pick
+    return picks
 
 
-def _fingerprint(settings: Mapping[str, Any]) -> str:
-    return json.dumps({**settings, "seed": None}, sort_keys=True, default=str)
+def merit(scores: Sequence[float], sign: int = 1) -> float:
+    """The mean, turned by `sign` so that higher is better. Having no score is worst of all."""
+    return sign * fmean(scores) if scores else float("-inf")
 
 
-def _rules(settings: Mapping[str, Any]) -> dict[str, Any]:
+def ranked(groups: Iterable[Group], sign: int) -> list[Group]:
+    """The best first. Of equals, that is the one with the fewest failures."""
+    return sorted(groups, key=lambda group: (-merit(group.scores, sign), group.failed))
+
+
+def tuned(groups: list[Group], keys: Iterable[str], sign: int) -> list[Group]:
+    """One group for each set that differs only in these keys, without the luck of the best."""
+    results = []
+    for method, members in families(groups, keys).items():
+        scores = [
+            {run.seed: sign * run.score for run in group.runs if run.score is not None}
+            for group in members
+        ]
+        picks = cross_validated(scores)
+        runs = [r for seed in picks for r in members[picks[seed]].counted if r.seed == seed]
+        runs += [run for run in all_runs(members) if not run.counts]
+        tried = ranked(members, sign)
+        best = tried[0]
+        if len(picks) < 2:  # no other seed can choose
+            runs = best.runs
+        results.append(Group(method, best.prefix, runs, best.settings, tried))
+    return results
+
+
+def _rules(run: Run) -> Settings:
     """Those of the evaluation, so that runs which only trained differently can be compared."""
-    evaluated = {**settings, **evaluation_changes(settings)}.items()
-    return {k: v for k, v in evaluated if SCORE in role_of(k) and not k.startswith("eval.env.")}
+    evaluated = (run.settings | evaluation_changes(run.settings)).items()
+    return {k: v for k, v in evaluated if is_rule(k) and not k.startswith("eval.env.")}
 
 
-def _essentials(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if not role_of(key) & _INCIDENTAL}
+def _essentials(settings: Settings) -> Settings:
+    return {k: v for k, v in settings.items() if k != "seed" and not role_of(k) & _INCIDENTAL}
 
 
 def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
     sets = []
-    for alike in _split(runs, lambda run: _fingerprint(_essentials(run.settings))):
-        seeds = [run.settings.get("seed") for run in alike if run.left_out is None]
-        # The same seed twice means that an incidental key was swept on purpose.
-        was_swept = len(set(seeds)) < len(seeds)
-        sets += _split(alike, lambda run: _fingerprint(run.settings)) if was_swept else [alike]
+    for alike in split(runs, lambda run: _essentials(run.settings)):
+        seeds = [run.seed for run in alike if run.counts]
+        if len(set(seeds)) == len(seeds):
+            sets.append(alike)
+        else:  # The same seed twice means that an incidental key was swept on purpose.
+            sets += split(alike, lambda run: run.settings | {"seed": None})
     for members in sets:
-        scored = (run for run in members if run.left_out is None)
-        for first, *repeats in _split(scored, lambda run: run.settings.get("seed")):
-            for run in repeats:  # counting a seed twice would narrow the interval for nothing
-                run.left_out = f"repeats the config and the seed of {first.path}"
+        # Counting a seed twice would narrow the interval for nothing. Its finished run comes first.
+        counted = sorted((run for run in members if run.counts), key=lambda run: run.failed)
+        for first, *repeats in split(counted, lambda run: run.seed):
+            for run in repeats:
+                run.problem = f"repeats the config and the seed of {first.path}"
+                members.remove(run)
     return sets
 
 
-def _titles(configs: list[dict[str, Any]]) -> list[str]:
-    titles = []
-    for config in configs:
-        namesakes = [
-            _rules(other)
-            for other in configs
-            if environment_name(other) == environment_name(config)
-        ]
-        rules = labels(_rules(config), differing_keys(namesakes))
-        titles.append(" ".join([environment_name(config), *rules]))
-    return titles
-
-
-def _names(configs: list[dict[str, Any]]) -> list[str]:
+def _names(configs: list[Settings]) -> list[str]:
     """The choices that differ, then what differs among groups with the same choices.
 
     So a preset, which follows from the choice of an algorithm, stays out of the name.
     """
     choices = [key for key in differing_keys(configs) if key in CHOICES]
     names = [""] * len(configs)
-    for indices in _split(range(len(configs)), lambda i: tuple(labels(configs[i], choices))):
-        keys = differing_keys([configs[i] for i in indices])
+    for indices in split(range(len(configs)), lambda index: spelled(configs[index], choices)):
+        keys = differing_keys([configs[index] for index in indices])
         telling = [key for key in keys if not role_of(key) & _INCIDENTAL]
-        # The shortest form that tells them apart:
-        for shown, rounded in ((telling, True), (telling, False), (keys, False)):
-            for i in indices:
-                names[i] = " ".join(labels(configs[i], [*choices, *shown] or CHOICES[:1], rounded))
-            if len({names[i] for i in indices}) == len(indices):
+        # Take the shortest form that tells them apart.
+        for shown, as_text in ((telling, rounded), (telling, show), (keys, show)):
+            for index in indices:
+                names[index] = spelled(configs[index], choices + shown or CHOICES[:1], as_text)
+            if len({names[index] for index in indices}) == len(indices):
                 break
-    return [
-        name if "algo._target_" in configs[0] or name != "algo=null" else "all" for name in names
-    ]
+    return ["all"] if names == ["algo=null"] else names
 
 
-def _names_from_a_sweep(sets: list[list[Run]]) -> list[str] | None:
-    """What the user varied, as the folders of one sweep record it."""
+def _names_from_a_sweep(sets: list[list[Run]]) -> list[str]:
+    """What the user varied, as the folders of one sweep record it. Empty if they do not."""
 
     def varied(run: Run) -> str:
-        parts = run.path.name.split(",")
-        return " ".join(part for part in parts if not part.startswith("seed="))
+        return " ".join(part for part in run.path.name.split(",") if not part.startswith("seed="))
 
-    if len({run.path.parent for runs in sets for run in runs}) > 1:
-        return None
-    found = [set(map(varied, runs)) for runs in sets]
-    names = [name for options in found for name in options if "=" in name]
-    return names if len(sets) == len(names) == len(set(names)) == sum(map(len, found)) else None
+    names = [name for runs in sets for name in set(map(varied, runs))]
+    is_one_sweep = len({run.path.parent for runs in sets for run in runs}) == 1
+    are_distinct = len(sets) == len(names) == len({name for name in names if "=" in name})
+    return names if is_one_sweep and are_distinct else []

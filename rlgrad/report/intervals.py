@@ -1,78 +1,191 @@
-"""How far a few scores can be trusted.
+"""How far a few scores can be trusted: intervals, tests, and whether a group has really won.
 
 The intervals are Student's. With three to ten samples a bootstrap's are much too narrow, which
 `scripts/interval_coverage.py` measures.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import cache
+from statistics import fmean, variance
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
+Array = NDArray[np.float64]
 Interval = tuple[float, float]
-_TRIMMED_SHARE = 0.25
-_PERMUTATIONS = 9999
-_MOST_FOR_EXACT = 100  # samples
+Samples = Sequence[float]
+POINTS = 100  # of a curve
+MIN_SEEDS_FOR_INTERVAL = 3
+_MIN_SEEDS_FOR_TEST = 4  # three against three can never reach significance
+_MAX_SEEDS = 200
+_MAX_SAMPLES_FOR_EXACT = 100
+_SIGNIFICANCE = 0.05
+_POWER = 0.8
+_RANK_EFFICIENCY = 3 / math.pi  # of the Mann-Whitney test beside Student's, for normal scores
+_OVERSHOOT = 0.1  # of the range of scores: an interval that reaches further says nothing
 
 
-def mean_interval(samples: Sequence[float], confidence: float = 0.95) -> Interval | None:
-    """For the mean of n independent samples, or None for a single one.
-
-        mean +- t(n - 1, (1 + confidence) / 2) * s / sqrt(n)
-
-    s is the standard deviation with n - 1 in its denominator.
-    """
-    return _trimmed_interval(samples, 0, confidence)
+class Verdict(NamedTuple):
+    text: str
+    winner: str | None = None
+    p_values: Mapping[str, float] = {}  # of the leader against each other group, corrected
+    seeds_needed: int | None = None  # in each group
 
 
-def interquartile_mean(samples: Sequence[float]) -> float:
-    """The mean without the floor(n / 4) lowest and the floor(n / 4) highest samples."""
-    return float(stats.trim_mean(samples, _TRIMMED_SHARE))
+def mean_interval(samples: Samples, trim: float = 0) -> Interval | None:
+    """The 95% interval of a mean, or None if fewer than two samples are left for it.
 
+    `trim` is the share of the samples to cut at each end. With h kept (Tukey and McLaughlin 1963):
 
-def interquartile_interval(samples: Sequence[float], confidence: float = 0.95) -> Interval | None:
-    """For the interquartile mean of n samples, of which h are kept (Yuen 1974).
-
-        IQM +- t(h - 1, (1 + confidence) / 2) * sqrt(W / (h (h - 1)))
+        mean +- t(h - 1, 0.975) * sqrt(W / (h (h - 1)))
 
     W is the sum of squared deviations once each cut sample is moved to the nearest kept one.
+    With nothing cut, this is Student's interval.
     """
-    return _trimmed_interval(samples, _TRIMMED_SHARE, confidence)
-
-
-def _trimmed_interval(samples: Sequence[float], share: float, confidence: float) -> Interval | None:
-    kept = stats.trimboth(samples, share)
-    if (h := len(kept)) < 2:
+    kept = stats.trimboth(samples, trim)
+    h = len(kept)
+    if h < 2:
         return None
     squares = len(samples) * np.clip(samples, kept.min(), kept.max()).var()
-    half_width = t_quantile(h, confidence) * np.sqrt(squares / (h * (h - 1)))
+    half_width = stats.t.ppf(0.975, h - 1) * np.sqrt(squares / (h * (h - 1)))
     return float(kept.mean() - half_width), float(kept.mean() + half_width)
 
 
-def t_quantile(samples: int, confidence: float = 0.95) -> float:
-    """How many standard errors an interval from that many samples reaches to each side."""
-    return float(stats.t.ppf((1 + confidence) / 2, samples - 1))
+def estimate(samples: Samples, seen: Interval, trim: float = 0) -> dict[str, Any]:
+    """The mean, its interval, and whether the seeds and the range that was seen support that."""
+    interval = mean_interval(samples, trim)
+    margin = _OVERSHOOT * (seen[1] - seen[0])
+    is_inside = interval and seen[0] - margin <= interval[0] < interval[1] <= seen[1] + margin
+    return {
+        "mean": fmean(stats.trimboth(samples, trim)) if samples else None,
+        "ci": interval or (None, None),
+        "ci_supported": bool(is_inside) and len(samples) >= MIN_SEEDS_FOR_INTERVAL,
+    }
 
 
-def chance_to_beat(first: Sequence[float], second: Sequence[float]) -> float:
-    """P(x > y) + P(x = y) / 2, over all pairs of an x from `first` and a y from `second`."""
-    return float((np.sign(np.subtract.outer(first, second)).mean() + 1) / 2)
+def pooled(curves: Sequence[tuple[Array, Array]]) -> Array:
+    """The x, the mean and the two ends of its interval, [4, points]. One curve's ends are NaN.
 
-
-def luck_p_value(first: Sequence[float], second: Sequence[float]) -> float:
-    """How often dealing the same samples out anew takes `chance_to_beat` as far from one half.
-
-    This is the two-sided Mann-Whitney test, by permutation where ties spoil its formula.
+    It covers the stretch that every curve does: beyond it, the mean would be of other runs.
     """
-    ranks = stats.rankdata([*first, *second]).tolist()
+    first = max((x[0] for x, _ in curves), default=1)
+    last = min((x[-1] for x, _ in curves), default=0)
+    if first > last:
+        return np.empty((4, 0))
+    grid = np.unique(np.linspace(first, last, POINTS))
+    values = np.array([np.interp(grid, x, y) for x, y in curves])
+    mean = values.mean(0)
+    n = len(curves)
+    half_width = stats.t.ppf(0.975, n - 1) * values.std(0) / math.sqrt(max(n - 1, 1))
+    return np.array([grid, mean, mean - half_width, mean + half_width])
+
+
+def probability_of_improvement(first: Any, second: Any) -> Any:
+    """P(x > y) + P(x = y) / 2, over all pairs. [..., n], [..., m] -> [...]."""
+    signs = np.sign(np.expand_dims(first, -1) - np.expand_dims(second, -2))
+    return (signs.mean((-2, -1)) + 1) / 2
+
+
+def mann_whitney(first: Samples, second: Samples) -> float:
+    """The two-sided p-value, by permutation where ties spoil the exact formula."""
+    ranks = stats.rankdata([*first, *second])
     return _p_value(tuple(sorted(ranks[: len(first)])), tuple(sorted(ranks[len(first) :])))
 
 
 @cache
-def _p_value(first: tuple[float, ...], second: tuple[float, ...]) -> float:
-    count = len(first) + len(second)
-    if len({*first, *second}) == count <= _MOST_FOR_EXACT:
-        return float(stats.mannwhitneyu(first, second, method="exact").pvalue)
-    method = stats.PermutationMethod(_PERMUTATIONS, rng=np.random.default_rng(0))
+def _p_value(first: Samples, second: Samples) -> float:
+    is_exact = len({*first, *second}) == len(first) + len(second) <= _MAX_SAMPLES_FOR_EXACT
+    method = "exact" if is_exact else stats.PermutationMethod(rng=np.random.default_rng(0))
     return float(stats.mannwhitneyu(first, second, method=method).pvalue)
+
+
+def holm(p_values: Mapping[str, float]) -> dict[str, float]:
+    """The k-th smallest of m is multiplied by m - k + 1, and none falls below an earlier one."""
+    corrected: dict[str, float] = {}
+    for name in sorted(p_values, key=p_values.__getitem__):
+        scaled = (len(p_values) - len(corrected)) * p_values[name]
+        corrected[name] = max([min(1.0, scaled), *corrected.values()])
+    return corrected
+
+
+def seeds_needed(first: Samples, second: Samples, level: float) -> int | None:
+    """In each group, for an 80% chance to show the gap if it is real. None if there is no gap.
+
+    n = (z(1 - level / 2) + z(0.8))^2 * (var_1 + var_2) / gap^2, and a little more for ranks.
+    """
+    fewest = next(n for n in range(_MIN_SEEDS_FOR_TEST, 99) if 2 / math.comb(2 * n, n) < level)
+    if min(len(first), len(second)) < 2:
+        return max(fewest, 5)
+    gap = fmean(first) - fmean(second)
+    if not gap:
+        return None
+    z = stats.norm.ppf(1 - level / 2) + stats.norm.ppf(_POWER)
+    count = z**2 * (variance(first) + variance(second)) / gap**2 / _RANK_EFFICIENCY + 1
+    return max(fewest, math.ceil(count)) if count <= _MAX_SEEDS else None
+
+
+def judge(
+    ranked: Mapping[str, Samples],
+    unfinished: int = 0,
+    at_their_best: Mapping[str, Samples] = {},
+    tried: Mapping[str, int] = {},
+) -> Verdict:
+    """`ranked` has each group's scores, the best mean first, and higher is better.
+
+    Cross-validated scores share their choice of a setting, and so can all be unlucky together.
+    The leader's must therefore beat each rival `at_their_best`: its best setting, luck included.
+    They can all be lucky together too. So if the leader has `tried` k times as many settings as a
+    rival, that p-value is multiplied by sqrt(k), which is enough in simulations.
+    """
+    if not ranked:
+        return Verdict("No run has a final score yet.")
+    leader, *others = ranked
+    scores = ranked[leader]
+    rivals = {name: at_their_best.get(name, ranked[name]) for name in others}
+    fewest = min(map(len, ranked.values()))
+    p_values: dict[str, float] = {}
+
+    def undecided(text: str, rival: str) -> Verdict:
+        count = seeds_needed(scores, ranked[rival], _SIGNIFICANCE / len(rivals))
+        if count is None:
+            advice = f"Even {_MAX_SEEDS} seeds would hardly show so small a gap."
+        else:
+            count = max(count, fewest + 2)
+            advice = f"If the gap is real, about {count} seeds in each group would show it."
+        return Verdict(f"{text} {advice}", None, p_values, count)
+
+    if fewest < _MIN_SEEDS_FOR_TEST:
+        text = (
+            f"Too few seeds to tell: a group has only {fewest}. "
+            f"A comparison needs at least {_MIN_SEEDS_FOR_TEST} in each, and 10 is better."
+        )
+        return undecided(text, others[0]) if others else Verdict(text)
+    if not others:
+        return Verdict("There is only one group, so nothing to compare.")
+    for name, rival in rivals.items():
+        extra_tuning = max(1, tried.get(leader, 1) / tried.get(name, 1))
+        p_values[name] = math.sqrt(extra_tuning) * mann_whitney(scores, rival)
+    p_values = holm(p_values)
+    for name, rival in rivals.items():
+        if len({*scores, *rival}) == 1:
+            text = (
+                f"No winner: every seed of {leader} and {name} scored the same. "
+                "Compare them --by area, or use another budget."
+            )
+            return Verdict(text, None, p_values)
+        if p_values[name] >= _SIGNIFICANCE or probability_of_improvement(scores, rival) <= 0.5:
+            text = (
+                f"Too few seeds to tell {leader} from {name}: its lead could be luck "
+                f"(p = {p_values[name]:.2g})."
+            )
+            return undecided(text, name)
+    test = f"p < {_SIGNIFICANCE} against each"
+    if len(rivals) > 1:
+        test += f", corrected for {len(rivals)} tests"
+    if unfinished:
+        text = f"{leader} leads ({test}), but the {unfinished} unfinished runs could change that."
+        return Verdict(text, None, p_values)
+    return Verdict(f"{leader} wins: it beats every other group ({test}).", leader, p_values)

@@ -1,13 +1,82 @@
-"""The metrics of many runs as one table, for pandas and the like."""
+"""Finding runs and reading their rows of metrics: whole, or reduced to a few short curves."""
 
+import json
 import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rlgrad.errors import InputError
-from rlgrad.report.runs import open_runs
-from rlgrad.report.settings import CHOICES, differing_keys, short, show, shown
+import numpy as np
+
+from rlgrad.config.keys import SCHEMA_FIELDS, implied
+from rlgrad.errors import InputError, suggest
+from rlgrad.report.intervals import POINTS, Array
+from rlgrad.report.settings import Settings, differing_keys, matching, scalar, short
 from rlgrad.runs import reading
+from rlgrad.runs.migrate import FORMAT, completed
+from rlgrad.runs.scores import WINDOW
+
+RETURN = "episode/return"
+EVALUATION = "eval/mean"
+AXES = ("steps", "seconds")
+_UNFINISHED = {"running": "still running, or killed", "interrupted": "interrupted"}
+Curve = tuple[Array, Array]
+
+
+class Question(NamedTuple):
+    """What the user asks of the runs."""
+
+    metrics: Sequence[str] = ()  # the first gives the score; with none, the evaluation does
+    panels: Sequence[str] = ()  # further metrics, which a run need not have
+    smoothing: float = 0.03
+    target: float | None = None  # that counts as solved, in place of each run's own
+    by: str = "final"  # or area, or solved
+    minimize: bool = False
+    best_over: Sequence[str] = ()
+    against: Sequence[str] = ()
+
+    @property
+    def curves(self) -> Sequence[str]:
+        return self.metrics or [RETURN]
+
+    @property
+    def metric(self) -> str:
+        return self.metrics[0] if self.metrics else EVALUATION
+
+    @property
+    def score_name(self) -> str:
+        return {
+            "final": f"final {self.metric if self.metrics else 'evaluation score'}",
+            "area": f"mean {self.curves[0]} over the run",
+            "solved": "steps to solve",
+        }[self.by]
+
+
+@dataclass(eq=False)
+class Run:
+    path: Path
+    settings: Settings = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None  # why it has no score of its own
+    failed: bool = False
+    score: float | None = None  # None if it does not count
+    curves: dict[tuple[str, str], Curve] = field(default_factory=dict)  # by metric and axis
+    finals: dict[str, float] = field(default_factory=dict)  # by metric
+    fine_curve: Curve | None = None  # of the first metric, whatever the smoothing
+    solved: dict[str, float] | None = None
+
+    @property
+    def seed(self) -> Any:
+        return self.settings.get("seed")
+
+    @property
+    def steps(self) -> int:
+        return int(self.summary.get("steps", 0))
+
+    @property
+    def counts(self) -> bool:
+        return self.failed or not self.problem
 
 
 def read_metrics(*folders: str | os.PathLike[str]) -> list[dict[str, Any]]:
@@ -18,13 +87,176 @@ def read_metrics(*folders: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """
     if not folders:
         raise InputError('read_metrics needs a folder, such as read_metrics("runs").')
-    runs = open_runs(Path(folder).expanduser() for folder in folders)
+    runs = _open_runs(Path(folder).expanduser() for folder in folders)
     keys = ["seed", *differing_keys([run.settings for run in runs if run.settings])]
     table = []
     for run in runs:
-        values = {key: run.settings.get(key) for key in keys}
-        settings = {k: show(v) if isinstance(v, list | dict) else v for k, v in values.items()}
-        settings |= {short(key): shown(run.settings, key) for key in CHOICES if key in keys}
-        rows = reading.parse_rows(reading.read_lines(run.path))
-        table += [{"run": str(run.path), **row, **settings} for row in rows]
+        settings = {key: run.settings.get(key) for key in keys}
+        settings |= {short(key): scalar(run.settings, key) for key in keys}
+        table += [{"run": str(run.path), **row, **settings} for row in _rows(run)]
     return table
+
+
+def read_runs(folders: Iterable[Path], question: Question, where: Sequence[str] = ()) -> list[Run]:
+    runs = _open_runs(folders)
+    if where:
+        runs = [runs[index] for index in matching(where, [run.settings for run in runs])]
+    for run in runs:
+        if run.settings:
+            _read_curves(run, question)
+    for metric in question.metrics:
+        if not any(metric in run.finals for run in runs):
+            for rows in filter(None, map(_rows, runs)):
+                hint = suggest(metric, set().union(*rows) - {"step"})
+                raise InputError(f"--metric {metric}: no run has logged it. {hint}")
+    return runs
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """The run folders in or below this one."""
+    seen = set()
+    for path, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(path)
+        folders.sort()
+        if real in seen:  # links may form a cycle
+            folders.clear()
+        elif "metrics.jsonl" in files or "summary.json" in files or files == [reading.ERROR_FILE]:
+            folders.clear()
+            yield Path(path)
+        seen.add(real)
+
+
+def smoothed(x: Array, y: Array, share: float, min_rows: int = 1) -> Curve:
+    """At most POINTS of the sorted x, each with the mean of the y in (x - share * last x, x].
+
+    A window reaches further back if it needs to for `min_rows`. It never looks ahead, so a curve
+    never shows a score before it was reached.
+    """
+    ends = np.unique(x.searchsorted(np.linspace(x[0], x[-1], POINTS), "right"))
+    starts = x.searchsorted(x[ends - 1] - share * x[-1], "right")
+    starts = np.minimum(starts, ends - min_rows).clip(0)
+    sums = np.r_[0, y.cumsum()]
+    return x[ends - 1], (sums[ends] - sums[starts]) / (ends - starts)
+
+
+def _episode_curve(settings: Settings, rows: Array) -> tuple[Array, Array, int]:
+    """Puts each episode at the step by which all that began no later than it had ended.
+
+    Of parallel episodes the shortest end first, so the order of their ends shows trends that
+    the policy never had. When an episode begins says nothing about its length.
+    The third result is the number of episodes that begin together.
+    """
+    steps, values, lengths = rows
+    ranks = settings.get("train.ranks", 1)
+    batch = settings.get("algo.episodes_per_update")
+    if isinstance(batch, int):  # the environments wait until the whole batch has ended
+        batch = min(batch * ranks, len(steps))
+        ended = steps[batch - 1 :: batch].repeat(batch)
+        return ended, values[: len(ended)], batch
+    num_envs = settings["env.num_envs"] * ranks
+    if isinstance(num_envs, str):  # a reference to a variable; the first episode tells the number
+        num_envs = round(steps[0] / lengths[0])
+    starts = np.ceil(steps / num_envs) - lengths  # in steps of one environment
+    order = starts.argsort()
+    starts.sort()
+    ended = np.maximum.accumulate(steps[order])[starts.searchsorted(starts, "right") - 1]
+    # The long ones among the last episodes were cut off, so the short ones must go too.
+    last_start = steps[-1] / num_envs - lengths[len(lengths) // 2 :].max()
+    kept = starts <= max(last_start, starts[0])
+    return ended[kept], values[order][kept], num_envs
+
+
+def _open_runs(folders: Iterable[Path]) -> list[Run]:
+    paths = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(
+                f"{folder} is no folder. Give runs, or a folder of them such as runs/."
+            )
+        found = {path.resolve(): path for path in walk(folder)}
+        if not found:
+            raise InputError(
+                f"There is no run in {folder}. Give a folder that rlgrad-train wrote to."
+            )
+        paths.update(found)
+    runs = [_open(path) for path in paths.values()]
+    _add_newer_keys([run.settings for run in runs if run.settings])
+    return runs
+
+
+def _add_newer_keys(configs: list[Settings]) -> None:
+    """A run that is older than a key gets its implied value, and so equals a run that kept that."""
+
+    def owner(config: Settings, key: str) -> str:
+        return "" if key in SCHEMA_FIELDS else str(config.get(f"{key.split('.')[0]}._target_"))
+
+    seen = dict.fromkeys((key, owner(config, key)) for config in configs for key in config)
+    for config in configs:
+        for key, target in seen:
+            if key in implied() and target == owner(config, key):
+                config.setdefault(key, implied()[key])
+
+
+def _open(path: Path) -> Run:
+    summary = reading.read_summary(path)
+    error = reading.read_error(path)
+    version = summary.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        return Run(path, problem=f"has format {version}: install a newer rlgrad")
+    try:
+        run = Run(path, completed(reading.read_config(path)), summary)
+    except InputError:
+        problem = f"failed: {error}" if error else "its config.yaml is missing or damaged"
+        return Run(path, problem=problem)
+    status = summary.get("status")
+    if status == "failed" or (error and status in (None, "running")):
+        run.failed = True
+        run.problem = f"failed at step {run.steps:,}: {error or 'see its output'}"
+    elif status in _UNFINISHED:
+        run.problem = f"{_UNFINISHED[status]}, at step {run.steps:,}"
+    elif status != "finished":
+        run.problem = "its summary.json is missing or damaged"
+    return run
+
+
+def _rows(run: Run) -> list[dict[str, Any]]:
+    return reading.parse_rows(reading.read_lines(run.path))
+
+
+def _read_curves(run: Run, question: Question) -> None:
+    lines = reading.read_lines(run.path)
+    clock = np.c_[[0, 0], _series(lines, "time/seconds")[:2]]
+    for metric in {*question.curves, *question.panels, question.metric}:
+        steps, values, lengths = rows = _series(lines, metric)
+        if not len(steps):
+            continue
+        # One episode says little, while any other row is a mean already.
+        last_rows = WINDOW if metric.startswith(("episode/", "info/")) else 1
+        run.finals[metric] = values[-last_rows:].mean()
+        min_rows = 1
+        if lengths.all():
+            steps, values, min_rows = _episode_curve(run.settings, rows)
+        x, y = run.curves[metric, "steps"] = smoothed(steps, values, question.smoothing, min_rows)
+        if clock.any():
+            run.curves[metric, "seconds"] = np.interp(x, *clock), y
+        if metric == question.curves[0]:
+            run.fine_curve = smoothed(steps, values, 1 / POINTS, min_rows)
+    if run.summary.get("eval") and not question.metrics:
+        run.finals[EVALUATION] = run.summary["eval"]["mean"]
+    run.solved = run.summary.get("solved")
+    if question.target is not None:
+        steps, scores, _ = _series(lines, RETURN)
+        sums = np.r_[0, scores.cumsum()]
+        reached = steps[WINDOW - 1 :][sums[WINDOW:] - sums[:-WINDOW] >= WINDOW * question.target]
+        run.solved = None
+        if len(reached):
+            run.solved = {"steps": reached[0], "seconds": np.interp(reached[0], *clock)}
+
+
+def _series(lines: list[bytes], metric: str) -> Any:
+    """The step, the value and any episode's length, [3, rows]. Only these rows are parsed."""
+    quoted = json.dumps(metric).encode()
+    rows = reading.parse_rows([line for line in lines if quoted in line])
+    cells = [(row["step"], row.get(metric), row.get("episode/length", 0)) for row in rows]
+    table = np.array(cells, float).reshape(-1, 3)
+    return table[np.isfinite(table[:, 1])].T

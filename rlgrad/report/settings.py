@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rlgrad.config.coercion import parse_scalar
+from rlgrad.config.keys import role_of
+from rlgrad.config.types import SCORE
 from rlgrad.errors import InputError, suggest
 
 CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
 _SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
-Settings = Mapping[str, Any]  # by dotted key
+Settings = dict[str, Any]  # by dotted key
 
 
 def show(value: Any) -> str:
@@ -20,22 +22,35 @@ def show(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
 
 
-def shown(settings: Settings, key: str, rounded: bool = False) -> str:
+def rounded(value: Any) -> str:
+    return show(float(f"{value:.4g}") if isinstance(value, float) else value)
+
+
+def scalar(settings: Settings, key: str) -> Any:
+    """The value as a cell of a table: a choice by its short name, and a list or dict as text."""
     value = settings.get(key)
-    if rounded and isinstance(value, float):
-        value = float(f"{value:.4g}")
     if key in CHOICES and str(value).startswith(("rlgrad.", "torch.")):
         name = str(value).rpartition(".")[2]
         return _SHORT_NAMES.get(name, name.lower())
-    return show(value)
+    return show(value) if isinstance(value, list | dict) else value
 
 
 def short(key: str) -> str:
     return key.removesuffix("._target_")
 
 
-def labels(settings: Settings, keys: Iterable[str], rounded: bool = False) -> list[str]:
-    return [f"{short(key)}={shown(settings, key, rounded)}" for key in keys]
+def spelled(settings: Settings, keys: Iterable[str], as_text: Any = show) -> str:
+    """Such as `algo=ppo optimizer.lr=0.001`."""
+    return " ".join(f"{short(key)}={as_text(scalar(settings, key))}" for key in keys)
+
+
+def is_rule(key: str) -> bool:
+    """Whether it changes what a score means, so that runs which differ in it are never ranked."""
+    return SCORE in role_of(key) or key == "eval.greedy"
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float)
 
 
 def differing_keys(configs: Sequence[Settings]) -> list[str]:
@@ -48,33 +63,47 @@ def environment_name(settings: Settings) -> str:
     return show(next(filter(None, names), "environment"))
 
 
-def full_key(flag: str, key: str, configs: Sequence[Settings]) -> str:
-    """`algo` stands for `algo._target_`."""
-    known = {name for config in configs for name in config}
-    if found := next((name for name in (key, f"{key}._target_") if name in known), None):
-        return found
-    same_name = sorted(name for name in known if name.endswith(f".{key}"))
-    hint = suggest(key, same_name or map(short, known))
-    raise InputError(f"{flag} {key}: no run has that key. {hint}")
+def swept_key(flag: str, typed: str, configs: Sequence[Settings]) -> str:
+    """The full form of a key that the user asks to tune or to plot against."""
+    key = _full_key(flag, typed, configs)
+    varied = [name for name in differing_keys(configs) if not is_rule(name)]
+    if key not in varied:
+        fault = "is no setting to tune" if key == "seed" or is_rule(key) else "does not vary"
+        options = ", ".join(map(short, varied)) or "none"
+        raise InputError(f"{flag} {typed}: it {fault}. Keys that vary here: {options}.")
+    return key
 
 
-def matching(conditions: Sequence[str], configs: Sequence[Settings]) -> list[bool]:
-    """Each condition is KEY=VALUE or KEY=A,B. Those for one key are alternatives."""
+def matching(conditions: Sequence[str], configs: Sequence[Settings]) -> list[int]:
+    """The indices of the configs that meet each KEY=VALUE or KEY=A,B.
+
+    Conditions on one key are alternatives.
+    """
     wanted: dict[str, list[str]] = {}
     for condition in conditions:
         key, equals, values = condition.partition("=")
         if not equals:
             raise InputError(f"--where {condition} should be KEY=VALUE, such as algo=ppo.")
         wanted.setdefault(key.strip(), []).extend([values, *re.split(r",(?![^[]*\])", values)])
-    chosen = [bool(config) for config in configs]
+    chosen = [index for index, config in enumerate(configs) if config]
     for key, options in wanted.items():
-        spellings = [_spellings(config, key, configs) for config in configs]
-        fits = [bool({*map(_folded, names)} & {*map(_folded, options)}) for names in spellings]
-        present = [names[0] for names, is_left in zip(spellings, chosen, strict=True) if is_left]
-        if not any(chosen := [a and b for a, b in zip(chosen, fits, strict=True)]):
-            hint = suggest(options[0], present)
+        spellings = {index: _spellings(configs[index], key, configs) for index in chosen}
+        accepted = set(map(_folded, options))
+        chosen = [index for index in chosen if accepted & set(map(_folded, spellings[index]))]
+        if not chosen:
+            hint = suggest(options[0], (names[0] for names in spellings.values()))
             raise InputError(f"--where {key}={options[0]} leaves no run. {hint}")
     return chosen
+
+
+def _full_key(flag: str, key: str, configs: Sequence[Settings]) -> str:
+    """`algo` stands for `algo._target_`."""
+    for name in (key, f"{key}._target_"):
+        if any(name in config for config in configs):
+            return name
+    known = {short(name) for config in configs for name in config}
+    hint = suggest(key, [name for name in known if name.endswith(f".{key}")] or known)
+    raise InputError(f"{flag} {key}: no run has that key. {hint}")
 
 
 def _spellings(config: Settings, key: str, configs: Sequence[Settings]) -> list[str]:
@@ -82,18 +111,12 @@ def _spellings(config: Settings, key: str, configs: Sequence[Settings]) -> list[
         name = environment_name(config)
         return [name, re.sub(r"-v\d+$", "", name)]
     if key.startswith("env.kwargs."):
-        return [show((config.get("env.kwargs") or {}).get(key.removeprefix("env.kwargs.")))]
-    if key not in config:
-        key = (
-            f"{key}._target_" if f"{key}._target_" in config else full_key("--where", key, configs)
-        )
-    return [shown(config, key), show(config.get(key))]
+        return [show(config.get("env.kwargs", {}).get(key.removeprefix("env.kwargs.")))]
+    key = _full_key("--where", key, configs)
+    return [show(scalar(config, key)), show(config.get(key))]
 
 
-def _folded(text: str) -> str | float:
+def _folded(text: str) -> Any:
     """1e-3 is 0.001, 10k is 10000, None is null and LunarLander is lunar_lander."""
-    text = text.strip().lower()
-    with suppress(ValueError):
-        return float(re.sub("k$", "e3", re.sub("m$", "e6", text)))
-    words = {"none": "null", "no": "false", "off": "false", "yes": "true", "on": "true"}
-    return words.get(text, re.sub(r"[ _-]", "", text))
+    value = parse_scalar(text.strip())
+    return re.sub(r"[ _-]", "", value.lower()) if isinstance(value, str) else value

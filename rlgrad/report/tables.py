@@ -1,143 +1,204 @@
-"""A report's figures as cells of text, from which each format lays out its tables."""
+"""What a report says, as paragraphs and tables of text that each format then lays out."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from rlgrad.report.aggregates import Aggregate
-from rlgrad.report.build import Report
-from rlgrad.report.comparison import Comparison
+from rlgrad.report.compare import Comparison, Report, Row, findings
 from rlgrad.report.groups import differing_settings
-from rlgrad.report.sensitivity import Sensitivity
-from rlgrad.report.settings import short, show, shown
+from rlgrad.report.settings import rounded, scalar, short, show
 from rlgrad.system.text import number, span
 
 UNRELIABLE = "unreliable"
-_WHY_UNRELIABLE = (
-    f"An interval is called {UNRELIABLE} if it rests on two seeds, or reaches well beyond every "
-    "score that was seen."
-)
-_MOST_GROUPS_ACROSS = 5  # with more, the table of settings has a row for each group
-_WIDEST_NAMES = 100  # characters, of all the columns together
+_INTERVAL = "95% interval"
+_MAX_GROUPS_ACROSS = 5  # with more, the table of settings has a row for each group
+_MAX_NAME_WIDTH = 100  # characters, of all the columns together
 
 
 class Table(NamedTuple):
     title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: list[dict[str, str]]  # by column; a list is one column without a name
 
 
-def interval(figures: Mapping[str, Any], key: str = "ci") -> str:
-    low, high = figures[key]
+class Bold(str):
+    """The cell of a group that has won."""
+
+
+Block = Table | str
+
+
+def failures(count: int) -> str:
+    """What follows a name or a number wherever failed runs are part of it."""
+    return f" ({count} failed)" if count else ""
+
+
+def ranking_blocks(report: Report, comparison: Comparison) -> list[Block]:
+    found = [
+        f"{group.name}, {each['runs']} of {len(group.runs)} runs, {each['level']} "
+        f"[{each['code']}]: {each['message']}"
+        for group in comparison.groups
+        for each in findings(group)
+    ]
+    return [
+        _scores_table(report, comparison, brief=False),
+        comparison.verdict.text,
+        _list("To add them", [comparison.command]),
+        _settings_table(comparison),
+        _list("Findings", found),
+    ]
+
+
+def paper_blocks(report: Report, labels: Mapping[str, str]) -> Iterator[Block]:
+    if len(report.comparisons) == 1:
+        yield _scores_table(report, report.comparisons[0], brief=True)
+        yield _settings_table(report.comparisons[0])
+    else:
+        yield _methods_by_environments(report, labels)
+    yield from _sensitivity_tables(report)
+    for each in report.comparisons:
+        yield f"{each.verdict.text} [{each.environment}]"
+    yield from report.notes + report.warnings
+
+
+def _methods_by_environments(report: Report, labels: Mapping[str, str]) -> Table:
+    columns: dict[str, dict[str, str]] = {}  # by the label of each method
+    for each in report.comparisons:
+        column = columns[each.environment] = {}
+        for row in each.rows:
+            cell = number(row["mean"])
+            if row["ci_supported"]:
+                cell += f" ± {number(row['ci'][1] - row['mean'], 2)}"
+            cell += failures(row["failed"])
+            column[labels[row["name"]]] = Bold(cell) if row["name"] == each.verdict.winner else cell
+    if report.aggregate:
+        columns["Normalised IQM"] = {
+            labels[row["name"]]: f"{number(row['iqm'], 3)} ({_interval(row, 'iqm_ci')})"
+            for row in report.aggregate["rows"]
+        }
+    methods = dict.fromkeys(name for column in reversed(columns.values()) for name in column)
+    rows = [
+        {"Method": name, **{title: column.get(name, "-") for title, column in columns.items()}}
+        for name in methods
+    ]
+    return Table(f"Mean ± 95% interval of the {report.question.score_name}", rows)
+
+
+def _sensitivity_tables(report: Report) -> Iterator[Table]:
+    for found in report.sensitivities:
+        keys = list(map(short, found.keys))
+        title = f"{found.environment}, {report.question.score_name} against {' and '.join(keys)}"
+        rows = [
+            {
+                "Group": name,
+                **dict(zip(keys, map(rounded, point["values"]), strict=True)),
+                "Seeds": _runs(point),
+                "Mean": number(point["mean"]),
+                _INTERVAL: _interval(point),
+            }
+            for name, points in found.lines.items()
+            for point in points
+        ]
+        yield Table(title, rows)
+    for found in report.searches:
+        title = f"{found.environment}, which keys mattered in {len(found.lines['trials'])} trials"
+        shares = (found.importance or {}).items()
+        yield Table(title, [{"Key": k, "Explains, by itself": f"{v:.0%}"} for k, v in shares])
+
+
+def further_blocks(report: Report) -> Iterator[Block]:
+    yield from _sensitivity_tables(report)
+    if report.aggregate:
+        count = len(report.aggregate["environments"])
+        rows = [
+            {
+                "Group": row["name"],
+                "Runs": _runs(row),
+                "IQM": number(row["iqm"], 3),
+                _INTERVAL: _interval(row, "iqm_ci"),
+                "Mean": number(row["mean"], 3),
+                "Median": number(row["median"], 3),
+            }
+            for row in report.aggregate["rows"]
+        ]
+        yield Table(
+            f"Across {count} environments, where random play is 0 and the reference 1", rows
+        )
+        rows = [
+            {
+                "Group": pair["first"],
+                "Over": pair["second"],
+                "Probability": number(pair["probability"], 3),
+                _INTERVAL: _interval(pair),
+            }
+            for pair in report.aggregate["improvements"]
+        ]
+        yield Table("Probability of improvement", rows)
+    yield from report.notes
+    lines = [f"{run.path}: {run.problem}" for run in report.runs if run.problem]
+    yield _list("Failed, or not counted", lines)
+
+
+def _list(title: str, lines: Iterable[str | None]) -> Table:
+    return Table(title, [{"": line} for line in lines if line])
+
+
+def _runs(row: Row) -> str:
+    return f"{row['runs']}{failures(row['failed'])}"
+
+
+def _interval(row: Row, key: str = "ci") -> str:
+    low, high = row[key]
     if low is None:
         return "-"
     if low == high:
         return "no spread"
-    return span(low, high) if figures.get(f"{key}_supported", True) else UNRELIABLE
+    return span(low, high) if row.get(f"{key}_supported", True) else UNRELIABLE
 
 
-def scores_table(report: Report, comparison: Comparison, brief: bool = False) -> Table:
+def _scores_table(report: Report, comparison: Comparison, brief: bool) -> Table:
     """`brief` keeps to what fits the width of a paper."""
-    best = list(dict.fromkeys(key for row in comparison.rows for key in row.get("best", ())))
-    metrics = report.question.reading.metrics[1:]
-    header = ["Group", *(f"Best {key}" for key in best), "Seeds", "Steps", "Mean", "95% interval"]
-    header += (
-        ["IQM"]
-        if brief
-        else ["IQM", "95% interval", "Solved", "at step", "after s", "Beats best other"]
-    )
-    header += [text for metric in metrics for text in (metric, "95% interval")]
-
-    def cells(row: dict[str, Any]) -> Iterator[str]:
-        yield row["name"].removeprefix(comparison.groups[0].prefix if brief else "")
-        yield from (_value(row["best"].get(key, "-")) for key in best)
-        yield f"{row['runs']} (+{row['failed']} failed)" if row["failed"] else str(row["runs"])
-        yield from (number(row["steps"]), number(row["mean"]), interval(row), number(row["iqm"]))
+    rows = []
+    for row in comparison.rows:
+        cells = {
+            "Group": row["name"],
+            **{f"Best {key}": rounded(value) for key, value in row.get("best", {}).items()},
+            "Seeds": _runs(row),
+            "Steps": number(row["steps"]),
+            "Mean": number(row["mean"]),
+            _INTERVAL: _interval(row),
+            "IQM": number(row["iqm"]),
+        }
         if not brief:
-            yield from (interval(row, "iqm_ci"), f"{row['solved']}/{row['runs']}")
-            yield from (number(row["steps_to_solve"]), number(row["seconds_to_solve"]))
-            yield "-" if row["beats_best_other"] is None else f"{row['beats_best_other']:.0%}"
-        for figures in row["metrics"].values():
-            yield from (number(figures["mean"]), interval(figures))
+            cells |= {
+                "IQM's interval": _interval(row, "iqm_ci"),
+                "Solved": f"{row['solved']}/{row['runs']}",
+                "at step": number(row["steps_to_solve"]),
+                "after s": number(row["seconds_to_solve"]),
+                "Beats best other": f"{row['beats_best_other']:.0%}" if row["best_other"] else "-",
+            }
+        for metric, figures in row["metrics"].items():
+            cells[metric] = number(figures["mean"])
+            cells[f"{metric}'s interval"] = _interval(figures)
+        rows.append(cells)
+    return Table(f"{comparison.environment}, {report.question.score_name}", rows)
 
-    title = f"{comparison.environment}, {report.score_name}"
-    return Table(title, header, [list(cells(row)) for row in comparison.rows])
 
-
-def settings_table(comparison: Comparison) -> Table:
+def _settings_table(comparison: Comparison) -> Table:
     """Also those that came from presets, which a name leaves out."""
-    groups, keys = comparison.groups, differing_settings(comparison.groups)
-    columns = [
-        [group.name, *(shown(group.settings, k) if k in group.settings else "-" for k in keys)]
-        for group in groups
-    ]
-    grid: list[Any] = [["Setting", *map(short, keys)], *columns]
-    if len(groups) > _MOST_GROUPS_ACROSS:
-        grid[0][0] = "Group"
-    else:
-        if sum(len(group.name) for group in groups) > _WIDEST_NAMES:
-            for place, column in enumerate(columns, 1):  # the table of scores has the names
-                column[0] = f"Group {place} above"
-        grid = list(zip(*grid, strict=True))
-    return Table("Settings that differ", grid[0], grid[1:] if keys else [])
-
-
-def sensitivity_table(report: Report, found: Sensitivity) -> Table:
-    keys = list(map(short, found.keys))
-    rows = [
-        [name, *map(_value, p["values"]), str(p["runs"]), number(p["mean"]), interval(p)]
-        for name, points in found.lines.items()
-        for p in points
-    ]
-    title = f"{found.environment}, {report.score_name} against {' and '.join(keys)}"
-    return Table(title, ["Group", *keys, "Seeds", "Mean", "95% interval"], rows)
-
-
-def importance_table(search: Sensitivity) -> Table:
-    title = f"{search.environment}, which keys mattered in {len(search.lines['trials'])} trials"
-    rows = [[key, f"{share:.0%}"] for key, share in (search.importance or {}).items()]
-    return Table(title, ["Key", "Explains, by itself"], rows)
-
-
-def aggregate_tables(found: Aggregate) -> list[Table]:
-    scores = [
-        [row["name"], str(row["runs"]), number(row["iqm"], 3), interval(row, "iqm_ci")]
-        + [number(row[key], 3) for key in ("mean", "median")]
-        for row in found.rows
-    ]
-    pairs = [
-        [f"{pair['first']} over {pair['second']}", number(pair["probability"], 3), interval(pair)]
-        for pair in found.improvements
-    ]
-    title = (
-        f"Across {len(found.environments)} environments, where random play is 0 and the reference 1"
-    )
-    return [
-        Table(title, ["Group", "Runs", "IQM", "95% interval", "Mean", "Median"], scores),
-        Table("Probability of improvement", ["Groups", "Probability", "95% interval"], pairs),
-    ]
-
-
-def further_tables(report: Report) -> list[Table]:
-    tables = [sensitivity_table(report, found) for found in report.sensitivities]
-    tables += map(importance_table, report.searches)
-    tables += aggregate_tables(report.aggregate) if report.aggregate else []
-    return [table for table in tables if table.rows]
-
-
-def notes(report: Report) -> list[str]:
-    tables = [*(scores_table(report, each) for each in report.comparisons), *further_tables(report)]
-    is_marked = any(UNRELIABLE in row for table in tables for row in table.rows)
-    return report.notes + [_WHY_UNRELIABLE] * is_marked
-
-
-def finding_lines(comparison: Comparison) -> list[str]:
-    return [
-        f"{group.name}, {found['runs']} of {len(group.runs)} runs, {found['level']} "
-        f"[{found['code']}]: {found['message']}"
+    keys = differing_settings(comparison.groups)
+    values = {
+        group.name: {
+            short(key): show(scalar(group.settings, key)) if key in group.settings else "-"
+            for key in keys
+        }
         for group in comparison.groups
-        for found in group.findings
-    ]
-
-
-def _value(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else show(value)
+    }
+    if keys and len(values) > _MAX_GROUPS_ACROSS:
+        rows = [{"Group": name, **cells} for name, cells in values.items()]
+    else:
+        if sum(map(len, values)) > _MAX_NAME_WIDTH:  # the table of scores has the names
+            values = {f"Group {n} above": cells for n, cells in enumerate(values.values(), 1)}
+        rows = [
+            {"Setting": key, **{name: cells[key] for name, cells in values.items()}}
+            for key in map(short, keys)
+        ]
+    return Table("Settings that differ", rows)

@@ -6,8 +6,10 @@ traceback when the disk is full. Here each event is in the file when the call re
 
 import io
 import json
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,9 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
+
+from rlgrad.runs.atomic import remove
+from rlgrad.runs.reading import folder_name
 
 _PREFIX = "events.out.tfevents."
 
@@ -54,9 +59,13 @@ class Board:
             values[key.removesuffix("._target_")] = str(values.pop(key)).rpartition(".")[2]
         self._write(step=step, summary=hparams_pb(values, trial_id=run))
 
-    def add_band_chart(self, title: str, mean: str, low: str, high: str) -> None:
-        """Has the Custom Scalars tab draw these three tags as a line within a band."""
-        line = layout_pb2.MarginChartContent.Series(value=mean, lower=low, upper=high)
+    def add_band(self, title: str, points: Iterable[Iterable[float]]) -> None:
+        """Each point is a step, a mean, and the ends of its interval, which may be NaN.
+
+        The Custom Scalars tab draws them as a line within a band.
+        """
+        tags = [f"report/{title}/{part}" for part in ("mean", "low", "high")]
+        line = layout_pb2.MarginChartContent.Series(value=tags[0], lower=tags[1], upper=tags[2])
         chart = layout_pb2.Chart(title=title, margin=layout_pb2.MarginChartContent(series=[line]))
         layout = layout_pb2.Layout(category=[layout_pb2.Category(title="report", chart=[chart])])
         value = Summary.Value(
@@ -65,6 +74,9 @@ class Board:
             tensor=make_tensor_proto(layout.SerializeToString()),
         )
         self._write(summary=Summary(value=[value]))
+        for step, *values in points:
+            row = zip(tags, values, strict=True)
+            self.add_scalars(round(step), {tag: v for tag, v in row if not math.isnan(v)})
 
     def add_gif(self, step: int, tag: str, gif: bytes) -> None:
         width, height = Image.open(io.BytesIO(gif)).size
@@ -74,3 +86,18 @@ class Board:
     def _write(self, **fields: Any) -> None:
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
         self.file.flush()
+
+
+def replace_bands(root: Path, title: str, bands: Mapping[str, Iterable[Iterable[float]]]) -> None:
+    """Writes each band as a run of that name below `root`, in place of the earlier ones."""
+    stale = list(root.glob(f"*/{_PREFIX}*.rlgrad"))
+    for name, points in bands.items():
+        folder = root / folder_name(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        board = Board(folder, first_step=0)
+        with closing(board.file):
+            board.add_band(title, points)
+    for file in stale:
+        remove(file)
+        with suppress(OSError):
+            file.parent.rmdir()  # empty only if its band is gone

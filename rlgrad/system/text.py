@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TextIO
 
+from tabulate import tabulate
+
 _is_quiet: ContextVar[bool] = ContextVar("is_quiet", default=False)
 # For each value from the environment: a pattern that finds it in a text, and its reference.
 _concealed: dict[str, str] = {}
@@ -49,11 +51,9 @@ def no_formula(text: str) -> str:
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """The first `left` columns are aligned to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligns = ["<" if column < left else ">" for column in range(len(widths))]
-    return "\n".join(
-        printable("  ".join(map("{:{}{}}".format, row, aligns, widths))).rstrip() for row in rows
-    )
+    cells = [list(map(printable, row)) for row in rows]
+    aligns = ["left" if column < left else "right" for column in range(len(rows[0]))]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True, colalign=aligns)
 
 
 def as_overrides(values: Mapping[str, Any]) -> str:

@@ -15,7 +15,7 @@ from rlgrad import make_config, read_metrics
 from rlgrad.cli.report import main
 from rlgrad.cli.train import main as train_main
 from rlgrad.report.intervals import mean_interval
-from rlgrad.report.style import line_style
+from rlgrad.report.plots import line_style
 from tests.helpers import board, contents
 
 SAMPLES = Path(__file__).parents[1] / "runs" / "samples" / "format_1"
@@ -71,6 +71,10 @@ def names(result):
 def verdict(result):
     (text,) = result["verdicts"].values()
     return text
+
+
+def unpadded(name):
+    return re.sub(" +", " ", Path(name).read_text(encoding="utf-8"))
 
 
 def read_csv(name):
@@ -166,14 +170,21 @@ def test_runs_that_do_not_count_are_listed(two_groups, report, command):
         file.write('{"step": 1010, "episode/return": 3')
 
     result, text = report(), command("runs")[1]
-    assert [(group["runs"], group["failed"]) for group in result["groups"]] == [(4, 1), (4, 0)]
+    assert [(group["runs"], group["failed"]) for group in result["groups"]] == [(5, 1), (4, 0)]
     assert len(result["left_out"]) == 8
-    assert "could change that" in verdict(result)
+    assert result["winners"] == {"CartPole-v1": None}
     for reason in (
         *("failed at step 1,000", "still running, or killed", "interrupted", "newer rlgrad"),
         *("try --metric", "config.yaml is missing", "summary.json is missing", "seed=-1"),
     ):
         assert reason in text
+
+
+def test_no_winner_is_named_while_runs_are_under_way(two_groups, report):
+    shutil.copytree("runs/b/seed=0", "runs/copy")
+    assert "wins" in verdict(report())
+    write_runs("runs/b", [0], "algo=reinforce", first_seed=4, status="running", eval=None)
+    assert "could change that" in verdict(report())
 
 
 def test_a_sweep_that_has_only_begun_has_curves(command):
@@ -378,19 +389,140 @@ def test_scores_across_environments(report, command):
     assert found["improvements"][0]["probability"] == 1
 
 
+@pytest.fixture
+def diverging(command):
+    """In two environments, the high rate scores best where it does not diverge: 4 runs of 10."""
+    Path("b.csv").write_text("environment,random,reference\nCartPole-v1,0,100\nAcrobot-v1,0,100\n")
+    for env in ("cartpole", "acrobot"):
+        low, high = ((f"env={env}", f"optimizer.lr={lr}") for lr in (0.1, 0.2))
+        write_runs(f"runs/{env}/low", range(60, 70), *low)
+        write_runs(f"runs/{env}/high", [100] * 4, *high)
+        write_runs(f"runs/{env}/high", [100] * 6, *high, first_seed=4, status="failed", eval=None)
+    return "runs", "--baselines", "b.csv"
+
+
+def test_failed_runs_count_against_their_group(diverging, report, command):
+    result = report(*diverging, "--against", "optimizer.lr", "--curves", "a.csv")
+    found = [(group["runs"], group["failed"], group["mean"]) for group in result["groups"]]
+    assert found == [(10, 0, 64.5), (10, 6, 40)] * 2
+    best, worst = result["aggregate"]["rows"]
+    assert (best["name"], worst["failed"]) == ("optimizer.lr=0.1", 12)
+    assert worst["iqm"] == pytest.approx(0.3)
+    (line,) = result["against"][0]["lines"].values()
+    assert [(point["mean"], point["failed"]) for point in line] == [(64.5, 0), (40, 6)]
+    assert re.search(r"optimizer.lr=0.2 +20 \(12 failed\) +0.3 ", command(*diverging)[1])
+
+    result = report(*diverging, "--best-over", "optimizer.lr")
+    assert [group["best"]["optimizer.lr"] for group in result["groups"]] == [0.1, 0.1]
+    assert "highest" not in str(result["warnings"])
+
+
+def test_a_rate_at_which_runs_fail_brings_no_advice_to_go_higher(report):
+    write_runs("runs/a", [10] * 4, "optimizer.lr=0.1")
+    write_runs("runs/b", [100] * 3, "optimizer.lr=0.2")
+    write_runs("runs/b", [100], "optimizer.lr=0.2", first_seed=3, status="failed", eval=None)
+    result = report("runs", "--best-over", "optimizer.lr")
+    assert (result["groups"][0]["failed"], result["warnings"]) == (1, [])
+
+
+def test_a_failed_runs_curve_stays_at_the_worst_score(command):
+    write_runs("runs", [100, 100])
+    write_runs("runs", [100], first_seed=2, status="failed", eval=None, steps=500)
+    log = Path("runs/seed=2/metrics.jsonl")
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:100]))
+    command("runs", "--curves", "a.csv", "--smooth", 0)
+    curve = {float(r["x"]): float(r["mean"]) for r in read_csv("a.csv") if r["axis"] == "steps"}
+    assert (curve[400], curve[1000]) == pytest.approx((40, (100 + 100 + 1) / 3))
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--by area", "--by solved", "--metric loss/total --minimize"]
+)
+def test_a_group_in_which_every_run_failed_is_shown_last(options, two_groups, report):
+    write_runs("runs/c", [50] * 4, "algo=a2c", status="failed", eval=None)
+    last = report("runs", *options.split())["groups"][-1]
+    assert (last["name"], last["runs"], last["failed"], last["solved"]) == ("algo=a2c", 4, 4, 0)
+
+
+def test_greedy_and_sampled_scores_never_share_a_ranking(report):
+    write_runs("runs/a", [9] * 4, "algo=ppo", "eval.greedy=true")
+    write_runs("runs/b", [1] * 4, "algo=a2c", "eval.greedy=false")
+    assert report()["winners"] == {
+        "CartPole-v1 eval.greedy=true": None,
+        "CartPole-v1 eval.greedy=false": None,
+    }
+
+
+def test_an_edit_to_the_environment_brings_a_warning(report):
+    write_runs("runs", [1, 2], env_sources=["aa"])
+    assert report()["warnings"] == []
+    write_runs("runs", [3], first_seed=2, env_sources=["bb"])
+    assert "The code or data of CartPole-v1 was edited" in report()["warnings"][0]
+
+
+def test_a_papers_table_has_a_column_for_each_environment(diverging, command):
+    write_runs("runs/more", range(80, 90), "env=acrobot", "optimizer.lr=0.3")
+    assert command(*diverging, "--table", "a.tex", "--label", "optimizer.lr=0.1", "Low")[0] == 0
+    lines = [line.strip() for line in unpadded("a.tex").splitlines() if line and line[0] != "%"]
+    assert lines[:4] == [
+        r"\begin{tabular}{lrrr}",
+        r"\toprule",
+        r"Method & Acrobot-v1 & CartPole-v1 & Normalised IQM \\",
+        r"\midrule",
+    ]
+    assert lines[4].startswith(r"Low & 64.5 $\pm$ 2.2 & 64.5 $\pm$ 2.2 & 0.645 (0.6")
+    assert lines[5].startswith(
+        r"optimizer.lr=0.2 & 40 $\pm$ 37 (6 failed) & 40 $\pm$ 37 (6 failed)"
+    )
+    assert lines[6] == r"optimizer.lr=0.3 & 84.5 $\pm$ 2.2 & - & - \\"
+    assert lines[7:] == [r"\bottomrule", r"\end{tabular}"]
+
+
+def test_only_a_winner_is_bold(two_groups, command):
+    write_runs("runs/c", [1, 3, 5, 7], "algo=ppo", "env=acrobot")
+    write_runs("runs/d", [2, 4, 6, 8], "algo=reinforce", "env=acrobot")
+    command("runs", "--table", "a.md")
+    assert re.findall(r"\| \*\*(.*?)\*\*", unpadded("a.md")) == ["14 ± 6.5"]
+
+
+def test_environments_share_one_legend_and_one_label(diverging, command):
+    assert command(*diverging, "--plot", "a.svg", "--label", "optimizer.lr=0.2", "High")[0] == 0
+    figure = ElementTree.parse("a.svg").getroot()
+    texts = list(figure.itertext())
+    assert (texts.count("High (12 failed)"), texts.count("optimizer.lr=0.1 (20 runs)")) == (1, 1)
+    heights = {
+        each.get("y") for each in figure.iter() if each.text in ("CartPole-v1", "Acrobot-v1")
+    }
+    assert len(heights) == 1
+
+
+def test_values_from_environment_variables_are_text(command):
+    reference = "${oc.env:VALUE}"
+    changes = {"seed": reference}
+    for section, key in (("optimizer", "lr"), ("env", "num_envs"), ("train", "total_steps")):
+        changes[section] = config_values()[section] | {key: reference}
+    write_runs("runs/a", [1], changes=changes)
+    write_runs("runs/b", [2, 3])
+    for option in ("--against", "--best-over"):
+        code, output, _ = command(
+            "runs", option, "optimizer.lr", "--html", "a.html", "--csv", "a.csv"
+        )
+        assert (code, reference in output) == (0, True)
+
+
 def test_a_papers_table_keeps_text_as_text(two_groups, command):
     for kind in ("tex", "md"):
         label = ("--label", "algo=ppo", "[a_b & 100%] |<x>")
         metrics = ("--metric", "episode/return", "--metric", "loss/total")
         assert command("runs", "--table", f"a.{kind}", *label, *metrics)[0] == 0
     row = r"{[}a\_b \& 100\%{]} \textbar{}\textless{}x\textgreater{} & 4 & 1,000 & 3.62 &"
-    assert re.search(re.escape(row) + r".* & \$-\$4 & ", Path("a.tex").read_text())
-    assert r"| \[a_b \& 100%\] \|\<x\> | 4 | 1,000 | 3.62 |" in Path("a.md").read_text()
+    assert re.search(re.escape(row) + r".* & \$-\$4 & ", unpadded("a.tex"))
+    assert r"| \[a_b \& 100%\] \|\<x\> | 4 | 1,000 | 3.62 |" in unpadded("a.md")
 
 
-def test_names_in_other_scripts_bring_one_line_at_most(two_groups, command, recwarn):
-    code, _, errors = command("runs", "--plot", "a.png", "--label", "algo=ppo", "強化学習のテスト")
-    assert (code, len(errors.splitlines()) <= 1, len(recwarn)) == (0, True, 0)
+def test_a_letter_without_a_font_brings_matplotlibs_warning(two_groups, command):
+    with pytest.warns(UserWarning, match="Glyph"):
+        assert command("runs", "--plot", "a.png", "--label", "algo=ppo", "強")[0] == 0
 
 
 def test_twenty_groups_have_twenty_markers():

@@ -5,11 +5,10 @@ import pytest
 from scipy import stats
 
 from rlgrad.report.intervals import (
-    chance_to_beat,
-    interquartile_interval,
-    interquartile_mean,
-    luck_p_value,
+    estimate,
+    mann_whitney,
     mean_interval,
+    probability_of_improvement,
 )
 
 SCORES = [500, 433, 486.5, 120, 499, 500, 371, 18, 455, 492, 260, 477]
@@ -34,17 +33,19 @@ def test_they_agree_with_scipy(n):
     scores, others = SCORES[:n], SCORES[-5:]
     expected = stats.ttest_1samp(scores, 0).confidence_interval()
     assert mean_interval(scores) == pytest.approx(tuple(expected))
-    assert interquartile_mean(scores) == pytest.approx(stats.trim_mean(scores, 0.25))
-    assert chance_to_beat(scores, others) == pytest.approx(
+    assert estimate(scores, (0, 500), trim=0.25)["mean"] == pytest.approx(
+        stats.trim_mean(scores, 0.25)
+    )
+    assert probability_of_improvement(scores, others) == pytest.approx(
         stats.mannwhitneyu(scores, others).statistic / (5 * n)
     )
-    # Against a constant, Yuen's test for two samples is that for one.
+    # Against a constant, Yuen's test for two samples is Tukey and McLaughlin's for one.
     with warnings.catch_warnings(action="ignore"):
         expected = stats.ttest_ind(scores, [0] * 8, equal_var=False, trim=0.25)
-    assert interquartile_interval(scores) == pytest.approx(tuple(expected.confidence_interval()))
+    assert mean_interval(scores, trim=0.25) == pytest.approx(tuple(expected.confidence_interval()))
 
 
 def test_the_p_value_counts_the_ways_to_deal_the_samples_out():
     # Of the 20 ways to choose 3 of 6, and the 70 to choose 4 of 8, two are this one-sided.
-    assert luck_p_value([500] * 3, [400] * 3) == pytest.approx(2 / 20)
-    assert luck_p_value([5, 6, 7, 8], [1, 2, 3, 4]) == pytest.approx(2 / 70)
+    assert mann_whitney([500] * 3, [400] * 3) == pytest.approx(2 / 20)
+    assert mann_whitney([5, 6, 7, 8], [1, 2, 3, 4]) == pytest.approx(2 / 70)

@@ -5,16 +5,24 @@ import pytest
 from scipy import stats
 
 from rlgrad import InputError
-from rlgrad.report.aggregates import improvement, pooled_iqm, profile, stratified_interval
-from rlgrad.report.baselines import baseline_of, read_baselines
-from rlgrad.report.sensitivity import importance
-from rlgrad.report.tuning import cross_validated
-from rlgrad.report.verdict import holm, judge, seeds_needed
+from rlgrad.report.aggregates import (
+    baseline_of,
+    improvement,
+    pooled_iqm,
+    profile,
+    read_baselines,
+    stratified_interval,
+)
+from rlgrad.report.compare import importance
+from rlgrad.report.groups import cross_validated
+from rlgrad.report.intervals import holm, judge, seeds_needed
 from rlgrad.system.text import number, score_text, span
 
 
 def test_holms_correction():
-    assert holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+    assert holm({"a": 0.04, "b": 0.01, "c": 0.03}) == pytest.approx(
+        {"a": 0.06, "b": 0.03, "c": 0.06}
+    )
 
 
 def test_four_seeds_that_beat_one_rival_do_not_beat_two():
@@ -38,7 +46,7 @@ def test_the_aggregates():
     first, second = np.array([[0.0, 1, 2, 9], [3, 4, 5, 6]]), np.array([[1.0] * 4, [7] * 4])
     assert pooled_iqm(list(first)) == pytest.approx((2 + 3 + 4 + 5) / 4)
     assert improvement(list(first), list(second)) == pytest.approx((2.5 / 4 + 0) / 2)
-    assert profile(list(first), np.array([2, 5])).tolist() == [5 / 8, 2 / 8]
+    assert profile(list(first), np.array([2, 5])) == [5 / 8, 2 / 8]
     odd = np.random.default_rng(0).normal(size=(3, 5))
     assert pooled_iqm(list(odd)) == pytest.approx(stats.trim_mean(odd, 0.25, axis=None))
     assert pooled_iqm([np.zeros(2), np.ones(6)]) == pytest.approx(0.5)
@@ -46,7 +54,7 @@ def test_the_aggregates():
 
 def test_a_stratified_interval_ignores_the_gaps_between_environments():
     assert stratified_interval(pooled_iqm, [np.zeros(4), np.ones(4)]) == pytest.approx((0.5, 0.5))
-    assert stratified_interval(pooled_iqm, [np.zeros(2), np.ones(4)]) is None
+    assert stratified_interval(pooled_iqm, [np.zeros(2), np.ones(4)]) == (None, None)
 
 
 def test_a_key_with_a_best_value_in_the_middle_matters_and_an_idle_one_does_not():
@@ -61,17 +69,25 @@ def test_a_key_with_a_best_value_in_the_middle_matters_and_an_idle_one_does_not(
         "environment,random,human\nMaze-v0,-1.5,20\n",
         "\ufeffMy scores\r\n\r\nenv;low;high\r\n maze-v0 ;\u22121.5;2e1;\r\n",
         '"Maze-v0"\t-1.5\t20',
+        "game,Human,Random\nMaze-v0,20,-1.5",
+        "# Ours\nyear,reference,notes,Random score,environment\n2020,20,,-1.5,Maze-v0\n,,,,\n",
+        ",reference,random\nMaze-v0,20,-1.5",
+        "game,DQN,random\nname,points,points\nMaze-v0,20,-1.5",
+        ",env,low,high\n,Maze-v0,-1.5,20",
     ],
 )
 def test_baselines_as_people_save_them(text, tmp_path):
     (file := tmp_path / "a.csv").write_text(text, encoding="utf-8", newline="")
-    baselines = read_baselines(file)
-    assert baseline_of(["Maze-v0"], baselines) == (-1.5, 20)
-    assert baseline_of(["ALE/SpaceInvaders-v5"], baselines) == (148, 1668.7)
+    assert baseline_of("Maze-v0", {}, read_baselines(file)) == (-1.5, 20)
+
+
+def test_an_ale_id_has_its_games_baseline():
+    settings = {"env.id": "ALE/SpaceInvaders-v5"}
+    assert baseline_of("", settings, read_baselines()) == (148, 1668.7)
 
 
 @pytest.mark.parametrize(
-    "line", ["Maze;1,5;20", "Maze,3,3", "Maze,1", 'Maze,"1,000",2', "game,Human,Random\nMaze,9,1"]
+    "line", ["Maze;1,5;20", "Maze,3,3", "Maze,1", 'Maze,"1,000",2', "Maze,1,000,2", "Maze,1,inf"]
 )
 def test_a_baseline_that_is_unclear_is_named(line, tmp_path):
     (file := tmp_path / "a.csv").write_text(line)
