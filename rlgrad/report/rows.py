@@ -135,6 +135,7 @@ def smoothed(x: Array, y: Array, share: float, min_rows: int = 1) -> Curve:
     ends = np.unique(x.searchsorted(np.linspace(x[0], x[-1], POINTS), "right"))
     starts = x.searchsorted(x[ends - 1] - share * x[-1], "right")
     starts = np.minimum(starts, ends - min_rows).clip(0)
+    starts = x.searchsorted(x[starts])  # rows with the same x stay together
     sums = np.r_[0, y.cumsum()]
     return x[ends - 1], (sums[ends] - sums[starts]) / (ends - starts)
 

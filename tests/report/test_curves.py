@@ -24,7 +24,7 @@ def test_each_point_is_the_mean_of_the_window_behind_it(steps, share):
 
 
 LENGTHS = {
-    "mostly at the time limit": lambda rng, n: rng.integers(300, 2300, n).clip(max=500),
+    "often at the time limit": lambda rng, n: rng.integers(250, 750, n).clip(max=500),
     "uniform": lambda rng, n: rng.integers(1, 500, n),
     "short or long": lambda rng, n: rng.choice([20, 500], n),
     "geometric": lambda rng, n: rng.geometric(0.01, n),
@@ -70,10 +70,11 @@ def test_a_fixed_policy_has_a_flat_curve(kind, num_envs, play, tmp_path):
     report = build_report(read_runs([tmp_path], question), question, {})
     (group,) = report.comparisons[0].groups
     returns = -LENGTHS[kind](rng, 100_000)
+    tolerance = {4: 0.35, 16: 0.2}[num_envs] * returns.std()
     curves = [run.curves[RETURN, "steps"] for run in group.runs]
     curve = np.mean([np.interp(np.linspace(0, steps, 23), *each) for each in curves], axis=0)
-    assert curve == pytest.approx(returns.mean(), abs=0.35 * returns.std())
-    assert group.band(RETURN, "steps")[1] == pytest.approx(returns.mean(), abs=0.35 * returns.std())
+    assert curve == pytest.approx(returns.mean(), abs=tolerance)
+    assert group.band(RETURN, "steps")[1] == pytest.approx(returns.mean(), abs=tolerance)
     assert np.mean(group.scores) == pytest.approx(returns.mean(), abs=0.15 * returns.std())
 
 
