@@ -2,70 +2,56 @@
 
 import os
 import shutil
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-_SECONDS_FOR_READERS = 2.0
+_SECONDS_FOR_READERS = 5.0
 
 
 def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
-    """The old content is touched only once the new is whole and on the disk."""
-    partial = _partial(path)
+    """No name changes its content before the new one is whole and on the disk."""
+    new = Path(f"{path}.partial")
+    old = Path(f"{path}.old.partial")
     try:
-        with partial.open("wb") as file:
+        with new.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        remove(old)
         if keep_old_as and path.exists():
-            _keep(path, keep_old_as)
-        move(partial, path)
-        _sync_names(path.parent)
+            try:  # with a second link, there is no moment at which `path` is missing
+                old.hardlink_to(path)
+            except OSError:  # FAT and cloud drives have no links
+                shutil.copyfile(path, old)
+        move(new, path)
+        if keep_old_as and old.exists():
+            move(old, keep_old_as)
     finally:
-        remove(partial)
+        remove(new)
+        remove(old)
+    with suppress(OSError):  # Windows and some network drives cannot sync a folder
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def move(source: Path, target: Path) -> None:
-    """Windows renames no file that a reader has open, so this waits, and then copies."""
+    """Windows replaces no file that a reader has open, so this waits a little for the reader."""
     deadline = time.monotonic() + _SECONDS_FOR_READERS
-    while time.monotonic() < deadline:
-        with suppress(PermissionError):
-            os.replace(source, target)
-            return
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                error.strerror = f"{error.strerror}. Close any program that has {target.name} open"
+                raise
         time.sleep(0.05)
-    with suppress(shutil.SameFileError):
-        shutil.copyfile(source, target)
-    remove(source)
 
 
 def remove(path: Path) -> None:
     """A file that Windows will not give up yet stays, and is taken care of the next time."""
     with suppress(FileNotFoundError, PermissionError):
         path.unlink()
-
-
-def _partial(path: Path) -> Path:
-    return path.with_name(f"{path.name}.partial")
-
-
-def _keep(path: Path, name: Path) -> None:
-    """By a second link, so that there is no moment at which `path` is missing."""
-    second = _partial(name)
-    remove(second)
-    with suppress(OSError):  # FAT and cloud drives have no links
-        if sys.platform != "win32":  # where `move` may write into the file
-            second.hardlink_to(path)
-    if not second.exists():
-        shutil.copyfile(path, second)
-    move(second, name)
-    remove(second)  # a rename does nothing if both names are one file already
-
-
-def _sync_names(folder: Path) -> None:
-    with suppress(OSError):  # Windows and some network drives cannot sync a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -2,8 +2,9 @@
 
 import copy
 import json
+import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,7 +69,7 @@ class RunFolder:
     def begin(self, config: Mapping[str, Any], step: int = 0) -> None:
         """Start to write, from `step` on. Until this call the folder is as it was."""
         self._config = config
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=False)
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         with self._writing():
             write_atomically(self.path / "config.yaml", text.encode())  # enough to resume from
             (self.path / "checkpoints").mkdir(exist_ok=True)
@@ -83,16 +84,16 @@ class RunFolder:
     def catch_trackers_up(self, names: Iterable[str]) -> None:
         """For a finished run, whose trackers may have been down."""
         self._open_feeds(names)
-        self._feed(None, "finished")
+        self._feed("finished")
 
     def _open_feeds(self, names: Iterable[str]) -> None:
-        self._feeds = [Feed(name, self.path) for name in {*names} - {"tensorboard"}]
-        for feed in self._feeds:
-            self._cleanup.callback(feed.close)
+        for name in set(names) - {"tensorboard"}:
+            self._feeds.append(self._cleanup.enter_context(closing(Feed(name, self.path))))
 
-    def _feed(self, size: int | None, status: str) -> None:
+    def _feed(self, status: str) -> None:
+        # Rows after the last checkpoint may be written again, and a tracker cannot take any back.
         for feed in self._feeds:
-            feed.send(size, status)
+            feed.send(status, sys.maxsize if status == "finished" else self._saved_size)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         with self._writing():
@@ -108,7 +109,8 @@ class RunFolder:
             self._metrics.board.add_text(step, "findings", "\n".join(lines))
 
     def save_checkpoint(self, name: str, state: Mapping[str, Any]) -> None:
-        content, previous = encode({"config": self._config, **state}), None
+        content = encode({"config": self._config, **state})
+        previous = None
         if name == "last":
             self._saves += 1
             if self._saves > 1:  # the first is step 0, or the step that the run resumed from
@@ -120,7 +122,7 @@ class RunFolder:
                 )
         with self._writing():
             self._metrics.sync()  # a checkpoint must never be ahead of its rows
-            write_atomically(checkpoint_path(self.path, name), content, keep_old_as=previous)
+            write_atomically(checkpoint_path(self.path, name), content, previous)
         if name == "last":
             self._saved_size = self._metrics.size
 
@@ -130,11 +132,11 @@ class RunFolder:
             move(checkpoint_path(self.path, "last"), checkpoint_path(self.path, "set_aside"))
 
     def save_summary(self, summary: Mapping[str, Any]) -> None:
+        if not holds_a_run(self.path):
+            return  # its config was never written, and a summary alone would block the folder
         with self._writing():
             write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode())
-        # Rows after the last checkpoint may be written again, and a tracker cannot take any back.
-        status = summary["status"]
-        self._feed(None if status == "finished" else self._saved_size, status)
+        self._feed(summary["status"])
 
     def close(self) -> None:
         self._cleanup.close()
@@ -144,9 +146,14 @@ class RunFolder:
         try:
             yield
         except OSError as error:
+            advice = "Once that is mended, start the run again."
+            if holds_a_run(self.path):
+                advice = (
+                    "Earlier checkpoints are intact.\n"
+                    f"Once that is mended, go on with: {resume_command(self.path)}"
+                )
             raise TrainingError(
-                f"Writing to {self.path} failed: {error.strerror}. Earlier checkpoints are intact."
-                f"\nOnce that is mended, go on with: {resume_command(self.path)}"
+                f"Writing to {self.path} failed: {error.strerror}. {advice}"
             ) from None
 
 
@@ -154,7 +161,7 @@ class OthersFolder(RunFolder):
     """The folder as every rank but the first sees it: whatever they write is dropped."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._cleanup = path, ExitStack()
+        self.path = path
 
     @classmethod
     def create(cls, path: Path) -> Self:
@@ -164,7 +171,7 @@ class OthersFolder(RunFolder):
         return
 
     begin = log = log_gif = log_findings = catch_trackers_up = _drop
-    save_checkpoint = set_last_aside = save_summary = _drop
+    save_checkpoint = set_last_aside = save_summary = close = _drop
 
 
 def folder_kind() -> type[RunFolder]:
@@ -175,7 +182,8 @@ class BestWeights:
     """They wait in memory for the next checkpoint, which is cheaper than writing each record."""
 
     def __init__(self, agent: Agent, folder: RunFolder) -> None:
-        self._agent, self._folder = agent, folder
+        self._agent = agent
+        self._folder = folder
         self.score: float | None = None
         self.steps = 0
         self.saved: dict[str, Any] = {}
@@ -184,12 +192,17 @@ class BestWeights:
     def offer(self, score: float | None, steps: int) -> None:
         """The agent's current weights have this score."""
         if score is not None and (self.score is None or score >= self.score):
-            self.score, self.steps, self._is_saved = score, steps, False
-            self.saved = copy.deepcopy(self._agent.saved())
+            self.score = score
+            self._take(steps)
+
+    def _take(self, steps: int) -> None:
+        self.steps = steps
+        self.saved = copy.deepcopy(self._agent.saved())
+        self._is_saved = False
 
     def save(self, steps: int) -> None:
         if self.score is None:  # until there is a score, the latest weights are the best guess
-            self.steps, self.saved, self._is_saved = steps, self._agent.saved(), False
+            self._take(steps)
         if not self._is_saved:
             state = {"steps": self.steps, **self.saved, "score": self.score}
             self._folder.save_checkpoint("best", state)
@@ -203,6 +216,7 @@ class BestWeights:
         except UnreadableCheckpointError:
             warn(f"{file} is damaged or missing. It will hold the best weights from here on.")
         else:
-            self.score, self.steps = state.get("score"), state["steps"]
+            self.score = state.get("score")
+            self.steps = state["steps"]
             self.saved = {key: state[key] for key in self._agent.saved() if key in state}
             self._is_saved = True

@@ -1,3 +1,4 @@
+import errno
 import os
 from collections import deque
 from contextlib import closing
@@ -7,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from rlgrad import InputError, TrainingError
+from rlgrad import InputError, TrainingError, make_config, resume, train
 from rlgrad.runs.folder import RunFolder
 from tests.helpers import rows
 
@@ -78,3 +79,26 @@ def test_any_part_of_a_run_is_enough_to_refuse_the_folder(name, tmp_path):
     with pytest.raises(InputError, match="already holds a run"):
         RunFolder.create(tmp_path)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "precious"}
+
+
+@pytest.mark.parametrize("is_lasting", [False, True])
+@pytest.mark.parametrize("failing", range(4))
+def test_after_an_early_failed_write_the_advice_works(failing, is_lasting, tmp_path, monkeypatch):
+    def replace(source, target, real=os.replace, calls=[]):  # noqa: B006
+        calls.append(target)
+        if len(calls) == failing + 1 or (is_lasting and len(calls) > failing):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(source, target)
+
+    config = make_config("env.num_envs=2", "algo.horizon=8", "train.total_steps=16")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", replace)
+        with pytest.raises(TrainingError, match="No space left") as caught:
+            train(config, tmp_path)
+    if (tmp_path / "config.yaml").exists():
+        assert failing > 0
+        assert "go on with" in str(caught.value)
+        assert resume(tmp_path)["status"] == "finished"
+    else:
+        assert "start the run again" in str(caught.value)
+        assert train(config, tmp_path)["status"] == "finished"

@@ -3,9 +3,13 @@
 import csv
 import json
 import socket
+import time
 from collections import Counter
+from contextlib import closing
 
+import psutil
 import pytest
+import yaml
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.runs.trackers import feed
@@ -29,31 +33,38 @@ def local_only(monkeypatch, tmp_path):
 
 def odd_names(row, run):
     if "episode/return" in row:  # twice in most steps, with equal values
-        run.log({"=my (50%)": 1})
+        run.log({"=my (50%)": 1, "a%b": 2, "a_b": 3})
 
 
 def values(rows):
     return Counter((k, row["step"], v) for row in rows for k, v in row.items() if k != "step")
 
 
-def wandb_rows(folder):
+def wandb_records(folder):
     from wandb.proto.wandb_internal_pb2 import Record
 
-    found = []
     for file in sorted(folder.glob("wandb/offline-run-*/*.wandb")):
-        content, place, pieces = file.read_bytes(), 7, b""
-        while place + 7 <= len(content):  # LevelDB's log format, in blocks of 32 kB
-            if (left := -place % 32768) < 7:
-                place += left
-            size, kind = (
-                int.from_bytes(content[place + 4 : place + 6], "little"),
-                content[place + 6],
-            )
-            pieces, place = pieces + content[place + 7 : place + 7 + size], place + 7 + size
+        content = file.read_bytes()
+        offset = 7
+        pieces = b""
+        while offset + 7 <= len(content):  # LevelDB's log format, in blocks of 32 kB
+            if (left := -offset % 32768) < 7:
+                offset += left
+            size = int.from_bytes(content[offset + 4 : offset + 6], "little")
+            kind = content[offset + 6]
+            pieces += content[offset + 7 : offset + 7 + size]
+            offset += 7 + size
             if kind in (1, 4):
-                items, pieces = Record.FromString(pieces).history.item, b""
-                row = {i.key or i.nested_key[0]: json.loads(i.value_json) for i in items}
-                found += [{k: v for k, v in row.items() if k[0] != "_"}] * bool(row)
+                yield Record.FromString(pieces)
+                pieces = b""
+
+
+def wandb_rows(folder):
+    found = []
+    for record in wandb_records(folder):
+        row = {i.key or i.nested_key[0]: json.loads(i.value_json) for i in record.history.item}
+        if row:
+            found.append({k: v for k, v in row.items() if k[0] != "_"})
     return found
 
 
@@ -74,8 +85,9 @@ def test_each_tracker_holds_every_metric_of_a_broken_and_resumed_run_once(tmp_pa
 
     client = MlflowClient()
     (run,) = client.search_runs([client.get_experiment_by_name("rlgrad").experiment_id])
+    original = {"_my _50___257c1163": "=my (50%)", "a_b_fa1eac2a": "a%b"}
     held = Counter(
-        (name.replace("_my _50__", "=my (50%)"), metric.step, metric.value)
+        (original.get(name, name), metric.step, metric.value)
         for name in run.data.metrics
         for metric in client.get_metric_history(run.info.run_id, name)
     )
@@ -86,11 +98,71 @@ def test_each_tracker_holds_every_metric_of_a_broken_and_resumed_run_once(tmp_pa
 
     assert wandb_rows(folder) == rows(folder)
     assert len({file.name for file in folder.glob("wandb/offline-run-*/*.wandb")}) == 1
+    starts = [record.run for record in wandb_records(folder) if record.HasField("run")]
+    assert len(starts) >= 2
+    assert all(start.resume for start in starts)
     with (folder / "metrics.csv").open(encoding="utf-8") as file:
         table = list(csv.DictReader(file))
     assert "'=my (50%)" in table[0]
     read = [{key.lstrip("'"): float(v) for key, v in row.items() if v} for row in table]
     assert read == rows(folder)
+
+
+def write_rows(folder, count):
+    folder.mkdir()
+    (folder / "config.yaml").write_text(yaml.safe_dump(make_config().model_dump(mode="json")))
+    lines = (json.dumps({"step": step, "a": step / 2}) + "\n" for step in range(count))
+    return (folder / "metrics.jsonl").write_text("".join(lines))
+
+
+def test_wandb_holds_each_row_once_after_the_whole_job_was_killed(tmp_path):
+    folder = tmp_path / "run"
+    size = write_rows(folder, 900)
+    with closing(feed.Feed("wandb", folder)) as killed:
+        killed.send("running", size)
+        while not any(f.stat().st_size > 50_000 for f in folder.glob("wandb/offline*/*.wandb")):
+            assert killed._process.poll() is None
+            time.sleep(0.05)
+        time.sleep(1)  # for the rest of the rows to reach W&B's buffer
+        follower = psutil.Process(killed._process.pid)
+        for process in [*follower.children(recursive=True), follower]:
+            process.kill()
+    with closing(feed.Feed("wandb", folder)) as resumed:
+        resumed.send("finished", size)
+    assert wandb_rows(folder) == rows(folder)
+
+
+@pytest.mark.slow
+def test_four_jobs_that_start_a_new_mlflow_store_at_once_all_log(tmp_path, capfd):
+    from mlflow import MlflowClient
+
+    folders = [tmp_path / f"run{index}" for index in range(4)]
+    sizes = [write_rows(folder, 3) for folder in folders]
+    feeds = [feed.Feed("mlflow", folder) for folder in folders]
+    for one, size in zip(feeds, sizes, strict=True):
+        one.send("finished", size)
+    for one in feeds:
+        one.close()
+    assert "log.to=mlflow" not in capfd.readouterr().err
+    client = MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("rlgrad").experiment_id])
+    assert [(run.info.status, run.data.metrics) for run in runs] == [("FINISHED", {"a": 1})] * 4
+
+
+def test_a_job_logs_to_the_mlflow_experiment_that_another_has_just_made(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    from rlgrad.runs.trackers.to_mlflow import MLflow
+
+    def beaten(client, name, create=MlflowClient.create_experiment):
+        create(client, name)
+        return create(client, name)
+
+    write_rows(tmp_path / "run", 1)
+    monkeypatch.setattr(MlflowClient, "create_experiment", beaten)
+    MLflow(tmp_path / "run")
+    client = MlflowClient()
+    assert len(client.search_runs([client.get_experiment_by_name("rlgrad").experiment_id])) == 1
 
 
 def test_a_tracker_that_hangs_ends_no_run(tmp_path, monkeypatch, capfd):

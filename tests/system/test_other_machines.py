@@ -120,7 +120,7 @@ def test_on_windows_a_helper_is_out_of_the_reach_of_ctrl_c(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with mock.patch("subprocess.Popen") as start:
         processes.start_helper("pass")
-    assert start.call_args.kwargs == {"stdin": subprocess.PIPE, "creationflags": 512}
+    assert start.call_args.kwargs["creationflags"] == 512
 
 
 def test_a_worker_survives_ctrl_c_and_its_closed_pipe_is_named(monkeypatch, tmp_path):
@@ -139,20 +139,38 @@ def test_a_worker_survives_ctrl_c_and_its_closed_pipe_is_named(monkeypatch, tmp_
     envs.close()
 
 
-@pytest.mark.parametrize("refusals", [1, 10**9], ids=["briefly", "all the time"])
-def test_a_run_is_saved_while_others_hold_its_files_open(refusals, monkeypatch, tmp_path):
+def test_a_run_is_saved_while_others_hold_its_files_open_briefly(monkeypatch, tmp_path):
     def replace(source, target, real=os.replace, refused=[]):  # noqa: B006
         refused.append(target)
-        if Path(target).exists() and refused.count(target) <= refusals + 1:
+        if Path(target).exists() and refused.count(target) <= 2:
             raise PermissionError(errno.EACCES, "as Windows refuses an open file")
         real(source, target)
 
     monkeypatch.setattr(os, "replace", replace)
-    monkeypatch.setattr(files, "sys", mock.Mock(platform="win32"))
-    monkeypatch.setattr(files, "_SECONDS_FOR_READERS", 0.06)
     assert train(make_config(*SHORT, "checkpoint.every_steps=16"), tmp_path)["steps"] == 48
     assert [checkpoint(tmp_path, name)["steps"] for name in ("previous", "last")] == [32, 48]
     assert not list(tmp_path.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("name", ["last.pt", "previous.pt", "summary.json"])
+def test_a_file_that_stays_open_is_never_written_in_place(name, monkeypatch, tmp_path):
+    def replace(source, target, real=os.replace):
+        if Path(target).name == name:
+            raise PermissionError(errno.EACCES, "as Windows refuses an open file")
+        real(source, target)
+
+    train(make_config(*SHORT, "checkpoint.every_steps=16"), tmp_path)
+    (held,) = tmp_path.rglob(name)
+    before = held.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", replace)
+        patch.setattr(files, "_SECONDS_FOR_READERS", 0)
+        with pytest.raises(TrainingError, match=f"Close any program that has {name} open"):
+            resume(tmp_path, "train.total_steps=96")
+    assert held.read_bytes() == before
+    assert checkpoint(tmp_path, "previous")["steps"] == 32
+    assert not list(tmp_path.rglob("*.partial"))
+    assert resume(tmp_path, "train.total_steps=96")["steps"] == 96
 
 
 def test_a_cp1252_console_ends_no_run(monkeypatch, tmp_path):

@@ -11,23 +11,25 @@ from rlgrad.system.text import no_formula
 
 class Table:
     def __init__(self, folder: Path) -> None:
-        self._file, self._columns, self._is_begun = folder / "metrics.csv", ["step"], False
+        self._file = folder / "metrics.csv"
+        self._columns: list[str] = []
 
     def add(self, rows: list[dict[str, Any]]) -> None:
-        columns = list(dict.fromkeys([*self._columns, *(key for row in rows for key in row)]))
-        if columns != self._columns or not self._is_begun:
+        columns = list(dict.fromkeys(["step", *self._columns, *(k for row in rows for k in row)]))
+        if columns != self._columns:
             self._widen(columns)
         with self._file.open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, columns).writerows(rows)
 
     def _widen(self, columns: list[str]) -> None:
-        earlier = self._file.read_text("utf-8") if self._is_begun else ""
-        _, *rows = [*csv.reader(io.StringIO(earlier))] or [[]]
-        writer = csv.writer(text := io.StringIO())
+        earlier = self._file.read_text("utf-8") if self._columns else ""
+        rows = list(csv.reader(io.StringIO(earlier)))[1:]
+        text = io.StringIO()
+        writer = csv.writer(text)
         writer.writerow(map(no_formula, columns))
         writer.writerows(row + [""] * (len(columns) - len(row)) for row in rows)
         write_atomically(self._file, text.getvalue().encode())
-        self._columns, self._is_begun = columns, True
+        self._columns = columns
 
     def end(self, status: str) -> None:
         return

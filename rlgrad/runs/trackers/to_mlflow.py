@@ -4,28 +4,38 @@ import json
 import os
 import re
 import time
+import zlib
 from collections import Counter
-from itertools import count
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from rlgrad.runs.trackers.link import Link
+from filelock import FileLock
 
-# MLflow would retry for minutes. The follower tries again at the next checkpoint instead.
+from rlgrad.runs.trackers import Link
+
+# MLflow would retry for minutes. rlgrad tries again at the next checkpoint instead.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 
-from mlflow import MlflowClient, MlflowException
+from mlflow import MlflowClient, MlflowException, get_tracking_uri
 from mlflow.entities import Metric, Param, RunTag
 
 _STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
-_LONGEST_NAME, _LONGEST_VALUE = 250, 6000
+_MAX_NAME = 240  # which leaves room for a hash
+_MAX_VALUE = 6000
+_MAX_BATCH = 1000
 
 
 class MLflow:
     def __init__(self, folder: Path) -> None:
-        self._client, link = MlflowClient(), Link(folder, "mlflow")
+        # The first client makes a local store's tables, and two at once would damage them.
+        local = re.match(r"sqlite:///([^?]+)", get_tracking_uri())
+        with FileLock(f"{unquote(local[1])}.lock") if local else nullcontext():
+            self._client = MlflowClient()
+        link = Link(folder, "mlflow")
         run = self._find(link.saved.get("id")) or self._create(link)
         self._id = run.info.run_id
         link.save(id=self._id)
@@ -37,20 +47,22 @@ class MLflow:
             for name in run.data.metrics
             for metric in self._client.get_metric_history(self._id, name)
         )
-        # A store drops a value that equals another in its step and its time.
-        self._clock = count(int(1000 * time.time()))
+        self._milliseconds = 0
 
     def add(self, rows: list[dict[str, Any]]) -> None:
-        self._clock, metrics = count(max(next(self._clock), int(1000 * time.time()))), []
+        metrics = []
         for row in rows:
-            step, when = row["step"], next(self._clock)
-            for name in row.keys() - {"step"}:
-                if self._held[place := (_allowed(name), step)]:
-                    self._held[place] -= 1
-                else:
-                    metrics.append(Metric(place[0], row[name], when, step))
-        for start in range(0, len(metrics), 1000):  # the most that a server takes
-            self._client.log_batch(self._id, metrics[start : start + 1000])
+            # A store drops a value that equals another in its step and its time.
+            self._milliseconds = max(self._milliseconds + 1, int(1000 * time.time()))
+            step = row.pop("step")
+            for key, value in row.items():
+                name = _allowed(key)
+                self._held[name, step] -= 1
+                if self._held[name, step] < 0:
+                    del self._held[name, step]
+                    metrics.append(Metric(name, value, self._milliseconds, step))
+        for start in range(0, len(metrics), _MAX_BATCH):
+            self._client.log_batch(self._id, metrics[start : start + _MAX_BATCH])
 
     def end(self, status: str) -> None:
         self._client.set_terminated(self._id, _STATUSES[status])
@@ -66,22 +78,33 @@ class MLflow:
 
     def _create(self, link: Link) -> Any:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        if name or not (id := os.environ.get("MLFLOW_EXPERIMENT_ID")):
-            found = self._client.get_experiment_by_name(name := name or "rlgrad")
-            id = found.experiment_id if found else self._client.create_experiment(name)
-        tags = {"sweep": link.sweep, "group": link.setting} if link.sweep else {}
+        id = os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if name or not id:
+            name = name or "rlgrad"
+            with suppress(MlflowException):  # it exists, perhaps since another job just made it
+                self._client.create_experiment(name)
+            experiment = self._client.get_experiment_by_name(name)
+            # If it is still missing, a second try raises the cause.
+            id = experiment.experiment_id if experiment else self._client.create_experiment(name)
+        tags = {"sweep": link.sweep, "group": link.group} if link.sweep else {}
         return self._client.create_run(id, run_name=link.name, tags=tags)
 
     def _log_settings(self, settings: dict[str, Any], logged: dict[str, str]) -> None:
         """A parameter cannot change, so what a resumed run has changed becomes a tag."""
-        for name, value in settings.items():
-            settings[name] = (value if type(value) is str else json.dumps(value))[:_LONGEST_VALUE]
-        new = [Param(_allowed(k), v) for k, v in settings.items() if _allowed(k) not in logged]
-        changed = [RunTag(f"resumed.{k}", v) for k, v in settings.items() if logged.get(k, v) != v]
-        self._client.log_batch(self._id, params=new, tags=changed)
+        params = []
+        tags = []
+        for key, value in settings.items():
+            name = _allowed(key)
+            text = (value if isinstance(value, str) else json.dumps(value))[:_MAX_VALUE]
+            if name not in logged:
+                params.append(Param(name, text))
+            elif logged[name] != text:
+                tags.append(RunTag(f"resumed.{name}", text))
+        self._client.log_batch(self._id, params=params, tags=tags)
 
 
 def _allowed(name: str) -> str:
-    """MLflow takes only names that would be safe as a file's path."""
-    parts = re.sub(r"[^\w\-. /]", "_", name).split("/")
-    return "/".join(re.sub(r"^\.*$|^\.\.", "_", part) for part in parts)[:_LONGEST_NAME]
+    """MLflow takes only names that are safe as a path. A hash keeps a changed name unique."""
+    parts = re.sub(r"[^\w\-. /]", "_", name[:_MAX_NAME]).split("/")
+    safe = "/".join(re.sub(r"^\.*$|^\.\.", "_", part) for part in parts)
+    return name if safe == name else f"{safe[:_MAX_NAME]}_{zlib.crc32(ascii(name).encode()):08x}"
