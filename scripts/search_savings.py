@@ -1,4 +1,4 @@
-"""Searches with and without the early end of hopeless trials, as a Markdown table.
+"""Searches with and without a pruner, as a Markdown table.
 
 Example: python scripts/search_savings.py runs/searches train.total_steps=16k
 
@@ -30,15 +30,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--searches", type=int, nargs="+", default=[0, 1, 2, 3, 4], help="seeds")
+    parser.add_argument("--pruner", default="median")
     args = parser.parse_args()
     print("| Search | Steps, in full | Ending early | On new seeds, in full | Ending early |")
     print("| --- " * 5 + "|")
     for seed in args.searches:
-        steps, scores = [], []
-        for name, pruning in (("full", ["train.stop_below=[]"]), ("early", [])):
+        steps = []
+        scores = []
+        for name, pruner in (("full", "null"), ("early", args.pruner)):
             folder = args.folder / f"{name}_{seed}"
             search = ("hydra/sweeper=optuna", f"hydra.sweeper.sampler.seed={seed}", f"seed={seed}")
-            steps.append(sum(r["steps"] for r in sweep(folder, *search, *args.overrides, *pruning)))
+            trials = sweep(folder, *search, f"hydra.sweeper.pruner={pruner}", *args.overrides)
+            steps.append(sum(run["steps"] for run in trials))
             best = yaml.safe_load((folder / "optimization_results.yaml").read_text())["best_params"]
             settings = [*args.overrides, *(f"{key}={value}" for key, value in best.items())]
             runs = sweep(args.folder / f"{name}_{seed}_best", *settings, NEW_SEEDS)

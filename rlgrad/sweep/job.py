@@ -3,15 +3,20 @@
 import signal
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 import rlgrad
+from rlgrad.config.hydra.api import as_overrides
 from rlgrad.config.hydra.compose import current_job, to_config
 from rlgrad.config.hydra.errors import plain_errors
+from rlgrad.config.hydra.sweeping import job_index
 from rlgrad.config.keys import differences, flatten, role_of
 from rlgrad.config.schema import Config
 from rlgrad.config.types import FORMAT, MACHINE
@@ -19,10 +24,10 @@ from rlgrad.errors import InputError, TrainingError, in_a_command
 from rlgrad.runs.atomic import remove
 from rlgrad.runs.migrate import stored_config
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
-from rlgrad.sweep.isolation import in_own_process
-from rlgrad.sweep.sharing import Share
-from rlgrad.system.signals import Interrupted, is_requeue, under_submitit
-from rlgrad.system.text import say
+from rlgrad.sweep.resources import Share, in_own_process
+from rlgrad.system.processes import preload_training
+from rlgrad.system.signals import Interrupted, interrupt, stops_handled, under_submitit
+from rlgrad.system.text import for_shell, quiet, redacted, say
 
 
 @dataclass(frozen=True)
@@ -41,90 +46,98 @@ class Outcome:
 class JobRunner:
     """Hydra's task function. It returns a failure instead of raising it, so the sweep goes on."""
 
+    may_fork: bool
+    total: int = 0  # jobs in the whole sweep
     share: Share | None = None
-    may_fork: bool = False
+    callbacks: Sequence[Any] = ()
 
     @in_a_command()
-    def __call__(self, composed: Any) -> Outcome:
+    def __call__(self, composed: Any) -> Any:
         folder, overrides = current_job()
-        if not (self.share and self.share.in_worker):
-            return self._apart(composed, folder, overrides, self.may_fork and not under_submitit())
-        with suppress(KeyboardInterrupt):  # the sweep's own process knows of it, and waits
-            if not self.share.stop_file.exists():
-                return self._apart(composed, folder, overrides, sys.platform == "linux")
-        return Outcome(folder, read_summary(folder))
-
-    def _apart(self, composed: Any, folder: Path, overrides: list[str], forks: bool) -> Outcome:
         work = partial(self._run, composed, folder, overrides)
+        while under_submitit():
+            preload_training()
+            try:
+                with stops_handled(interrupt):
+                    return work()
+            except Interrupted as stop:
+                # The run is saved, so submitit may have its signal. On its own it requeues the job
+                # and exits. It lets SIGTERM pass, since Slurm follows that with one of the others.
+                signal.raise_signal(stop.signal_number)
         try:
-            return in_own_process(work) if forks else work()
+            if not (self.share and self.share.in_worker):
+                return in_own_process(work) if self.may_fork else work()
+            with suppress(KeyboardInterrupt):  # the sweep's own process knows of it, and waits
+                if not self.share.stop_file.exists():
+                    return in_own_process(work) if sys.platform == "linux" else work()
+            return Outcome(folder, read_summary(folder))
         except TrainingError as error:
             return _failure(folder, error)
 
     def _run(self, composed: Any, folder: Path, overrides: list[str]) -> Outcome:
+        number = job_index() + 1
+        label = f"Job {number} of {self.total}, {folder.name}"
         try:
             with plain_errors():
                 config = to_config(composed, overrides)
-            tell = partial(_tell, folder, config.log.quiet)
-            if holds_a_run(folder):
-                if conflict := find_conflict(config, folder):
-                    return Outcome(folder, {}, conflict)  # not a byte is written into that run
-                if (summary := read_summary(folder)).get("status") == "finished":
-                    tell("finished already")
+            if conflict := find_conflict(config, folder):
+                return Outcome(folder, {}, conflict)  # not a byte is written into that run
+            with quiet(config.log.quiet):
+                summary = read_summary(folder)
+                if summary.get("status") == "finished":
+                    say(f"{label}: finished already")
                     return Outcome(folder, summary)
-            remove(folder / ERROR_FILE)
-            tell("resuming" if holds_a_run(folder) else "starting")
-            with self.share.taken() if self.share else nullcontext():
-                summary = _train(config, folder)
+                remove(folder / ERROR_FILE)
+                say(f"{label}: {'resuming' if holds_a_run(folder) else 'starting'}")
+                with self.share.taken() if self.share else nullcontext():
+                    summary = self._train(config, folder)
+                say(f"{label}: finished{self._time_left(number, summary['seconds'])}")
         except (Exception, SystemExit) as error:
-            if is_requeue(error):
-                raise
             return _failure(folder, error)
-        tell("finished")
         return Outcome(folder, summary)
 
+    def _train(self, config: Config, folder: Path) -> dict[str, Any]:
+        if not holds_a_run(folder):
+            return rlgrad.train(config, folder, self.callbacks)
+        # A job may go on on another machine. Where a key is `auto`, it keeps what it has resolved.
+        machine = {
+            k: v for k, v in flatten(config).items() if MACHINE in role_of(k) and v != "auto"
+        }
+        return rlgrad.resume(folder, machine, callbacks=self.callbacks)
 
-def _tell(folder: Path, is_quiet: bool, news: str) -> None:
-    if not is_quiet:
-        say(f"{folder.name}: {news}")
+    def _time_left(self, number: int, seconds: float) -> str:
+        """The estimate takes the later jobs to be as long as this one."""
+        left = seconds * (self.total - number) / (self.share.jobs if self.share else 1)
+        return f", about {tqdm.format_interval(left)} left for all" if left >= 1 else ""
 
 
 def find_conflict(config: Config, folder: Path) -> str | None:
-    """Why the run in `folder` is not this job, if it is not."""
+    """Why the run in `folder` is not this job, if it holds another."""
+    if not holds_a_run(folder):
+        return None
     changes = differences(stored_config(read_config(folder), ()), config, ignored=MACHINE | FORMAT)
-    for key, (saved, wanted) in sorted(changes.items()):
-        return (
-            f"{folder} holds a run with {key}={saved}, but this sweep has "
-            f"{key}={wanted}. Repeat the first command, or use a new hydra.sweep.dir."
-        )
-    return None
-
-
-def _train(config: Config, folder: Path) -> dict[str, Any]:
-    # A job may go on on another machine. Where a key is `auto`, it keeps what it has resolved.
-    settings = flatten(config).items()
-    machine = [f"{k}={value}" for k, value in settings if MACHINE in role_of(k) and value != "auto"]
-    while True:
-        try:
-            if holds_a_run(folder):
-                return rlgrad.resume(folder, *machine)
-            return rlgrad.train(config, folder)
-        except Interrupted as stop:
-            if not under_submitit():
-                raise
-            # The run is saved, so now submitit may have its signal. On its own it requeues the job
-            # and exits. It lets SIGTERM pass, since Slurm follows that with one of the others.
-            signal.raise_signal(stop.signal_number)
+    changes.pop("train.python_callbacks", None)  # a record of the search's pruner
+    if not changes:
+        return None
+    key = min(changes)
+    saved, wanted = changes[key]
+    kept = as_overrides(({key: values[0] for key, values in changes.items()},), for_hydra=False)
+    return (
+        f"{folder} holds a run with {key}={saved}, but this sweep has {key}={wanted}. "
+        f"Use a new hydra.sweep.dir, or go on with that run by giving: {for_shell(*kept)}"
+    )
 
 
 def _failure(folder: Path, error: BaseException) -> Outcome:
-    if isinstance(error, InputError | TrainingError):
-        message, details = " ".join(str(error).splitlines()), ""
-    else:
+    file = folder / ERROR_FILE
+    message = " ".join(str(error).splitlines())
+    details = ""
+    if not isinstance(error, InputError | TrainingError):
         last_line = str(error).strip().rpartition("\n")[2]  # a worker's error is a traceback
-        cause = f"{type(error).__name__}: {last_line}"
-        message, details = f"{cause} (traceback in {folder / ERROR_FILE})", traceback.format_exc()
+        message = f"{type(error).__name__}: {last_line} (traceback in {file})"
+        details = traceback.format_exc()
+    message = redacted(message)  # here, since only this process knows what its config resolved
     with suppress(OSError):
-        (folder / ERROR_FILE).write_text(f"{message}\n{details}", encoding="utf-8")
+        file.write_text(f"{message}\n{redacted(details)}", encoding="utf-8")
     say(f"{folder.name}: failed")
     return Outcome(folder, read_summary(folder), message)

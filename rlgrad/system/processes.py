@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
@@ -18,7 +18,7 @@ from typing import Any
 import joblib
 import psutil
 
-from rlgrad.system.signals import stop_signals
+from rlgrad.system.signals import stops_handled
 
 _NEW_PROCESS_GROUP = 0x200  # from Windows' winbase.h
 _SET_PARENT_DEATH_SIGNAL = 1  # from Linux's prctl.h
@@ -30,16 +30,15 @@ def start_helper(code: str, *arguments: str, **options: Any) -> "subprocess.Pope
 
     Unlike `multiprocessing`, it never imports the user's main script again.
     """
-    is_windows = sys.platform == "win32"
-    apart = {"creationflags": _NEW_PROCESS_GROUP} if is_windows else {"start_new_session": True}
+    if sys.platform == "win32":
+        options["creationflags"] = _NEW_PROCESS_GROUP
     command = [sys.executable, "-P", "-c", code, *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, **options | apart)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **options)
 
 
 def ignore_stops() -> None:
     """A scheduler signals every process of a job. A handler, unlike SIG_IGN, is not inherited."""
-    for number in stop_signals():
-        signal.signal(number, lambda *_: None)
+    stops_handled(lambda *_: None)
 
 
 def end_with(parent: int, even_if_stuck: bool = True) -> None:
@@ -50,24 +49,13 @@ def end_with(parent: int, even_if_stuck: bool = True) -> None:
     if sys.platform == "linux" and even_if_stuck:
         with suppress(AttributeError, OSError):
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-    try:
-        process = psutil.Process(parent)  # which tells it from a later one with the same id
-    except psutil.NoSuchProcess:
-        os._exit(1)
 
-    def has_ended() -> bool:
-        with suppress(psutil.NoSuchProcess):
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    when(has_ended, lambda: os._exit(1))
-
-
-def when(condition: Callable[[], bool], action: Callable[[], Any]) -> None:
     def watch() -> None:
-        while not condition():
-            time.sleep(0.5)
-        action()
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)  # which tells it from a later one with the same id
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
 

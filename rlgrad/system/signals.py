@@ -7,8 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from rlgrad.system.text import warn
@@ -22,7 +21,6 @@ class Interrupted(KeyboardInterrupt):
     """A `KeyboardInterrupt` that knows which signal caused it."""
 
     def __init__(self, signal_number: int) -> None:
-        super().__init__()
         self.signal_number = signal_number
 
 
@@ -31,12 +29,25 @@ def under_submitit() -> bool:
 
 
 def stop_signals() -> list[int]:
-    names = ["INT", "TERM", "BREAK"]  # the last is Ctrl-Break on Windows
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-        names.append("HUP")  # under nohup it is ignored, and stays so
+    names = {"INT", "TERM", "BREAK"}  # the last is Ctrl-Break on Windows
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        names.add("HUP")  # under nohup it is ignored, and stays so
     if under_submitit():  # Slurm's notice that the job's time is nearly up
-        names.append(os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2").removeprefix("SIG"))
-    return list({getattr(signal, f"SIG{name}") for name in names if hasattr(signal, f"SIG{name}")})
+        names.add(os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2").removeprefix("SIG"))
+    return [number for number in signal.Signals if number.name.removeprefix("SIG") in names]
+
+
+def stops_handled(handler: Callable[[int, Any], Any]) -> ExitStack:
+    """Handle the stop signals until the stack is closed. Only the main thread can do so."""
+    stack = ExitStack()
+    if threading.current_thread() is threading.main_thread():
+        for number in stop_signals():
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+    return stack
+
+
+def interrupt(number: int, _: object) -> None:
+    raise Interrupted(number)
 
 
 def is_requeue(error: BaseException) -> bool:
@@ -50,29 +61,27 @@ class StopRequest:
     """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
 
     def __init__(self, on_first: Callable[[], Any] | None = None) -> None:
-        self._on_first, self._at_once = on_first, False
+        self._reminder = threading.Timer(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
+        self._on_first = on_first or self._reminder.start
+        self._at_once = False
         self._signal_number: int | None = None
         self._first_at = 0.0
-        self._handlers_before: dict[int, Any] = {}
-        self._reminder = threading.Timer(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in stop_signals():
-                self._handlers_before[number] = signal.signal(number, self._handle)
+        self._handlers = stops_handled(self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._reminder.cancel()
-        for number, handler in self._handlers_before.items():
-            signal.signal(number, handler)
+        self._handlers.close()
 
     def __bool__(self) -> bool:
         return self._signal_number is not None
 
-    def set(self) -> None:
+    def set(self, number: int = signal.SIGTERM) -> None:
         if not self:
-            self._signal_number, self._first_at = signal.SIGTERM, time.monotonic()
+            self._first_at = time.monotonic()
+            self._signal_number = number
 
     def raise_if_set(self) -> None:
         if self._signal_number is not None:
@@ -88,24 +97,19 @@ class StopRequest:
         finally:
             self._at_once = False
 
-    def _handle(self, number: int, _: FrameType | None) -> None:
-        if not self:
-            self._first_at = time.monotonic()
-        if self._at_once or time.monotonic() - self._first_at > _SECONDS_OF_ECHO:
+    def _handle(self, number: int, _: object) -> None:
+        if self._at_once or (self and time.monotonic() - self._first_at > _SECONDS_OF_ECHO):
             raise Interrupted(number)
-        is_first, self._signal_number = not self, number
-        if is_first and self._on_first:
+        if self:
+            self._signal_number = number  # Slurm's notice to requeue may follow its SIGTERM
+        else:
+            self.set(number)
             self._on_first()
-        elif is_first:
-            self._reminder.start()
 
 
 def _explain_the_wait() -> None:
-    frame = sys._current_frames()[threading.main_thread().ident or 0]
-    modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frame))
-    awaited = "an environment to answer, and then for " * ("rlgrad.envs.host.subproc" in modules)
-    or_kill = f" or run: kill {os.getpid()}" * (sys.platform != "win32")
+    or_kill = "" if sys.platform == "win32" else f" or run: kill {os.getpid()}"
     warn(
-        f"Waiting for {awaited}the update to end, so that the run can be saved. To stop at once "
-        f"and keep only the last checkpoint, press Ctrl-C again{or_kill}"
+        "Waiting for the environments to answer and the update to end, so that the run can be "
+        f"saved. To stop at once and keep only the last checkpoint, press Ctrl-C again{or_kill}"
     )

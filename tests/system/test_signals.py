@@ -30,4 +30,4 @@ def test_a_signal_that_has_to_wait_says_for_what(monkeypatch, capsys):
     monkeypatch.setattr(signals, "_SECONDS_BEFORE_A_WORD", 0)
     with signals.StopRequest() as stop, closing(SubprocEnvs(Hangs, [0])) as envs:
         envs.step([0])
-    assert re.search("Waiting for an environment.*Ctrl-C again", capsys.readouterr().err)
+    assert re.search("Waiting for the environments.*Ctrl-C again", capsys.readouterr().err)

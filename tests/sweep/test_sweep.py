@@ -9,37 +9,17 @@ from unittest import mock
 
 import pytest
 import torch
-import yaml
 
+import rlgrad
 from rlgrad import make_config, train
 from rlgrad.cli.train import main
-from rlgrad.config.keys import CONF, choices
-from rlgrad.sweep import arguments, sharing
+from rlgrad.config.hydra import sweeping
+from rlgrad.config.keys import flatten
+from rlgrad.sweep import resources
+from rlgrad.system import processes
 from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, after_updates, assert_same_run, contents, summary
-
-ROOT = Path(__file__).parents[2]
-SHORT = ("train.total_steps=128", "env.num_envs=2", "algo.horizon=32", "eval.episodes=2")
-
-
-def toy(name):
-    return (f"env._target_=tests.toy_envs.{name}", "~env.id")
-
-
-@pytest.fixture
-def sweep(call, tmp_path, monkeypatch):
-    """A sweep in this process, into `tmp_path`."""
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    return partial(call, "-m", f"hydra.sweep.dir={tmp_path}", main=main)
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir() if path.is_dir() and path.name[0] != ".")
-
-
-def saved_config(run):
-    return yaml.safe_load((run / "config.yaml").read_text())
+from tests.sweep.helpers import SHORT, names, saved_config, toy
 
 
 def test_sweeps_that_start_together_get_folders_of_their_own(call, tmp_path, monkeypatch):
@@ -122,7 +102,7 @@ def test_a_setting_that_has_no_effect_gets_a_warning(override, call, tmp_path, m
 
 
 def test_a_missing_engine_is_answered_with_its_install_command(sweep, monkeypatch):
-    monkeypatch.setattr(arguments, "find_spec", lambda _: None)
+    monkeypatch.setattr(sweeping, "find_spec", lambda _: None)
     assert 'pip install ".[optuna]"' in sweep("hydra/sweeper=optuna")[2]
 
 
@@ -138,9 +118,9 @@ def test_a_missing_engine_is_answered_with_its_install_command(sweep, monkeypatc
     ],
 )
 def test_parallel_jobs_never_exceed_eight_cores(asked, jobs, threads, expected, monkeypatch):
-    monkeypatch.setattr(sharing, "allocated_cores", lambda: 8)
+    monkeypatch.setattr(processes, "allocated_cores", lambda: 8)
     configs = [make_config(f"train.torch_threads={threads}")] * jobs
-    share = sharing.share_out(asked, configs, Path())
+    share = resources.share_out(asked, configs, Path())
     assert (share.jobs, share.cores) == expected
 
 
@@ -148,7 +128,7 @@ def test_jobs_that_run_together_get_different_gpus(tmp_path, monkeypatch):
     chosen = []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
-    share = sharing.Share(jobs=3, cores=1, locks=tmp_path, parent=os.getpid())
+    share = resources.Share(jobs=3, cores=1, locks=tmp_path, parent=os.getpid())
     with share.taken():
         with share.taken():
             pass
@@ -175,7 +155,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
 
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "seed=1: resuming" in result.stdout
+    assert "Job 2 of 2, seed=1: resuming" in result.stdout
     for seed in range(2):
         run, alone = tmp_path / f"seed={seed}", tmp_path / f"alone{seed}"
         assert saved_config(run)["train"]["torch_threads"] == 1  # alone it would take two
@@ -184,7 +164,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
 
 
 def test_worker_processes_work_under_the_parallel_launcher(sweep, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing, "allocated_cores", lambda: 4)
+    monkeypatch.setattr(processes, "allocated_cores", lambda: 4)
     assert sweep("seed=0,1", "hydra/launcher=joblib", "env.processes=2", *SHORT)[0] == 0
     assert [summary(tmp_path / name)["steps"] for name in names(tmp_path)] == [128, 128]
 
@@ -200,36 +180,44 @@ def test_a_job_that_submitit_requeues_or_that_gets_sigterm_saves_and_goes_on(swe
         assert_same_run(tmp_path / f"env.signal_name={name}", tmp_path / "alone")
 
 
-def test_a_search_maximises_the_mean_of_its_seeds_and_survives_a_diverged_trial(sweep, tmp_path):
-    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=6", "seed=0,1", *toy("RandomPay"))
-    space = ("+env.length=choice(2,3)", "optimizer.lr=choice(1e-3,1e30)", "algo.max_kl=null")
-    code, output, _ = sweep(*search, *space, *SHORT)
-    result = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
-    assert (code, len(names(tmp_path))) == (0, 12)
-    assert "Training diverged" in output
-    assert result["best_params"] == {"+env.length": 3, "optimizer.lr": 1e-3}
-    best = sorted(tmp_path.glob("*length=3,lr=0.001,*"))[:2]
-    assert result["best_value"] == pytest.approx(sum(summary(r)["eval"]["mean"] for r in best) / 2)
-
-    before = [contents(run) for run in best]
-    assert sweep(*search, *space, *SHORT)[0] == 0
-    assert (len(names(tmp_path)), [contents(run) for run in best]) == (12, before)
+GYM = ("env=gym", "env.id=CartPole-v1", "eval.episodes=1")
 
 
-@pytest.mark.parametrize("algo", choices("algo"))
-def test_each_algorithm_has_a_search_space(algo, sweep, tmp_path):
-    search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=1")
-    assert sweep(f"algo={algo}", *search, *SHORT, "algo.gamma=0.5")[0] == 0
-    (name,) = names(tmp_path)
-    space = yaml.safe_load((CONF / "search" / f"{algo}.yaml").read_text())
-    searched = [key.partition(".")[2] for key in space if key != "algo.gamma"]
-    assert [part.partition("=")[0] for part in name.split(",")] == ["trial", *searched]
+@pytest.fixture
+def horizons(sweep, tmp_path, monkeypatch):
+    """Each job's horizon, from a sweep in which no job trains."""
+    found = []
+
+    def record(config, *_):
+        found.append(flatten(config)["algo.horizon"])
+        return {"status": "finished", "seconds": 60, "eval": {"mean": 0}}
+
+    def run(*overrides):
+        assert sweep(*GYM, *overrides)[0] == 0
+        return found
+
+    monkeypatch.setattr(rlgrad, "train", record, raising=False)
+    return run
 
 
 @pytest.mark.parametrize(
-    ("override", "code", "message"),
-    [("eval.episodes=0", 2, "needs each trial's evaluation"), ("seed=-1", 1, "2 of 2 jobs failed")],
+    ("overrides", "expected"),
+    [
+        ("env.num_envs=4,8,16 train.total_steps=5e5", [128] * 3),
+        ("env.num_envs=8 train.total_steps=1e4,5e5,1e7", [128] * 3),
+        ("env.num_envs=4,8 train.total_steps=1e7,2e7", [512] * 4),
+        ("env.num_envs=8 train.total_steps=1e7 train.total_episodes=null,9", [128] * 2),
+        ("env.num_envs=8 train.total_steps=5e5 seed=0,1", [256] * 2),
+        ("env.num_envs=4,8,16 train.total_steps=5e5 algo.horizon=by_budget", [512, 256, 128]),
+        ("env.num_envs=4,8,16 hydra/sweeper=optuna hydra.sweeper.n_trials=4", [128] * 4),
+    ],
 )
-def test_a_search_with_nothing_to_go_by(override, code, message, sweep):
-    result = sweep("hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", override)
-    assert (result[0], message in result[2]) == (code, True)
+def test_a_sweep_varies_only_what_it_names(overrides, expected, horizons):
+    assert horizons(*overrides.split()) == expected
+
+
+def test_a_sweep_counts_its_jobs_and_estimates_the_time_for_all(horizons, sweep):
+    output = sweep("seed=0,1,2,3", "hydra.sweeper.max_batch_size=3")[1]
+    assert "Job 2 of 4, seed=1: finished, about 02:00 left for all\n" in output
+    assert "Job 4 of 4, seed=3: finished\n" in output
+    assert "#" not in output

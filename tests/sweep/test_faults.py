@@ -1,7 +1,7 @@
 """Sweeps that lose nothing and waste nothing."""
 
-import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,10 +11,9 @@ import pytest
 
 from rlgrad import resume, train
 from rlgrad.config.hydra import presets
-from rlgrad.sweep.pruning import bars
 from rlgrad.system.processes import usable_cores
-from tests.cli.test_sweep import ROOT, SHORT, names, saved_config, sweep, toy  # noqa: F401
 from tests.helpers import COMMAND, checkpoint, contents, summary, toy_config
+from tests.sweep.helpers import ROOT, SHORT, saved_config, toy
 
 two_linux_cores = pytest.mark.skipif(
     usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores"
@@ -58,58 +57,27 @@ def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
     assert not (tmp_path / "seed=2" / "config.yaml").exists()
 
 
-def test_a_changed_default_is_named_with_the_override_that_keeps_it(sweep, tmp_path, monkeypatch):  # noqa: F811
-    sweep("seed=0,1", *SHORT)
+def test_a_changed_default_is_named_with_the_override_that_keeps_it(sweep, tmp_path, monkeypatch):
+    sweep("seed=0,1", *SHORT, "algo.epochs=3")
     before = contents(tmp_path / "seed=0")
     (_, values), _ = presets.bundled_presets()["ppo_cartpole"][0]
     monkeypatch.setitem(values["algo"], "gamma", 0.5)
 
     code, _, errors = sweep("seed=0,1,2", *SHORT)
-    assert (code, "algo.gamma=0.98" in errors) == (2, True)
-    assert sweep("seed=0,1,2", *SHORT, "algo.gamma=0.98")[0] == 0
+    kept = shlex.split(errors.partition("by giving:")[2])
+    assert (code, kept) == (2, ["algo.epochs=3", "algo.gamma=0.98"])
+    assert sweep("seed=0,1,2", *SHORT, *kept)[0] == 0
     assert contents(tmp_path / "seed=0") == before
     assert saved_config(tmp_path / "seed=2")["algo"]["gamma"] == 0.98
 
 
-def test_an_edit_of_the_users_own_file_is_no_new_default(sweep, tmp_path):  # noqa: F811
+def test_an_edit_of_the_users_own_file_is_no_new_default(sweep, tmp_path):
     file = tmp_path / ".conf" / "experiment" / "mine.yaml"
     file.parent.mkdir(parents=True)
     for gamma, code in ((0.9, 0), (0.8, 2)):
         file.write_text(f"algo: {{gamma: {gamma}}}")
         own = (f"--config-dir={file.parents[1]}", "experiment=mine")
         assert sweep(*own, "seed=0,1", *SHORT)[0] == code
-
-
-SEARCH = ("hydra/sweeper=optuna", *toy("Counter"), "+env.reward=interval(0,1)", "algo.epochs=1")
-
-
-def test_a_search_with_a_storage_runs_no_finished_trial_again(sweep, tmp_path):  # noqa: F811
-    storage = (f"hydra.sweeper.storage=sqlite:///{tmp_path}/a.db", "hydra.sweeper.study_name=a")
-    for trials in (2, 2, 3):
-        code, output, _ = sweep(*SEARCH, *storage, f"hydra.sweeper.n_trials={trials}", *SHORT)
-        assert (code, len(names(tmp_path)), "finished already" in output) == (0, trials, False)
-    assert len({saved_config(tmp_path / name)["env"]["reward"] for name in names(tmp_path)}) == 3
-
-
-def test_a_search_ends_the_trials_that_trail(sweep, tmp_path):  # noqa: F811
-    budget = ("train.total_steps=200", "algo.horizon=10", "hydra.sweeper.n_trials=6")
-    assert sweep(*SEARCH, *SHORT, *budget)[0] == 0
-    runs = [tmp_path / name for name in names(tmp_path)]
-    rewards = [saved_config(run)["env"]["reward"] for run in runs]
-    steps = {reward: summary(run)["steps"] for reward, run in zip(rewards, runs, strict=True)}
-    # The first bar is at step 40, and the update that passes it ends at 60.
-    assert (steps[max(rewards)], steps[min(rewards[2:])]) == (200, 60)
-    pruned = runs[rewards.index(min(rewards[2:]))]
-    assert resume(pruned)["gave_up"]
-    assert resume(pruned, "train.total_steps=220")["steps"] == 220
-
-
-def test_a_bar_is_the_upper_quartile_of_the_runs_that_came_as_far(tmp_path):
-    for score, steps in ((1, 100), (2, 100), (3, 100), (4, 35), (5, 35)):
-        (run := tmp_path / str(score)).mkdir()
-        (run / "metrics.jsonl").write_text(json.dumps({"step": 9, "episode/return": score}))
-        (run / "summary.json").write_text(json.dumps({"steps": steps}))
-    assert list(bars(list(tmp_path.iterdir()), 100)) == [(20, 4), (35, 4), (60, 2.5)]
 
 
 def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):
