@@ -68,8 +68,9 @@ h2 { font-size: 1.2rem; margin-top: 2rem }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .5rem; border-bottom: 1px solid #ddd }
-th, td:first-child { overflow-wrap: anywhere; min-width: 3.5em }
-td:first-child { min-width: 11rem }
+td { white-space: nowrap }
+th:first-child, td:first-child { text-align: left; white-space: normal; overflow-wrap: anywhere;
+                                 min-width: 14rem }
 p { background: #eef4fa; border-left: 4px solid #0072b2; padding: .6rem 1rem }
 img { max-width: 100% }
 footer { color: #555; margin-top: 2rem }

@@ -10,7 +10,6 @@ from rlgrad.system.text import number, span
 
 UNRELIABLE = "unreliable"
 _INTERVAL = "95% interval"
-_MAX_GROUPS_ACROSS = 5  # with more, the table of settings has a row for each group
 _MAX_NAME_WIDTH = 100  # characters, of all the columns together
 
 
@@ -192,7 +191,7 @@ def _settings_table(comparison: Comparison) -> Table:
         }
         for group in comparison.groups
     }
-    if keys and len(values) > _MAX_GROUPS_ACROSS:
+    if 0 < len(keys) < len(values):  # a page has more room for rows than for columns
         rows = [{"Group": name, **cells} for name, cells in values.items()]
     else:
         if sum(map(len, values)) > _MAX_NAME_WIDTH:  # the table of scores has the names
