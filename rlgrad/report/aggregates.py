@@ -43,7 +43,6 @@ def read_baselines(file: Path = _ATARI) -> Baselines:
     header: list[str] = []
     baselines: Baselines = {}
     for row in reader:
-        where = f"{file}, line {reader.line_num}"
         if not reader.fieldnames:  # titles and the header come before the first number
             cells = row[None]
             if not any(re.match(r"[-+.]?\d", cell) for cell in cells[1:]):
@@ -60,11 +59,11 @@ def read_baselines(file: Path = _ATARI) -> Baselines:
             low = high = np.nan
         if not 0 < abs(high - low) < np.inf or any(row.get(None, ())):
             raise InputError(
-                f"{where}: expected a name and two different numbers, written as in 1234.5. "
-                f"{_FORMAT}"
+                f"{file}, line {reader.line_num}: expected a name and two different numbers, "
+                f"written as in 1234.5. {_FORMAT}"
             )
         if baselines.setdefault(_folded(name), (low, high)) != (low, high):
-            raise InputError(f"{where}: {name} is there twice. Keep one.")
+            raise InputError(f"{file}, line {reader.line_num}: {name} is there twice. Keep one.")
     if not baselines:
         raise InputError(f"{file} holds no scores. {_FORMAT}")
     return baselines

@@ -91,7 +91,7 @@ def build_report(runs: list[Run], question: Question, baselines: Baselines) -> R
             f"The best {' and '.join(question.best_over)} is cross-validated: each seed is "
             "scored with the value that was best on the other seeds, so luck does not flatter it."
         )
-    if len(report.comparisons) > 1 and is_raw:
+    if len(report.environments) > 1 and is_raw:
         compared = {each.environment: each.groups for each in report.comparisons}
         report.aggregate = aggregate(compared, baselines, report.notes)
     return report
@@ -116,13 +116,12 @@ def _give_scores(
     metric = question.curves[0]
     shortest = min((run.steps for run in runs if not run.problem), default=0)
     longest = max(run.steps for run in runs)
+    grid = np.linspace(0, shortest, 1000)
     scores = [baseline[0]] if baseline else []
     for run in runs:
         score = run.finals.get(question.metric)
         if question.by == "area":
-            score = (
-                run.fine_curve and np.interp(np.linspace(0, shortest, 1000), *run.fine_curve).mean()
-            )
+            score = run.fine_curve and np.interp(grid, *run.fine_curve).mean()
         if score is not None:
             scores.append(score)
         if question.by == "solved":
@@ -134,7 +133,8 @@ def _give_scores(
     seen = seen_range(runs, (metric, question.metric), scores)
     worst = max(seen) if question.minimize else min(seen)
     failures = [run for run in runs if run.failed]
-    for key in ((metric, axis) for axis in AXES):
+    for axis in AXES:
+        key = metric, axis
         end = max((run.curves[key][0][-1] for run in runs if key in run.curves), default=0)
         for run in failures:
             x, y = run.curves.get(key, ([0], [worst]))
@@ -175,8 +175,8 @@ def _compare(
     verdict = judge(
         {group.name: signed(group) for group in scored},
         sum(not run.counts for run in all_runs(scored)),
-        {group.name: signed(group.tried[0]) for group in scored if group.tried},
-        {group.name: len(group.tried) or 1 for group in scored},
+        {group.name: signed(group.tried[0]) for group in scored if best_over},
+        {group.name: len(group.tried) for group in scored if best_over},
     )
     keys = differing_settings(groups)
     rows = []

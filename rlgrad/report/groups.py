@@ -168,10 +168,9 @@ def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
     sets = []
     for alike in split(runs, lambda run: _essentials(run.settings)):
         seeds = [run.seed for run in alike if run.counts]
-        if len(set(seeds)) == len(seeds):
-            sets.append(alike)
-        else:  # The same seed twice means that an incidental key was swept on purpose.
-            sets += split(alike, lambda run: run.settings | {"seed": None})
+        # The same seed twice means that an incidental key was swept on purpose.
+        was_swept = len(set(seeds)) < len(seeds)
+        sets += split(alike, lambda run: run.settings | {"seed": None}) if was_swept else [alike]
     for members in sets:
         # Counting a seed twice would narrow the interval for nothing. Its finished run comes first.
         counted = sorted((run for run in members if run.counts), key=lambda run: run.failed)

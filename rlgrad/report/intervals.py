@@ -92,7 +92,7 @@ def probability_of_improvement(first: Any, second: Any) -> Any:
 def mann_whitney(first: Samples, second: Samples) -> float:
     """The two-sided p-value, by permutation where ties spoil the exact formula."""
     ranks = stats.rankdata([*first, *second])
-    return _p_value(tuple(sorted(ranks[: len(first)])), tuple(sorted(ranks[len(first) :])))
+    return _p_value(*(tuple(sorted(side)) for side in np.split(ranks, [len(first)])))
 
 
 @cache

@@ -50,12 +50,12 @@ class Look(NamedTuple):
     ylabel: str | None = None
     xlabel: str | None = None
     title: str | None = None
-    labels: Mapping[str, str] = {}  # by group name
+    labels: Mapping[str, str] = {}  # for the name of every group
     size: Sequence[float] = (3.9, 2.8)  # inches, of one chart without the legend
     seeds: bool = False  # draw each run in place of the bands
 
 
-def line_style(index: int) -> dict[str, Any]:
+def line_style(index: int) -> Row:
     """No two of the first 21 have the same marker, so they differ even in grey."""
     lap, place = divmod(index, len(_COLOURS))
     return {
@@ -83,8 +83,7 @@ class _Canvas:
         chart.set(title=printable(title), xlabel=self.look.xlabel or xlabel, ylabel=ylabel)
         return chart
 
-    def style(self, name: str) -> dict[str, Any]:
-        label = self.look.labels.get(name, name)
+    def style(self, label: str) -> Row:
         self.legend.setdefault(label, "")
         return line_style(list(self.legend).index(label))
 
@@ -116,7 +115,7 @@ def draw_curves(comparisons: list[Comparison], panels: list[tuple[str, str]], lo
         _draw_bands(canvas, chart, comparison.groups[:_MAX_GROUPS], metric, axis)
     groups = [group for comparison in comparisons for group in comparison.groups]
     for label in canvas.legend:
-        same = [group for group in groups if look.labels.get(group.name, group.name) == label]
+        same = [group for group in groups if look.labels[group.name] == label]
         if label == same[0].method:  # a label of the user's own stays short
             count = sum(len(group.scores) for group in same)
             unit = "seed" if len(same) == 1 else "run"
@@ -130,7 +129,7 @@ def _draw_bands(canvas: _Canvas, chart: Axes, groups: list[Group], metric: str, 
     is_log = metric in _LOGARITHMIC and 0 < seen[0] < seen[1] / 100
     for index, group in enumerate(groups):
         x, mean, *ends = group.band(metric, axis)
-        style = canvas.style(group.name)
+        style = canvas.style(canvas.look.labels[group.name])
         chart.plot(x, mean, **style, markevery=(index * 7 % 20, 20), zorder=3)
         if canvas.look.seeds:
             for run in group.runs:
@@ -157,7 +156,7 @@ def _draw_lines(found: list[Sensitivity], look: Look) -> bytes:
         chart = canvas.chart(each.environment, short(each.keys[index]), look.ylabel)
         places = _scale(chart, _values(chain(*each.lines.values()), index))
         for name, points in islice(each.lines.items(), _MAX_GROUPS):
-            style = canvas.style(name)
+            style = canvas.style(look.labels.get(name, name))
             if each.importance is not None:  # the trials of a search are scattered
                 style["linestyle"] = ""
             xs = [places[point["values"][index]] for point in points]
@@ -220,7 +219,7 @@ def draw_profiles(aggregate: Row, look: Look) -> bytes:
     canvas = _Canvas(1, look)
     chart = canvas.chart("", "Normalised score", "Share of the runs above it")
     for index, row in enumerate(aggregate["rows"][:_MAX_GROUPS]):
-        style = canvas.style(look.labels.get(row["name"], row["name"]) + failures(row["failed"]))
+        style = canvas.style(look.labels[row["name"]] + failures(row["failed"]))
         chart.plot(aggregate["thresholds"], row["profile"], **style, markevery=(index, 10))
     return canvas.save()
 

@@ -131,8 +131,8 @@ def _lay_out(blocks: Iterable[Block], form: Format, labels: Mapping[str, str] = 
 
 
 def as_text(report: Report) -> str:
-    blocks = [block for each in report.comparisons for block in ranking_blocks(report, each)]
-    return _lay_out([*blocks, *further_blocks(report)], _TEXT)
+    rankings = [ranking_blocks(report, each) for each in report.comparisons]
+    return _lay_out(chain(*rankings, further_blocks(report)), _TEXT)
 
 
 def for_a_paper(report: Report, labels: Mapping[str, str], kind: str) -> str:
