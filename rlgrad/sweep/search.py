@@ -17,7 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from rlgrad.config.hydra.overrides import parse
 from rlgrad.config.hydra.sweeping import SearchSettings
-from rlgrad.errors import InputError
+from rlgrad.errors import InputError, TrainingError
 from rlgrad.runs import reading
 from rlgrad.runs.atomic import write_atomically
 from rlgrad.sweep.arguments import shortened
@@ -54,7 +54,10 @@ def search(launcher: "Launcher") -> str | None:
         if begun:
             study.enqueue_trial(begun)
         study.sampler = settings.make_sampler(index)
-        return study.ask(space)
+        try:
+            return study.ask(space)
+        except ValueError as error:  # such as other choices than the stored trials had
+            raise InputError(f"{error} Use a new hydra.sweeper.study_name.") from None
 
     done = len(study.get_trials(states=[TrialState.COMPLETE]))
     for start in range(done, settings.n_trials, settings.n_jobs):
@@ -76,6 +79,8 @@ def search(launcher: "Launcher") -> str | None:
     sweep.folder.mkdir(parents=True, exist_ok=True)
     write_atomically(sweep.folder / "optimization_results.yaml", yaml.safe_dump(result).encode())
     if best.value == worst:
+        if done >= settings.n_trials:
+            raise TrainingError("Every stored trial failed. Use a new hydra.sweeper.study_name.")
         return None
     (overrides,) = sweep.with_one_horizon([jobs_of(best, 0)[0].overrides])
     command = for_shell(*(override for override in overrides if not override.startswith("seed=")))

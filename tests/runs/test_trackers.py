@@ -115,7 +115,8 @@ def write_rows(folder, count):
     return (folder / "metrics.jsonl").write_text("".join(lines))
 
 
-def test_wandb_holds_each_row_once_after_the_whole_job_was_killed(tmp_path):
+@pytest.mark.parametrize("victims", ["the whole job", "W&B's own process"])
+def test_wandb_holds_each_row_once_after_a_kill(victims, tmp_path):
     folder = tmp_path / "run"
     size = write_rows(folder, 900)
     with closing(feed.Feed("wandb", folder)) as killed:
@@ -125,8 +126,10 @@ def test_wandb_holds_each_row_once_after_the_whole_job_was_killed(tmp_path):
             time.sleep(0.05)
         time.sleep(1)  # for the rest of the rows to reach W&B's buffer
         follower = psutil.Process(killed._process.pid)
-        for process in [*follower.children(recursive=True), follower]:
+        for process in follower.children(recursive=True):
             process.kill()
+        if victims == "the whole job":
+            follower.kill()
     with closing(feed.Feed("wandb", folder)) as resumed:
         resumed.send("finished", size)
     assert wandb_rows(folder) == rows(folder)

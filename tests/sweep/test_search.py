@@ -75,6 +75,18 @@ def test_a_search_with_a_storage_runs_no_finished_trial_again(sweep, tmp_path):
     assert len({saved_config(tmp_path / name)["env"]["reward"] for name in names(tmp_path)}) == 3
 
 
+def test_a_stored_study_that_cannot_go_on_says_so(sweep, tmp_path):
+    storage = (f"hydra.sweeper.storage=sqlite:///{tmp_path}/a.db", "hydra.sweeper.study_name=a")
+    search = ("hydra/sweeper=optuna", *storage)
+    results = [
+        sweep(*search, "hydra.sweeper.n_trials=1", "algo.gamma=2,3"),
+        sweep(*search, "hydra.sweeper.n_trials=1", "algo.gamma=2,3"),
+        sweep(*search, "hydra.sweeper.n_trials=2", "algo.gamma=0.5,0.9"),
+    ]
+    found = [(code, "new hydra.sweeper.study_name" in errors) for code, _, errors in results]
+    assert found == [(1, False), (1, True), (2, True)]
+
+
 @pytest.mark.parametrize("has_storage", [True, False])
 def test_a_search_that_the_first_release_stored_goes_on(has_storage, sweep, tmp_path):
     shutil.copytree(SAMPLE / "search", tmp_path, dirs_exist_ok=True)

@@ -25,7 +25,7 @@ class WandB:
         for part in root.glob("wandb/offline-run-*"):
             if part.name == link.saved.get("unfinished"):
                 shutil.rmtree(part)
-        self._run: Any = wandb.init(
+        self._run = wandb.init(
             id=link.saved["id"],
             resume="allow",  # an offline part keeps this for `wandb sync`
             project=os.environ.get("WANDB_PROJECT", "rlgrad"),
@@ -36,7 +36,8 @@ class WandB:
             settings=wandb.Settings(silent=True, console="off", init_timeout=_SECONDS_TO_CONNECT),
         )
         link.save(unfinished=Path(self._run.dir).parent.name)
-        self._run.config.update(link.settings, allow_val_change=True)
+        config: Any = self._run.config
+        config.update(link.settings, allow_val_change=True)
         # W&B's own step must rise with each row, and several rows may share one of the run's.
         self._run.define_metric("*", step_metric="step")
         self._sent = max(link.saved.get("rows", 0), self._run.step)  # a server says what it holds
