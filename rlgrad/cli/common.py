@@ -1,28 +1,32 @@
 """What the commands share: parsers, output files and exit codes."""
 
-import io
 import os
 import signal
 import sys
+import warnings
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from traceback import format_exception
 
 from rlgrad.errors import InputError, TrainingError, in_a_command
 from rlgrad.runs.atomic import write_atomically
+from rlgrad.system.text import complain, redacted, say
+
+_format_warning = warnings.formatwarning
 
 
 @contextmanager
 def exit_codes() -> Iterator[None]:
-    """A short message for rlgrad's own errors. Any other keeps its traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a name
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """A short message for rlgrad's own errors. Any other keeps its traceback, redacted."""
+    sys.excepthook = lambda *error: complain("".join(format_exception(*error)))
+    warnings.formatwarning = lambda *parts, **more: redacted(_format_warning(*parts, **more))
     try:
         with in_a_command():
             yield
     except (InputError, TrainingError) as error:
-        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        complain("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))
@@ -49,9 +53,14 @@ def write_output(file: Path, content: bytes) -> None:
         raise InputError(f"{file} cannot be written: {error.strerror}. Choose another.") from None
 
 
+class _Parser(ArgumentParser):
+    def print_help(self, file: object = None) -> None:
+        say(self.format_help().rstrip())  # which is quiet if the reader has gone
+
+
 def command_parser(command: str, description: str, examples: str) -> ArgumentParser:
     epilog = f"examples:\n{examples}"
-    return ArgumentParser(command, None, description, epilog, [], RawDescriptionHelpFormatter)
+    return _Parser(command, None, description, epilog, [], RawDescriptionHelpFormatter)
 
 
 def agent_parser(command: str, description: str, examples: str) -> ArgumentParser:
@@ -59,5 +68,5 @@ def agent_parser(command: str, description: str, examples: str) -> ArgumentParse
     add = parser.add_argument
     add("run", type=path, metavar="RUN", help="a run folder or a checkpoint file")
     add("--checkpoint", choices=("last", "best"), help="of a run folder (default: last)")
-    add("--trust", action="store_true", help="let the run import and call the code that it names")
+    add("--trust", action="store_true", help="needed only for someone else's run that names code")
     return parser

@@ -9,7 +9,7 @@ from typing import Any
 from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
 from rlgrad.config.hydra.overrides import parse_overrides
 from rlgrad.runs.console import describe_evaluation
-from rlgrad.system.text import score_text
+from rlgrad.system.text import say, score_text, write
 
 _EXAMPLES = """\
   rlgrad-eval runs/pong --episodes 100 --json
@@ -29,7 +29,10 @@ def main() -> None:
             check_output("--trace", args.trace, (".csv",))
         with redirect_stdout(sys.stderr):  # what an environment prints is no part of the result
             result, text = _evaluate(args, overrides)
-        print(json.dumps(result) if args.json else text)
+        if args.json:  # redacting its numbers would break it
+            write(json.dumps(result), sys.stdout)
+        else:
+            say(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -76,8 +79,8 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
     from rlgrad.training.evaluation import evaluate
 
     trained = load_trained(args.run, args.checkpoint, args.trust, overrides)
-    film = Video(trained.config.eval.video_steps)
-    viewers: list[Viewer] = [film] if args.video else []
+    video = Video(trained.config.eval.video_steps)
+    viewers: list[Viewer] = [video] if args.video else []
     if args.video or args.watch:
         check_renders(env_factory(trained.config.env), "--video" if args.video else "--watch")
     if args.watch:
@@ -95,9 +98,10 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
     }
     text = _describe(result, trained.config.eval.max_episode_steps)
     if args.video:
-        write_output(args.video, film.gif() if args.video.suffix.lower() == ".gif" else film.mp4())
-        part = "one episode of" if film.is_whole else "cut by eval.video_steps after"
-        text += f"\nVideo:       {args.video}, {part} {len(film):,} steps"
+        is_gif = args.video.suffix.lower() == ".gif"
+        write_output(args.video, video.gif() if is_gif else video.mp4())
+        part = "one episode of" if video.is_whole else "cut by eval.video_steps after"
+        text += f"\nVideo:       {args.video}, {part} {len(video):,} steps"
     if trace:
         write_output(args.trace, trace.csv())
         text += f"\nTrace:       {args.trace}, {trace.rows:,} steps"
@@ -105,15 +109,15 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
 
 
 def _describe(result: dict[str, Any], max_episode_steps: int) -> str:
-    worst, best = min(result["returns"]), max(result["returns"])
+    worst = min(result["returns"])
+    best = max(result["returns"])
     if result["ci"] is None:
         interval = "none from one episode"
     elif worst == best:
         interval = "none, since every episode scored the same"
     else:
-        interval = "{} to {} for the mean, with 95% confidence".format(
-            *map(score_text, result["ci"])
-        )
+        low, high = map(score_text, result["ci"])
+        interval = f"{low} to {high} for the mean, with 95% confidence"
     actions = "greedy" if result["greedy"] else "sampled"
     agent = f"{result['checkpoint']}, from step {result['steps']:,}, with {actions} actions"
     return (

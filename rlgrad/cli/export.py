@@ -1,6 +1,7 @@
 """`rlgrad-export`"""
 
 from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
+from rlgrad.system.text import say
 
 _EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
 
@@ -18,5 +19,5 @@ def main() -> None:
         trained = load_trained(args.run, args.checkpoint, args.trust, builds_env=False)
         model = to_onnx(trained)
         write_output(args.onnx, model.SerializeToString())
-        print(f"Wrote {args.onnx} from {trained.file}, step {trained.steps:,}.")
-        print(describe_model(model))
+        say(f"Wrote {args.onnx} from {trained.file}, step {trained.steps:,}.")
+        say(describe_model(model))

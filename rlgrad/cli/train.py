@@ -2,19 +2,18 @@
 
 import json
 import sys
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import rlgrad
 from rlgrad.cli.common import exit_codes
-from rlgrad.config.hydra.arguments import Command, read_command
+from rlgrad.config.hydra.arguments import read_command
 from rlgrad.config.hydra.compose import current_job, launch, origins, to_config
 from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.hydra.overrides import key_of
 from rlgrad.config.keys import GROUPS, choices, flatten
-from rlgrad.errors import InputError, unwritable_folder
+from rlgrad.errors import InputError
 from rlgrad.sweep.arguments import read_request
 from rlgrad.sweep.launcher import supervised
 from rlgrad.system.processes import preload_training
@@ -24,7 +23,7 @@ _INTRODUCTION = """\
 Train a policy-gradient agent.
 
 Usage: rlgrad-train [GROUP=CHOICE ...] [KEY=VALUE ...] [--check] [--explain] [-m]
-       rlgrad-train resume=RUN [KEY=VALUE ...]
+       rlgrad-train resume=RUN [KEY=VALUE ...] [--trust]
 
 Examples:
   rlgrad-train algo=ppo env=pong
@@ -42,6 +41,7 @@ _OPTIONS = """\
 Options:
   --check          Try the environment and the config for a few seconds, and write no run.
   --explain        Show every key, its value and where that came from, and do not train.
+  --trust          With resume=: needed only for someone else's run that names code.
   --self-test      Try a short run on each device, and print a table for a bug report.
   --cfg job        Show the same values as YAML.
   --config-dir DIR Also choose from your own files, such as DIR/experiment/NAME.yaml.
@@ -49,7 +49,7 @@ Options:
   --hydra-help     Show Hydra's own options.
 
 Runs go under runs/ (or hydra.run.dir=PATH). See them with: tensorboard --logdir runs
-Ctrl-C saves a run. rlgrad-eval scores, films or shows its agent, and rlgrad-export writes ONNX.
+Ctrl-C saves a run. rlgrad-eval scores, records or shows its agent, and rlgrad-export writes ONNX.
 rlgrad-report compares runs. A sweep goes on where it stopped if given its hydra.sweep.dir=PATH."""
 
 
@@ -57,15 +57,17 @@ def main() -> None:
     arguments = sys.argv[1:]
     with exit_codes():
         if {"-h", "--help"} & set(arguments):
-            print(help_text())
+            say(help_text())
         elif "--self-test" in arguments:
             _self_test(arguments)
         elif "resume" in map(key_of, arguments):
             _resume(arguments)
+        elif "--trust" in arguments:
+            raise InputError("--trust goes with resume=RUN. Leave it out.")
         elif "--explain" in arguments:
-            _explain([argument for argument in arguments if argument != "--explain"])
+            _explain(_alone("--explain", arguments))
         elif "--check" in arguments:
-            _check([argument for argument in arguments if argument != "--check"])
+            _check(_alone("--check", arguments))
         else:
             _launch(arguments)
 
@@ -85,23 +87,24 @@ def _resume(arguments: list[str]) -> None:
         raise InputError("resume= takes one run folder, such as resume=runs/first.")
     if run[0] == run[-1] and run[0] in "'\"":  # the inner quotes that Hydra has taught its users
         run = run[1:-1]
-    rlgrad.resume(run, *(argument for argument in arguments if key_of(argument) != "resume"))
+    overrides = [
+        argument for argument in arguments if key_of(argument) not in ("resume", "--trust")
+    ]
+    options = {"trust": True} if "--trust" in arguments else {}
+    rlgrad.resume(run, *overrides, **options)
 
 
 def _explain(arguments: list[str]) -> None:
-    command = read_command(arguments)
-    _refuse_flags(command, "--explain shows the config of one run")
-    values, sources = flatten(rlgrad.make_config(*arguments)), origins(command)
-    rows = [
-        (k, json.dumps(v, ensure_ascii=False), sources[k])
-        for k, v in values.items()
-        if k in sources
-    ]
-    say(table([("Key", "Value", "From"), *rows], left=3))
+    rows = [("Key", "Value", "From")]
+    values = flatten(rlgrad.make_config(*arguments))
+    sources = origins(read_command(arguments))
+    for key, value in values.items():
+        if key in sources:
+            rows.append((key, json.dumps(value, ensure_ascii=False), sources[key]))
+    say(table(rows, left=3))
 
 
 def _check(arguments: list[str]) -> None:
-    _refuse_flags(read_command(arguments), "--check tries one run")
     config = rlgrad.make_config(*arguments)
 
     from rlgrad.training.check import check  # here, so that --help does not wait for torch
@@ -111,23 +114,20 @@ def _check(arguments: list[str]) -> None:
     say("Nothing was written. Leave out --check to train.")
 
 
-def _refuse_flags(command: Command, reason: str) -> None:
-    if flag := next((argument for argument in command.arguments if argument[:1] == "-"), None):
-        raise InputError(f"{reason}. Leave out {flag}.")
+def _alone(flag: str, arguments: list[str]) -> list[str]:
+    """The arguments besides a flag that takes none of Hydra's."""
+    others = [argument for argument in arguments if argument != flag]
+    for argument in read_command(others).arguments:
+        if argument.startswith("-"):
+            raise InputError(f"{flag} is for one run's config. Leave out {argument}.")
+    return others
 
 
 def _launch(arguments: list[str]) -> None:
     command = read_command(arguments)
     request = read_request(command)
-    try:
-        with plain_errors(command), supervised(request):
-            launch(command._replace(arguments=request.arguments), _job)
-    except OSError as error:
-        # Hydra makes the folder before the job starts. Any other failure keeps its traceback.
-        frames = traceback.extract_tb(error.__traceback__)
-        if any(frame.filename == __file__ and frame.name == "_job" for frame in frames):
-            raise
-        raise unwritable_folder(error.filename, error) from None
+    with plain_errors(command), supervised(request):
+        launch(command._replace(arguments=request.arguments), _job)
 
 
 def _job(composed: Any) -> None:

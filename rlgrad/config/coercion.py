@@ -12,7 +12,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from types import NoneType
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from rlgrad.config.components import import_named, options_schema
 from rlgrad.config.keys import SCHEMA_FIELDS
@@ -22,9 +22,15 @@ _TRUTHS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "fa
 _WORDS = {"none": None, "null": None, **_TRUTHS}
 _NUMBER = re.compile(r"([+-]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)([km]?)")
 _FACTORS = {"": 1, "k": 1000, "m": 10**6}
-_SIZE = re.compile(r"(\d[\d_]*(?:\.\d+)?)([kKmM])")
 # Far above real use, and so a slip of the hand that would take hours to show.
 _LIMITS = {"env.num_envs": 100_000, "eval.episodes": 10**6, "eval.episodes_in_training": 10**6}
+
+
+class Typed(NamedTuple):
+    """What Hydra has read as a number or a truth value, although its key may hold only text."""
+
+    value: int | float
+    text: str
 
 
 def parse_scalar(text: str) -> Any:
@@ -43,28 +49,30 @@ def as_meant(typed: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, A
     """
     meant = {key: _read(key, value, config) for key, value in typed.items()}
     for key, limit in _LIMITS.items():
-        if isinstance(count := meant.get(key), int | float) and count > limit:
+        count = meant.get(key)
+        if isinstance(count, int | float) and count > limit:
             raise InputError(f"{key}={count:,.0f} is over the limit of {limit:,}. Lower {key}.")
     return meant
 
 
 def _read(key: str, value: Any, config: Mapping[str, Any]) -> Any:
-    key = key.removeprefix("eval.") if key.startswith("eval.env.") else key
+    key = key.replace("eval.env.", "env.", 1)
     section, _, name = key.partition(".")
+    target = config.get(f"{section}._target_")
     if key == "env.kwargs" and isinstance(value, dict):
         return {inner: _read(f"{key}.{inner}", item, config) for inner, item in value.items()}
     if key in ("env.wrappers", "train.callbacks") and isinstance(value, list):
-        return [_read_wrapper(wrapper, "env._target_" in config) for wrapper in value]
+        return list(map(_read_wrapper, value)) if config else value
     if key in SCHEMA_FIELDS:
         return _converted(value, lambda: {*_kinds(SCHEMA_FIELDS[key].annotation)})
-    if (target := config.get(f"{section}._target_")) is None or name == "_target_":
-        return value
+    if target is None or name == "_target_":
+        return value.value if isinstance(value, Typed) else value
     env_id = config.get("env.id") if target == "rlgrad.envs.make_gym" and name != "id" else None
-    return _converted(value, lambda: _kinds_of(name.removeprefix("kwargs."), target, env_id))
+    return _converted(value, partial(_kinds_of, name.removeprefix("kwargs."), target, env_id))
 
 
-def _read_wrapper(wrapper: Any, may_import: bool) -> Any:
-    if not (isinstance(wrapper, dict) and may_import):
+def _read_wrapper(wrapper: Any) -> Any:
+    if not isinstance(wrapper, dict):
         return wrapper
     target = wrapper.get("_target_")
     return {k: _converted(v, partial(_kinds_of, k, target)) for k, v in wrapper.items()}
@@ -72,6 +80,10 @@ def _read_wrapper(wrapper: Any, may_import: bool) -> Any:
 
 def _converted(value: Any, find_kinds: Callable[[], set[Any]]) -> Any:
     """`find_kinds` may import a module, so it is called only for a word that could change."""
+    if isinstance(value, Typed):
+        kinds = find_kinds() - {NoneType}
+        is_text = kinds == {str} or value.text in kinds
+        return value.text if is_text else value.value
     if isinstance(value, list):
         return [_converted(item, find_kinds) for item in value]
     if isinstance(value, dict):
@@ -80,22 +92,25 @@ def _converted(value: Any, find_kinds: Callable[[], set[Any]]) -> Any:
         return value
     if value.startswith("~/"):
         return os.path.expanduser(value)
-    word, size = value.lower(), _SIZE.fullmatch(value)
-    if not (size or word in ("none", *_TRUTHS)) or value in (kinds := find_kinds()):
+    scalar = parse_scalar(value)
+    # Hydra reads digits and null itself, so where they are text, the user has quoted them.
+    if scalar is value or not value[-1].isalpha() or value.lower() == "null":
         return value
-    may_be_text = str in kinds
-    if word == "none":
-        if value == "None":
-            return None if NoneType in kinds or not may_be_text else value
-        return None if NoneType in kinds and not (may_be_text or Any in kinds) else value
-    if may_be_text:
-        return value
-    if not size:
-        return _TRUTHS[word]
-    if int not in kinds and (float not in kinds or size[2] == "m"):  # which could mean milli
-        return value
-    number = Decimal(size[1]) * (1000 if size[2] in "kK" else 10**6)
-    return int(number) if number % 1 == 0 else float(number)
+    return scalar if _may_be(scalar, value, find_kinds()) else value
+
+
+def _may_be(scalar: Any, word: str, kinds: set[Any]) -> bool:
+    """Whether a word means this scalar, for a key that holds these kinds of values."""
+    if word in kinds:
+        return False
+    if word == "None":
+        return NoneType in kinds or str not in kinds
+    if str in kinds:
+        return False
+    if scalar is None:
+        return NoneType in kinds and Any not in kinds
+    # After a float, an m could mean milli.
+    return isinstance(scalar, bool) or int in kinds or (float in kinds and word[-1] != "m")
 
 
 def _kinds_of(name: str, target: Any, env_id: Any = None) -> set[Any]:
@@ -115,7 +130,8 @@ def _kinds_of(name: str, target: Any, env_id: Any = None) -> set[Any]:
 
 def _kinds(annotation: Any) -> Iterator[Any]:
     """The types in it, at any depth, and the values of its literals."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Literal:
         yield from arguments
     elif origin is None:

@@ -4,26 +4,79 @@ import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from importlib import invalidate_caches
 from importlib.machinery import PathFinder
 from typing import Annotated, Any, Self, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    create_model,
+    model_serializer,
+)
 
+from rlgrad.config.references import variables_in
 from rlgrad.errors import InputError
 
+RESOLVED = "resolved"
 WHERE_MODULES_LIE = "Run from the folder that holds the module, or add that folder to PYTHONPATH."
 
 
 class Section(BaseModel):
-    """A typed, frozen part of the config that refuses unknown keys."""
+    """A typed, frozen part of the config that refuses unknown keys.
+
+    Its attributes hold the values. Where one came from the environment, `model_dump` and `repr`
+    give its reference instead, unless the dump's context is `RESOLVED`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
 
+    _references: dict[str, Any] = PrivateAttr({})  # the stored form of each key that has one
+
     def changed(self, **values: Any) -> Self:
-        return self.model_copy(update=values)
+        """A copy with these values, which have no references."""
+        section = self.model_copy(update=values)
+        section._references = {k: v for k, v in self._references.items() if k not in values}
+        return section
+
+    def with_references(self, stored: Mapping[str, Any]) -> Self:
+        """A copy that remembers the references in `stored`, from which its values came."""
+        sections = {}
+        references = {}
+        for name, value in self:
+            given: Any = stored.get(_stored_name(name))
+            if not variables_in(given):
+                continue
+            if isinstance(value, Section):
+                sections[name] = value.with_references(given)
+            elif name in ("wrappers", "callbacks") and not isinstance(given, str):
+                pairs = zip(value, [given] if isinstance(given, dict) else given, strict=True)
+                sections[name] = tuple(one.with_references(_named(item)) for one, item in pairs)
+            else:
+                references[name] = given
+        section = self.changed(**sections)
+        section._references |= references
+        return section
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: Any, info: Any) -> Any:
+        values = dump(self)
+        for name, reference in self._references.items():
+            if info.context != RESOLVED and _stored_name(name) in values:
+                values[_stored_name(name)] = reference
+        return values
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return list((dict(self) | self._references).items())
+
+
+def _stored_name(name: str) -> str:
+    return "_target_" if name == "target" else name
 
 
 class Component(Section):
@@ -38,7 +91,7 @@ class Component(Section):
         return dict(self.model_extra or {})
 
     def declared_keys(self) -> list[str]:
-        return [field.alias or name for name, field in type(self).model_fields.items()]
+        return list(map(_stored_name, type(self).model_fields))
 
     def locate(self) -> Callable[..., Any]:
         target: Callable[..., Any] = import_named(self.target)
@@ -48,10 +101,12 @@ class Component(Section):
         return self.locate()(*args, **{**defaults, **self.options})
 
 
-# Either {_target_: NAME, argument: value}, or the name alone.
-Wrapper = Annotated[
-    Component, BeforeValidator(lambda given: {"_target_": given} if type(given) is str else given)
-]
+def _named(given: Any) -> Any:
+    """A wrapper is either {_target_: NAME, argument: value}, or the name alone."""
+    return {"_target_": given} if isinstance(given, str) else given
+
+
+Wrapper = Annotated[Component, BeforeValidator(_named)]
 
 
 def options_schema(
@@ -93,7 +148,8 @@ def accepts(target: Callable[..., Any], key: str) -> bool:
 
 def import_named(name: str) -> Any:
     """`module:`, `module.Class` or `module:Class`. Workers inherit the path that this extends."""
-    package, folder = name.replace(":", ".").partition(".")[0], os.getcwd()
+    package = name.replace(":", ".").partition(".")[0]
+    folder = os.getcwd()
     invalidate_caches()
     if folder not in sys.path and PathFinder.find_spec(package, [folder]):
         sys.path.append(folder)  # last, so that no file there can replace a library
@@ -117,7 +173,8 @@ def built(value: Any) -> Any:
     arguments = {key: built(inner) for key, inner in value.items()}
     if "_target_" not in arguments:
         return arguments
-    name, is_partial = arguments.pop("_target_"), arguments.pop("_partial_", False)
+    name = arguments.pop("_target_")
+    is_partial = arguments.pop("_partial_", False)
     try:
         call = partial(import_named(str(name)), *arguments.pop("_args_", ()), **arguments)
     except (ImportError, AttributeError, TypeError, ValueError) as error:

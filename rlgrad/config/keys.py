@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from rlgrad.config.components import import_named, options_schema
+from rlgrad.config.components import RESOLVED, import_named, options_schema
 from rlgrad.config.schema import OPEN_KEYS, Config, EvalEnvConfig
 from rlgrad.config.types import AGENT, LEARNING, SCORE, Role
 
@@ -21,28 +21,58 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries `conf/` inside the package; a checkout has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 GROUPS = ("algo", "env", "network", "optimizer", "device", "experiment")
+# The key for each name that Stable-Baselines3 or CleanRL has for it.
+FOREIGN_NAMES = {
+    name: key
+    for key, names in {
+        "algo.horizon": "n_steps num_steps",
+        "algo.epochs": "n_epochs update_epochs",
+        "algo.minibatch_size": "batch_size num_minibatches",
+        "algo.clip": "clip_range clip_coef",
+        "algo.value_weight": "vf_coef",
+        "algo.entropy_weight": "ent_coef",
+        "algo.max_kl": "target_kl",
+        "algo.standardize_advantages": "normalize_advantage norm_adv",
+        "optimizer.lr": "learning_rate",
+        "optimizer.schedule": "anneal_lr",
+        "network.hidden": "net_arch",
+        "env.num_envs": "n_envs",
+        "train.total_steps": "total_timesteps n_timesteps",
+    }.items()
+    for name in names.split()
+}
 
 
-def flatten(config: Config | Mapping[str, Any]) -> dict[str, Any]:
-    """{"train": {"total_steps": 9}} -> {"train.total_steps": 9}. Deeper values stay whole."""
-    values = config.model_dump(mode="json") if isinstance(config, Config) else config
+def flatten(config: Config | Mapping[str, Any], resolved: bool = False) -> dict[str, Any]:
+    """{"train": {"total_steps": 9}} -> {"train.total_steps": 9}. Deeper values stay whole.
+
+    A value from the environment appears as its reference. `resolved` is for code that computes with
+    the values, and neither stores nor shows them.
+    """
+    if isinstance(config, Config):
+        config = config.model_dump(mode="json", context=RESOLVED if resolved else None)
     flat: dict[str, Any] = {}
-    for name, value in values.items():
-        is_section = isinstance(value, Mapping)
-        flat |= {f"{name}.{k}": v for k, v in value.items()} if is_section else {name: value}
-    if isinstance(flat.get("eval.env"), Mapping):  # the one section within a section
-        flat |= {f"eval.env.{name}": value for name, value in flat.pop("eval.env").items()}
+    for key, value in config.items():
+        if is_section(key) and isinstance(value, Mapping):
+            flat |= flatten({f"{key}.{name}": item for name, item in value.items()})
+        else:
+            flat[key] = value
     return flat
+
+
+def is_section(key: object) -> bool:
+    return key == "eval.env" or "." not in str(key)
 
 
 def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, name = key.split(".", declared_key(key).count("."))
-        place = values
+        node = values
         for section in sections:
-            place[section] = place = dict(place.get(section, {}))
-        place[name] = value
+            node[section] = dict(node.get(section, {}))
+            node = node[section]
+        node[name] = value
     return values
 
 
@@ -58,7 +88,8 @@ def by_declared_key(overrides: Mapping[str, Any], saved: Mapping[str, Any]) -> d
         if key.startswith(OPEN_KEYS):
             outer = declared_key(key)
             value = value if key == outer else {key.removeprefix(f"{outer}."): value}
-            key, before = outer, merged.get(outer, saved.get(outer))
+            before = merged.get(outer, saved.get(outer))
+            key = outer
             value = before | value if type(before) is type(value) is dict else value
         merged[key] = value
     return merged
@@ -68,8 +99,10 @@ def fields_of(schema: type[BaseModel], prefix: str = "") -> Fields:
     fields: dict[str, FieldInfo] = {}
     for name, field in schema.model_fields.items():
         kind: Any = field.annotation
-        is_section = hasattr(kind, "model_fields")
-        fields |= fields_of(kind, f"{prefix}{name}.") if is_section else {prefix + name: field}
+        if hasattr(kind, "model_fields"):
+            fields |= fields_of(kind, f"{prefix}{name}.")
+        else:
+            fields[prefix + name] = field
     return fields
 
 
@@ -109,7 +142,7 @@ def implied() -> dict[str, Any]:
 def default_of(key: str, settings: Mapping[str, Any]) -> Any:
     """A key's value before presets and overrides, in a run with these settings by dotted key.
 
-    An option's default is in the bundled file that has the same `_target_`. Without one, it is None.
+    An option's default is in the bundled file that has the same `_target_`, if there is one.
     """
     if key in SCHEMA_FIELDS:
         return defaults(SCHEMA_FIELDS).get(key)
@@ -123,12 +156,12 @@ def differences(
     old: Config, new: Config, ignored: Role | None = None
 ) -> dict[str, tuple[Any, Any]]:
     """The old and the new value of each key that differs, with None for one that is absent."""
-    before, after = flatten(old), flatten(new)
+    before = flatten(old)
+    after = flatten(new)
     return {
         key: (before.get(key), after.get(key))
         for key in before | after
-        if before.get(key, implied().get(key)) != after.get(key, implied().get(key))
-        and not (ignored and role_of(key) & ignored)
+        if before.get(key) != after.get(key) and not (ignored and role_of(key) & ignored)
     }
 
 
@@ -136,9 +169,10 @@ def for_evaluation(config: Config) -> Config:
     """Its `env` is the one to evaluate in, and its `eval.env` is empty."""
     replaced = {key: value for key, value in config.eval.env if value is not None}
     replaced["kwargs"] = config.env.kwargs | config.eval.env.kwargs
-    return config.changed(
-        env=config.env.changed(**replaced), eval=config.eval.changed(env=EvalEnvConfig())
-    )
+    stored = config.eval.env.model_dump()
+    stored["kwargs"] = config.env.model_dump()["kwargs"] | stored["kwargs"]
+    env = config.env.changed(**replaced).with_references(stored)
+    return config.changed(env=env, eval=config.eval.changed(env=EvalEnvConfig()))
 
 
 def evaluation_changes(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,20 +1,35 @@
 """From plain values to a checked config, with pydantic's errors put in terms of config keys."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from rlgrad.config.coercion import parse_scalar
 from rlgrad.config.components import (
+    RESOLVED,
     WHERE_MODULES_LIE,
     Component,
     needs_count,
     nested_targets,
     options_schema,
 )
-from rlgrad.config.keys import for_evaluation
+from rlgrad.config.keys import (
+    FOREIGN_NAMES,
+    SCHEMA_FIELDS,
+    defaults,
+    flatten,
+    for_evaluation,
+    role_of,
+    unflatten,
+)
+from rlgrad.config.references import digest_of, read_variable, resolved, variables_in
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
+from rlgrad.config.types import AGENT, LEARNING, PLAY, RESUME
 from rlgrad.errors import InputError, config_listing, suggest
+from rlgrad.system.text import redacted, warn
 
 _Model = TypeVar("_Model", bound=BaseModel)
 # A network is handed the observation space and an optimizer the parameters.
@@ -22,22 +37,64 @@ _SUPPLIED_ARGUMENTS = {"algo": 0, "env": 0, "network": 1, "optimizer": 1}
 COMPONENTS = tuple(_SUPPLIED_ARGUMENTS)
 
 
-def parse_config(values: Mapping[str, Any], components: Iterable[str] = COMPONENTS) -> Config:
-    """Check plain values and freeze them. Raises `InputError` on the first faulty section.
+def parse_config(values: Mapping[str, Any], components: Collection[str] = COMPONENTS) -> Config:
+    """Check plain values, resolve their references and freeze them. Raises `InputError`.
 
-    Only the `components` have their `_target_` imported and its options checked.
+    Only the `components` have their `_target_` imported and its options checked, and only their
+    environment variables must be set.
     """
-    config = validate(Config, values)
+    flat = flatten(values)
+    flat |= {k: _current(k, value, components) for k, value in flat.items() if variables_in(value)}
+    config = validate(Config, {**values, **unflatten(flat)})
     checked = {n: _check_options(n, getattr(config, n), _SUPPLIED_ARGUMENTS[n]) for n in components}
     if "env" in checked and config.eval.env != EvalEnvConfig():
         try:
             _check_options("env", for_evaluation(config).env, 0)
         except InputError as error:
             raise InputError(f"In eval.env: {error}") from None
-    return config.changed(**checked)
+    return config.changed(**checked).with_references(values)
+
+
+def _current(key: str, stored: Any, components: Collection[str]) -> Any:
+    """The value that a key with references has today, or a stand-in if it has none."""
+    variables = variables_in(stored)
+    is_needed = _is_needed(key, components)
+    if not is_needed and variables.keys() - os.environ.keys():
+        field = SCHEMA_FIELDS.get(key)
+        if field and field.annotation is not str and isinstance(stored, str):
+            return defaults(SCHEMA_FIELDS).get(key, 1)  # only `optimizer.lr` has no default
+        return stored
+    value = resolved(stored, key.rpartition(".")[2])
+    if isinstance(stored, str) and isinstance(value, dict):
+        raise InputError(f"{key} cannot be one variable. Give each of its keys a reference.")
+    for name, digest in variables.items():
+        if is_needed and digest != digest_of(name, read_variable(name)):
+            _note_change(key, name, read_variable(name))
+    return value
+
+
+def _is_needed(key: str, components: Collection[str]) -> bool:
+    section = key.partition(".")[0]
+    if section not in COMPONENTS:
+        section = "env" if section == "eval" else "algo"  # the other keys serve training alone
+    return section in components or ("network" in components and AGENT in role_of(key))
+
+
+@cache  # so that it warns once
+def _note_change(key: str, name: str, value: str) -> None:
+    """A token or a path may change. A number that a resumed run must keep may not."""
+    message = f"{key} refers to {name}, which had another value when the run began."
+    is_fixed = role_of(key) & (LEARNING | RESUME | PLAY) == LEARNING
+    if is_fixed and not isinstance(parse_scalar(value), str):
+        raise InputError(f"{message} Give it that value, or start a new run.")
+    warn(message)
 
 
 def import_target(name: str, component: Component) -> Callable[..., Any]:
+    for variable in variables_in(component):
+        read_variable(variable)
+    if unset := variables_in(component.model_dump(context=RESOLVED)):
+        raise InputError(f"{', '.join(unset)} was not set when the run was loaded. Load it again.")
     try:
         target = component.locate()
     except (ImportError, AttributeError, ValueError) as error:
@@ -88,7 +145,10 @@ def validate(
         path, value, siblings = _follow(fault["loc"], schema, values)
         key = ".".join([section, *path]).lstrip(".")
         if fault["type"] == "extra_forbidden":
-            lines[f"Unknown key '{key}'."] = [suggest(path[-1], [*siblings, *also_known])]
+            hint = suggest(path[-1], [*siblings, *also_known])
+            if section in ("", "algo", "optimizer") and path[-1] in FOREIGN_NAMES:
+                hint = f"Did you mean '{FOREIGN_NAMES[path[-1]]}'?"
+            lines[f"Unknown key '{key}'."] = [hint]
         elif value is ...:
             lines[f"{key} is missing."] = [f"Add +{key}=VALUE."]
         else:  # a union type fails once for each of its members
@@ -96,7 +156,8 @@ def validate(
             reason = _in_plain_words(fault["type"], fault["msg"])
             if reason not in reasons:
                 reasons.append(f"or {reason.removeprefix('should be ')}" if reasons else reason)
-    raise InputError("\n".join(" ".join([head, *tail]) for head, tail in lines.items()))
+    message = "\n".join(" ".join([head, *tail]) for head, tail in lines.items())
+    raise InputError(redacted(message))
 
 
 def _in_plain_words(kind: str, message: str) -> str:

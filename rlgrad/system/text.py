@@ -118,18 +118,21 @@ def redacted(text: str) -> str:
 
 def say(text: str) -> None:
     if not is_quiet():
-        show(text, sys.stdout)
+        write(redacted(text), sys.stdout)
 
 
 def warn(text: str) -> None:
-    show(f"Warning: {text}", sys.stderr)
+    complain(f"Warning: {text}")
 
 
-def show(text: str, stream: TextIO, end: str = "\n") -> None:
-    """Print a redacted text, whatever the stream's encoding, and even if its reader is gone."""
+def complain(text: str) -> None:
+    write(redacted(text).rstrip("\n"), sys.stderr)
+
+
+def write(text: str, stream: TextIO) -> None:
+    """Print a text, whatever the stream's encoding, and even if its reader is gone."""
     encoding = getattr(stream, "encoding", None) or "utf-8"  # cp1252 lacks most letters
-    text = redacted(text).encode(encoding, "backslashreplace").decode(encoding)
     try:
-        print(text, end=end, file=stream, flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except OSError:  # the terminal or a `| tee` is gone, and the run must still be saved
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -153,3 +153,25 @@ def test_export_refuses_the_same_way(arguments, message, command):
     code, _, errors = command(*arguments.split(), main=export_command.main)
     assert code == 2
     assert message in errors
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        *((command, "--help") for command in ("train", "eval", "export", "report")),
+        ("train", "--cfg job"),
+        ("eval", "RUN --episodes 1"),
+        ("eval", "RUN --episodes 1 --json"),
+    ],
+)
+def test_a_command_is_quiet_when_its_reader_has_gone(command, arguments, tmp_path):
+    if "RUN" in arguments:
+        train(make_config("train.total_steps=16", "eval.episodes=0"), tmp_path / "RUN")
+    reader, writer = os.pipe()
+    os.close(reader)
+    program = [sys.executable, "-c", f"from rlgrad.cli.{command} import main; main()"]
+    with open(writer, "wb") as output:
+        result = subprocess.run(
+            [*program, *arguments.split()], cwd=tmp_path, stdout=output, stderr=subprocess.PIPE
+        )
+    assert (result.returncode, result.stderr) == (0, b"")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -134,3 +135,11 @@ def state_and_parent(stat):
     except OSError:
         return "gone", None
     return state, int(parent)
+
+
+@pytest.mark.parametrize(("flags", "options"), [((), {}), (("--trust",), {"trust": True})])
+def test_trust_is_passed_on_only_when_it_is_given(flags, options, call):
+    with mock.patch("rlgrad.training.resume.resume") as resume:
+        assert call("resume=run", *flags, "seed=1", main=main)[0] == 0
+    resume.assert_called_once_with("run", "seed=1", **options)
+    assert "--trust" in call("--help", main=main)[1]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rlgrad import InputError, make_config, train
-from rlgrad.config.hydra.presets import bundled_presets
+from rlgrad.config.hydra.source import bundled_presets
 from rlgrad.config.keys import choices, flatten
 from tests.helpers import checkpoint
 

@@ -4,7 +4,15 @@ from importlib import import_module
 import pytest
 
 from rlgrad import make_config
-from rlgrad.config.keys import SCHEMA_FIELDS, choices, differences, flatten, role_of, unflatten
+from rlgrad.config.keys import (
+    SCHEMA_FIELDS,
+    choices,
+    default_of,
+    differences,
+    flatten,
+    role_of,
+    unflatten,
+)
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.types import EVALUATION, FORMAT, LEARNING, MACHINE, RECORD, SCORE, Role
 
@@ -31,12 +39,19 @@ def test_an_option_has_its_annotations_role_or_its_sections(key, role):
     assert role_of(key) & MAIN_ROLES == role
 
 
-@pytest.mark.parametrize(("key", "other"), [("network.patches", [2]), ("train.stop_window", 5)])
-def test_a_run_that_is_older_than_a_key_differs_only_from_another_value(key, other):
+def test_a_key_that_one_config_lacks_is_a_difference():
     values = flatten(make_config("env=pong", "preset=none"))
-    old = parse_config(unflatten({k: v for k, v in values.items() if k != key}))
-    assert differences(old, parse_config(unflatten(values))) == {}
-    assert list(differences(old, parse_config(unflatten(values | {key: other})))) == [key]
+    whole = parse_config(unflatten(values))
+    patches = values.pop("network.patches")
+    lacking = parse_config(unflatten(values))
+    assert differences(whole, whole) == {}
+    assert differences(lacking, whole) == {"network.patches": (None, patches)}
+
+
+@pytest.mark.parametrize(("algo", "horizon"), [("a2c", 5), ("ppo", 128)])
+def test_an_options_default_is_that_of_its_own_algorithm(algo, horizon):
+    settings = flatten(make_config(f"algo={algo}", "algo.horizon=7"))
+    assert default_of("algo.horizon", settings) == horizon
 
 
 @pytest.mark.parametrize(

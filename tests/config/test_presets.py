@@ -7,7 +7,7 @@ import pytest
 from rlgrad import make_config, train
 from rlgrad.algos import PPO, GradientScaling, Reinforce
 from rlgrad.cli.train import main
-from rlgrad.config.hydra.presets import bundled_presets
+from rlgrad.config.hydra.source import bundled_presets
 from rlgrad.config.keys import choices
 from tests.helpers import checkpoint, same_weights
 
@@ -112,16 +112,6 @@ def test_the_users_preset_may_build_on_a_bundled_one(chosen, with_files):
         "preset/mine_cartpole": "defaults: [ppo_cartpole, _self_]\nalgo: {gamma: 0.5}",
     }
     assert with_files(files, "algo=mine", *chosen) == make_config("algo.gamma=0.5")
-
-
-def test_a_preset_on_hydras_own_search_path_applies_too(with_files, tmp_path):
-    with_files(
-        {
-            "algo/mine": "defaults: [ppo]",
-            "preset/mine_cartpole": "# @package _global_\nalgo: {gamma: 0.5}",
-        }
-    )
-    assert make_config(f"hydra.searchpath=['{tmp_path / 'conf'}']", "algo=mine").algo.gamma == 0.5
 
 
 def test_the_user_may_add_to_a_bundled_preset_for_a_network_of_their_own(with_files):

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
 from rlgrad.config.coercion import as_meant, parse_scalar
+from rlgrad.config.hydra.overrides import parse_overrides
 from rlgrad.config.keys import flatten
 
 HOME = str(Path.home())
@@ -91,8 +93,31 @@ def test_a_file_without_an_end_is_named(text, expected, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("10k", 10_000), ("1.5M", 1_500_000), ("None", None), ("off", False), ("1e-3", 0.001)]
-    + [("1_000", 1000), ("-.5", -0.5), ("Pong", "Pong"), ("nan", "nan"), ("3e", "3e"), ("", "")],
+    [
+        ("10k", 10_000),
+        ("1.5M", 1_500_000),
+        ("None", None),
+        ("off", False),
+        ("1e-3", 0.001),
+        ("1_000", 1000),
+        ("-.5", -0.5),
+        ("Pong", "Pong"),
+        ("nan", "nan"),
+        ("3e", "3e"),
+        ("", ""),
+    ],
 )
 def test_a_scalar_is_read_as_people_type_it(text, value):
     assert repr(parse_scalar(text)) == repr(value)
+
+
+def labelled(how: str = "", size: int | str = 1, mode="on"):
+    return gym.make("CartPole-v1")
+
+
+@pytest.mark.parametrize("text", ["nan", "inf", "true", "1e3", "007", "1.10", "1_000", "10k"])
+def test_an_argument_that_holds_only_text_gets_what_was_typed(text):
+    config = make_config(f"env.kwargs.how={text}", "env.kwargs.size=3", env=labelled)
+    assert config.env.kwargs == {"how": text, "size": 3}
+    overrides = parse_overrides([f"env.kwargs.how={text}", "env.kwargs.mode=3"])
+    assert as_meant(overrides, flatten(config)) == {"env.kwargs.how": text, "env.kwargs.mode": 3}

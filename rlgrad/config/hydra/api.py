@@ -9,9 +9,9 @@ from rlgrad.config.hydra.arguments import CHOICE_KEYS, read_command
 from rlgrad.config.hydra.compose import composed, to_config
 from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.hydra.overrides import quoted
-from rlgrad.config.keys import declared_key
+from rlgrad.config.keys import declared_key, is_section
 from rlgrad.config.parsing import COMPONENTS
-from rlgrad.config.schema import OPEN_KEYS, Config
+from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
 
 Settings = str | Mapping[str, Any]
@@ -28,7 +28,9 @@ def make_config(
     overrides = as_overrides(settings, for_hydra=True)
     if env is not None and not any(override.startswith("env=") for override in overrides):
         overrides.insert(0, "env=gym")
-    command = read_command([*overrides, *[f"--config-dir={config_dir}"] * bool(config_dir)])
+    if config_dir:
+        overrides.append(f"--config-dir={config_dir}")
+    command = read_command(overrides)
     with plain_errors(command):
         return to_config(composed(command), command.arguments, env)
 
@@ -43,9 +45,10 @@ def as_overrides(given: tuple[Settings, ...], for_hydra: bool) -> list[str]:
             for key, value in _dotted(item):
                 text = value if key in CHOICE_KEYS and type(value) is str else _text(key, value)
                 is_option = key.partition(".")[0] in COMPONENTS and "." in key
-                may_be_new = for_hydra and is_option and not key.startswith(OPEN_KEYS)
-                text = text.replace("${", "\\${") if for_hydra else text
-                overrides.append(f"{'++' * may_be_new}{key}={text}")
+                prefix = "++" if for_hydra and is_option else ""
+                if for_hydra:
+                    text = text.replace("${", "\\${")
+                overrides.append(f"{prefix}{key}={text}")
         else:
             raise InputError(
                 f'{item!r:.60} is no setting. Give texts such as "seed=3", each as an argument of '
@@ -57,8 +60,7 @@ def as_overrides(given: tuple[Settings, ...], for_hydra: bool) -> list[str]:
 def _dotted(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
         key = f"{prefix}{name}"
-        is_section = key == "eval.env" or "." not in key
-        if isinstance(value, Mapping) and (is_section or (value and key == declared_key(key))):
+        if isinstance(value, Mapping) and (is_section(key) or (value and key == declared_key(key))):
             yield from _dotted(value, f"{key}.")
         else:
             yield key, value

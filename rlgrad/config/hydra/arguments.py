@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlgrad.config.hydra.overrides import key_of, parse, quoted, rejoined
-from rlgrad.config.hydra.presets import OWN_BUDGET_KEYS, bundled_presets
-from rlgrad.config.hydra.yaml_files import all_choices, check_folder, stem
+from rlgrad.config.hydra.source import OWN_BUDGET_KEYS, all_choices, check_folder, stem
 from rlgrad.config.keys import GROUPS
+from rlgrad.config.references import without_digests
 from rlgrad.config.schema import OPEN_KEYS
 from rlgrad.errors import InputError, suggest
 
 CHOICE_KEYS = (*GROUPS, "preset")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-_OTHER_SOURCES = ("hydra.searchpath", "--config-path", "-cp")  # of files that only Hydra sees
 _WINDOWS_PATH = re.compile(r"([A-Za-z]:|\\|\.\.?)\\[^,]*")  # Hydra would take some \ for escapes
 
 
@@ -42,22 +41,27 @@ class Command(NamedTuple):
 
 
 def read_command(arguments: Sequence[str]) -> Command:
-    folder, others, remaining = None, [], iter(rejoined(arguments))
+    folder = None
+    others = []
+    remaining = iter(rejoined(arguments))
     for argument in remaining:
         flag, equals, value = argument.partition("=")
+        if flag in ("--config-path", "-cp"):
+            raise InputError(f"rlgrad has no {flag}. Add your own files with --config-dir DIR.")
         if flag in ("--config-dir", "-cd"):
-            check_folder(folder := Path(value if equals else next(remaining, "")).expanduser())
+            folder = Path(value if equals else next(remaining, "")).expanduser()
+            check_folder(folder)
         else:
-            others.append("preset=none" if argument == "~preset" else argument)
-    if not any(key_of(other) in _OTHER_SOURCES for other in others):
-        others = [part for argument in others for part in _spelled_out(argument, folder)]
-    return Command([_prepared(argument, folder) for argument in others], folder)
+            others.append(without_digests(argument))
+    parts = (part for argument in others for part in _spelled_out(argument, folder))
+    return Command([_prepared(part, folder) for part in parts], folder)
 
 
 def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
     """`env=CartPole-v1` is short for `env=gym env.id=CartPole-v1`. So is a game for `env=atari`."""
     key, _, value = argument.partition("=")
-    names, files = value.split(","), set(map(_folded, all_choices("env", own_folder)))
+    names = value.split(",")
+    files = set(map(_folded, all_choices("env", own_folder)))
     if key != "env" or all(_folded(name) in files for name in names):
         return [argument]
     if all(re.search(r"-v\d+$", name) for name in names):
@@ -84,7 +88,7 @@ def _folded(name: str) -> str:
 def _prepared(argument: str, own_folder: Path | None) -> str:
     key, equals, value = argument.partition("=")
     if key in CHOICE_KEYS:
-        known = all_choices(key, own_folder) + [*bundled_presets()] * (key == "preset")
+        known = all_choices(key, own_folder)
         return f"{key}={','.join(_choice(key, name, known) for name in value.split(','))}"
     if key in _FOLDER_KEYS and not value:
         raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
@@ -92,7 +96,8 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
     is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
         value = _quoted(os.path.expanduser(value) if is_path else value)
-    return f"{'++' * key.startswith(OPEN_KEYS)}{key}{equals}{value}"
+    prefix = "++" if key.startswith(OPEN_KEYS) else ""
+    return f"{prefix}{key}{equals}{value}"
 
 
 def _quoted(value: str) -> str:

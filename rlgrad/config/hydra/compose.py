@@ -1,7 +1,6 @@
 """Having Hydra compose a command's config, or run the command, and checking what comes out."""
 
 import os
-import re
 import secrets
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,37 +15,40 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
+from hydra.errors import HydraException
 from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf.resolvers import oc
 
 from rlgrad.config.coercion import as_meant
 from rlgrad.config.components import Component, accepts, import_named
 from rlgrad.config.hydra.arguments import Command
-from rlgrad.config.hydra.overrides import key_of
-from rlgrad.config.hydra.source import serving
-from rlgrad.config.hydra.yaml_files import find
+from rlgrad.config.hydra.overrides import key_of, typed_numbers
+from rlgrad.config.hydra.source import find, serving
 from rlgrad.config.keys import (
     CONF,
     SCHEMA_FIELDS,
+    atari_fields,
     bundled_values,
     declared_key,
     flatten,
-    implied,
     unflatten,
 )
 from rlgrad.config.parsing import COMPONENTS, import_target, parse_config, validate
+from rlgrad.config.references import read_variable, stored_form
 from rlgrad.config.schema import FROM_PYTHON, Config
-from rlgrad.errors import InputError
+from rlgrad.errors import InputError, unwritable_folder
+from rlgrad.system.text import write
 
 BY_BUDGET = "by_budget"
 HORIZONS = (128, 256, 512)
-_FEWEST_UPDATES = 200
+_MIN_UPDATES = 200
 
 
 def composed(command: Command, origins: bool = False) -> DictConfig:
     with (
-        own_hydra(lambda name: find(name, command.folder) is not None),
-        serving(command, origins),
+        _own_hydra(lambda name: find(name, command.folder) is not None),
+        serving(command.folder, command.has_budget, origins),
         hydra.initialize_config_dir(str(CONF), version_base="1.3"),
     ):
         return hydra.compose("config", command.choices if origins else command.arguments)
@@ -64,52 +66,86 @@ def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
     return dict(values)
 
 
-def to_config(config: DictConfig, overrides: Sequence[str], env: Any = None) -> Config:
-    values = plain(config, resolve=True)
-    if flatten(values).get("algo.horizon") != BY_BUDGET:
-        return _checked(values, overrides, env)
-    values["algo"]["horizon"] = HORIZONS[0]  # until the budget has been read and checked
-    return with_fitting_horizon(_checked(values, overrides, env))
-
-
-def _checked(values: dict[str, Any], overrides: Sequence[str], env: Any) -> Config:
+def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -> Config:
+    """Check what Hydra has composed of these overrides. `env` is an environment from Python."""
+    masked = _masked(composed)
+    values = _as_meant(composed, overrides, env)
+    masked["seed"] = None  # it is stored, since no run can be resumed or repeated without it
+    is_by_budget = flatten(values).get("algo.horizon") == BY_BUDGET
+    if is_by_budget:  # until the budget has been read and checked
+        values["algo"]["horizon"] = masked["algo"]["horizon"] = HORIZONS[0]
+    values = stored_form(values, masked)
     try:
-        drop_leftovers(values, set(map(key_of, overrides)))
-        flat = flatten(values)
-        values |= unflatten(as_meant(flat, flat | ({"env._target_": env} if env else {})))
-        if env is not None:
-            return with_python_env(values, env)
-        if key := next((key for key, value in flatten(values).items() if value == "???"), None):
-            raise InputError(f"{key} has no default. Add {key}=VALUE.")
-        return parse_config(values)
+        config = _checked(values) if env is None else _with_python_env(values, env)
     except InputError as error:
-        raise _blame_experiment(error, overrides) or error from None
+        chosen = set(map(key_of, overrides))
+        if "experiment" in chosen and chosen.intersection(COMPONENTS):
+            error.add_note("If the experiment sets a key that your choice lacks, add '~GROUP.KEY'.")
+        raise
+    return _with_fitting_horizon(config) if is_by_budget else config
 
 
-def _blame_experiment(error: InputError, overrides: Sequence[str]) -> InputError | None:
-    """For an experiment's keys that do not fit a group which the command line has swapped."""
-    given = {key: value for key, _, value in (override.partition("=") for override in overrides)}
-    faulty = re.findall(r"^(?:Unknown key ')?(\w+)\.(\w+)", str(error), re.MULTILINE)
-    keys = [f"{group}.{key}" for group, key in faulty if group in given]
-    if "experiment" not in given or not keys or any(key in name for key in keys for name in given):
-        return None
-    group = keys[0].partition(".")[0]
-    return InputError(
-        f"experiment={given['experiment']} sets {', '.join(keys)}, which {group}={given[group]} "
-        f"cannot take. Leave out {group}={given[group]}, or drop each key like this: '~{keys[0]}'."
-    )
+def _masked(composed: DictConfig) -> dict[str, Any]:
+    """The values, with `${oc.env:NAME}` left wherever that variable's value would be."""
+
+    def mask(name: str, *default: Any) -> Any:
+        if default and name not in os.environ:
+            return oc.env(name, *default)
+        read_variable(name)
+        return f"${{oc.env:{name}}}"
+
+    OmegaConf.register_new_resolver("oc.env", mask, replace=True)
+    try:
+        return plain(composed, resolve=True)
+    finally:
+        OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
+
+
+def _as_meant(composed: DictConfig, overrides: Sequence[str], env: Any) -> dict[str, Any]:
+    given_env = {"env._target_": env} if env else {}
+    targets = flatten(plain(composed, resolve=True)) | given_env
+    composed = composed.copy()
+    for key, value in as_meant(typed_numbers(overrides), targets).items():
+        if isinstance(value, str):
+            OmegaConf.update(composed, key, value)
+    values = plain(composed, resolve=True)
+    _drop_leftovers(values, set(map(key_of, overrides)))
+    return values | unflatten(as_meant(flatten(values), targets))
+
+
+def _checked(values: dict[str, Any]) -> Config:
+    for key, value in flatten(values).items():
+        if value == "???":
+            raise InputError(f"{key} has no default. Add {key}=VALUE.")
+    return parse_config(values)
 
 
 def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
     """For the command line alone, since Hydra reads its arguments from the process."""
+    has_started = False
+
+    def start(config: DictConfig) -> None:
+        nonlocal has_started
+        has_started = True
+        task(config)
+
     sys.argv[1:] = command.arguments
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors instead of printing them
     # This keeps apart the folders of runs that start in the same second.
     OmegaConf.register_new_resolver(
         "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
     )
-    with serving(command):
-        hydra.main(str(CONF), "config", version_base="1.3")(task)()
+    try:
+        with serving(command.folder, command.has_budget):
+            hydra.main(str(CONF), "config", version_base="1.3")(start)()
+            sys.stdout.flush()
+    except OSError as error:
+        if has_started or isinstance(error, HydraException):
+            raise
+        # Before the job, Hydra makes its folder, or prints what --cfg asks for.
+        if not isinstance(error, BrokenPipeError):
+            raise unwritable_folder(error.filename, error) from None
+        write("", sys.stdout)  # which drops what is left to print
 
 
 def current_job() -> tuple[Path, list[str]]:
@@ -121,34 +157,36 @@ def current_job() -> tuple[Path, list[str]]:
     return folder, [*job.overrides.task, *job.overrides.hydra]
 
 
-def with_fitting_horizon(config: Config) -> Config:
+def _with_fitting_horizon(config: Config) -> Config:
     """The longest that leaves enough updates, or else the shortest."""
     counts_episodes = config.train.total_episodes or config.algo.options.get("episodes_per_update")
     steps_each = 0 if counts_episodes else config.train.total_steps // config.env.num_envs
-    horizon = max((h for h in HORIZONS if h * _FEWEST_UPDATES <= steps_each), default=HORIZONS[0])
+    horizon = max((h for h in HORIZONS if h * _MIN_UPDATES <= steps_each), default=HORIZONS[0])
     return config.changed(algo=config.algo.changed(horizon=horizon))
 
 
-def drop_leftovers(values: dict[str, Any], given_keys: Collection[str]) -> None:
+def _drop_leftovers(values: dict[str, Any], given_keys: Collection[str]) -> None:
     """A new `_target_` is not handed the options of the one it replaces, unless it names them."""
     for group in COMPONENTS:
-        section, bundled = values.get(group), [f.get("_target_") for f in bundled_values(group)]
+        section = values.get(group)
+        bundled = [file.get("_target_") for file in bundled_values(group)]
         if not isinstance(section, dict) or section.get("_target_") in (None, *bundled):
             continue
         target = import_target(group, validate(Component, section, group))
         for key in _bundled_options(group, section):
-            if section[key] == "???" or not (
-                accepts(target, key) or f"{group}.{key}" in given_keys
-            ):
+            is_wanted = accepts(target, key) or f"{group}.{key}" in given_keys
+            if section[key] == "???" or not is_wanted:
                 del section[key]
 
 
 def _bundled_options(group: str, section: dict[str, Any]) -> list[str]:
-    options = implied().keys() - SCHEMA_FIELDS.keys()
-    return [key for key in section if f"{group}.{key}" in options and key != "_target_"]
+    """The keys in a section that are options of one of rlgrad's own targets."""
+    options = {f"{group}.{name}" for values in bundled_values(group) for name in values}
+    options = options.union(atari_fields()).difference(SCHEMA_FIELDS, [f"{group}._target_"])
+    return [name for name in section if f"{group}.{name}" in options]
 
 
-def with_python_env(values: dict[str, Any], env: Any) -> Config:
+def _with_python_env(values: dict[str, Any], env: Any) -> Config:
     """If `env` can be imported by name, the commands can open the run without any help."""
     from rlgrad.envs.factory import as_factory  # here, so that --help does not wait for Gymnasium
 
@@ -172,7 +210,7 @@ def _importable_name(env: Any) -> str | None:
 
 
 @contextmanager
-def own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
+def _own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
     """Hydra allows one program in a process, so the caller's own is set aside meanwhile.
 
     So is any schema that it has stored under a name of ours, which Hydra would apply to our file.
@@ -186,9 +224,11 @@ def own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
         }
 
     Plugins.instance()  # which stores the plug-ins' own schemas
-    store, instances = ConfigStore.instance(), Singleton._instances
+    store = ConfigStore.instance()
+    instances = Singleton._instances
     kinds: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
-    theirs, stored = {kind: instances.pop(kind) for kind in kinds if kind in instances}, store.repo
+    theirs = {kind: instances.pop(kind) for kind in kinds if kind in instances}
+    stored = store.repo
     store.repo = without_ours(stored)
     try:
         yield
@@ -225,9 +265,3 @@ def launcher_replaced(
         yield
     finally:
         del vars(plugins)["instantiate_launcher"], vars(plugins)["instantiate_sweeper"]
-
-
-def unknown_key(error: Exception) -> str | None:
-    """Hydra's error names it in its text alone."""
-    found = re.match(r"Could not override '([\w.]+)'\.", str(error))
-    return found and found[1]

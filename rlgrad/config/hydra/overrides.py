@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rlgrad.config.coercion import Typed, parse_scalar
+from rlgrad.config.keys import SCHEMA_FIELDS
+from rlgrad.config.references import with_digests
 from rlgrad.errors import InputError
 
 
@@ -16,8 +19,7 @@ def key_of(override: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """In Hydra's grammar, where backslashes count only before a quote, the closing one too."""
-    return "'{}'".format(re.sub(r"(\\*)('|\Z)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), text))
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def rejoined(arguments: Sequence[str]) -> list[str]:
@@ -50,9 +52,32 @@ def is_swept(override: str) -> bool:
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
-    """For a saved config, which never passes through Hydra: that would run its `${...}`."""
-    overrides = [parse(argument) for argument in rejoined(arguments)]
-    for override in overrides:
+    """For a saved config, which never passes through Hydra: that would run its `${...}`.
+
+    Pass the result through `as_meant`. An unquoted `${oc.env:NAME}` becomes a reference.
+    """
+    values = {}
+    for argument in rejoined(arguments):
+        override = parse(argument)
         if override.is_delete() or override.is_sweep_override():
-            raise InputError(f"'{override.input_line}' should give the key one value: KEY=VALUE.")
-    return {override.key_or_group: override.value() for override in overrides}
+            raise InputError(f"'{argument}' should give the key one value: KEY=VALUE.")
+        if not re.search("['\"]", argument):
+            override = parse(with_digests(argument))
+        values[override.key_or_group] = override.value()
+    return values | typed_numbers(rejoined(arguments))
+
+
+def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:
+    """The options of a `_target_` that these overrides set to a number or a truth value."""
+    typed = {}
+    for key, override in {key_of(override): override for override in overrides}.items():
+        value = parse(override).value()
+        if key not in SCHEMA_FIELDS and override[0] != "~" and isinstance(value, int | float):
+            typed[key] = Typed(value, override.partition("=")[2].strip())
+    return typed
+
+
+def decode(text: str) -> Any:
+    """Read a value as on the command line. Unlike `oc.decode`, this runs no `${...}` in it."""
+    value = parse(f"key={text}").value()
+    return parse_scalar(value) if value == text else value
