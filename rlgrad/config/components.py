@@ -46,7 +46,7 @@ class Section(BaseModel):
 
     def with_references(self, stored: Mapping[str, Any]) -> Self:
         """A copy that remembers the references in `stored`, from which its values came."""
-        sections = {}
+        sections: dict[str, Any] = {}
         references = {}
         for name, value in self:
             given: Any = stored.get(_stored_name(name))

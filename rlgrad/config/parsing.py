@@ -1,7 +1,7 @@
 """From plain values to a checked config, with pydantic's errors put in terms of config keys."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -37,12 +37,13 @@ _SUPPLIED_ARGUMENTS = {"algo": 0, "env": 0, "network": 1, "optimizer": 1}
 COMPONENTS = tuple(_SUPPLIED_ARGUMENTS)
 
 
-def parse_config(values: Mapping[str, Any], components: Collection[str] = COMPONENTS) -> Config:
+def parse_config(values: Mapping[str, Any], components: Iterable[str] = COMPONENTS) -> Config:
     """Check plain values, resolve their references and freeze them. Raises `InputError`.
 
     Only the `components` have their `_target_` imported and its options checked, and only their
     environment variables must be set.
     """
+    components = tuple(components)
     flat = flatten(values)
     flat |= {k: _current(k, value, components) for k, value in flat.items() if variables_in(value)}
     config = validate(Config, {**values, **unflatten(flat)})

@@ -121,3 +121,7 @@ def test_an_argument_that_holds_only_text_gets_what_was_typed(text):
     assert config.env.kwargs == {"how": text, "size": 3}
     overrides = parse_overrides([f"env.kwargs.how={text}", "env.kwargs.mode=3"])
     assert as_meant(overrides, flatten(config)) == {"env.kwargs.how": text, "env.kwargs.mode": 3}
+
+
+def test_a_run_may_be_named_like_a_number():
+    assert make_config("init_from=1e3").init_from == "1e3"

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from rlgrad import resume, train
-from rlgrad.config.hydra import presets
+from rlgrad.config.hydra.source import bundled_presets
 from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, checkpoint, contents, summary, toy_config
 from tests.sweep.helpers import ROOT, SHORT, saved_config, toy
@@ -60,7 +60,7 @@ def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
 def test_a_changed_default_is_named_with_the_override_that_keeps_it(sweep, tmp_path, monkeypatch):
     sweep("seed=0,1", *SHORT, "algo.epochs=3")
     before = contents(tmp_path / "seed=0")
-    (_, values), _ = presets.bundled_presets()["ppo_cartpole"][0]
+    (_, values), _ = bundled_presets()["ppo_cartpole"][0]
     monkeypatch.setitem(values["algo"], "gamma", 0.5)
 
     code, _, errors = sweep("seed=0,1,2", *SHORT)

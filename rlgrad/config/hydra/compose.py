@@ -17,7 +17,7 @@ from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
 from hydra.version import VersionBase
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.resolvers import oc
 
 from rlgrad.config.coercion import as_meant
@@ -89,7 +89,7 @@ def _masked(composed: DictConfig) -> dict[str, Any]:
     """The values, with `${oc.env:NAME}` left wherever that variable's value would be."""
 
     def mask(name: str, *default: Any) -> Any:
-        if default and name not in os.environ:
+        if name not in os.environ:
             return oc.env(name, *default)
         read_variable(name)
         return f"${{oc.env:{name}}}"
@@ -235,33 +235,3 @@ def _own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
     finally:
         store.repo = stored
         instances.update(theirs)
-
-
-@contextmanager
-def launcher_replaced(
-    replace: Callable[[Callable[[Any], Any], Any, Any], Any], before: Callable[[Any], None]
-) -> Iterator[None]:
-    """Hydra has no hook between a sweeper and its launcher, but every sweeper asks here for one.
-
-    `replace` gets a function from a task to the real launcher, the sweep's config and its loader.
-    `before` may change the sweeper's settings before it is built.
-    """
-    plugins = Plugins.instance()
-    build, build_sweeper = plugins.instantiate_launcher, plugins.instantiate_sweeper
-
-    def build_sweeper_after(*, config: Any, **others: Any) -> Any:
-        with read_write(config.hydra.sweeper):
-            before(config.hydra.sweeper)
-        return build_sweeper(config=config, **others)
-
-    def build_another(config: Any, hydra_context: Any, task_function: Any) -> Any:
-        loader = hydra_context.config_loader
-        return replace(lambda task: build(hydra_context, task, config), config, loader)
-
-    vars(plugins).update(
-        instantiate_launcher=build_another, instantiate_sweeper=build_sweeper_after
-    )
-    try:
-        yield
-    finally:
-        del vars(plugins)["instantiate_launcher"], vars(plugins)["instantiate_sweeper"]

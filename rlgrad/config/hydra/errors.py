@@ -48,8 +48,9 @@ def _explain(error: Exception, command: Command) -> str:
     if isinstance(error, HydraException) and isinstance(
         cause, ConfigAttributeError | ConfigKeyError
     ):
-        given = (key for key in map(key_of, command.arguments) if key.startswith(cause.full_key))
-        key = next(given, cause.full_key)
+        start = str(cause.full_key)  # up to the first part that is unknown
+        given = map(key_of, command.arguments)
+        key = next((key for key in given if key.startswith(f"{start}.")), start)
         return f"Unknown key '{key}'. {_suggest_key(key, command)}"
     if isinstance(error, OmegaConfBaseException) and error.full_key:
         return f"{error.full_key}: {str(error).splitlines()[0]}"

@@ -68,11 +68,12 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:
-    """The options of a `_target_` that these overrides set to a number or a truth value."""
+    """The keys that may hold text, and that these overrides set to a number or a truth value."""
     typed = {}
     for key, override in {key_of(override): override for override in overrides}.items():
         value = parse(override).value()
-        if key not in SCHEMA_FIELDS and override[0] != "~" and isinstance(value, int | float):
+        may_be_text = key not in SCHEMA_FIELDS or SCHEMA_FIELDS[key].annotation in (str, str | None)
+        if may_be_text and override[0] != "~" and isinstance(value, int | float):
             typed[key] = Typed(value, override.partition("=")[2].strip())
     return typed
 
@@ -80,4 +81,4 @@ def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:
 def decode(text: str) -> Any:
     """Read a value as on the command line. Unlike `oc.decode`, this runs no `${...}` in it."""
     value = parse(f"key={text}").value()
-    return parse_scalar(value) if value == text else value
+    return parse_scalar(text) if value == text else value
