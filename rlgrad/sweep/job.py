@@ -18,6 +18,7 @@ from rlgrad.config.hydra.compose import current_job, to_config
 from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.hydra.sweeping import job_index
 from rlgrad.config.keys import differences, flatten, role_of
+from rlgrad.config.references import without_digests
 from rlgrad.config.schema import Config
 from rlgrad.config.types import FORMAT, MACHINE
 from rlgrad.errors import InputError, TrainingError, in_a_command
@@ -100,10 +101,12 @@ class JobRunner:
         if not holds_a_run(folder):
             return rlgrad.train(config, folder, self.callbacks)
         # A job may go on on another machine. Where a key is `auto`, it keeps what it has resolved.
-        machine = {
-            k: v for k, v in flatten(config).items() if MACHINE in role_of(k) and v != "auto"
-        }
-        return rlgrad.resume(folder, machine, callbacks=self.callbacks)
+        machine = [
+            without_digests(f"{key}={value}")
+            for key, value in flatten(config).items()
+            if MACHINE in role_of(key) and value != "auto"
+        ]
+        return rlgrad.resume(folder, *machine, callbacks=self.callbacks)
 
     def _time_left(self, number: int, seconds: float) -> str:
         """The estimate takes the later jobs to be as long as this one."""
@@ -122,9 +125,13 @@ def find_conflict(config: Config, folder: Path) -> str | None:
     key = min(changes)
     saved, wanted = changes[key]
     kept = as_overrides(({key: values[0] for key, values in changes.items()},), for_hydra=False)
+    # Two plus signs also set a key that none of today's files has.
+    advice = "giving: " + for_shell(*(f"++{without_digests(override)}" for override in kept))
+    if without_digests(str(saved)) == without_digests(str(wanted)) != str(saved):
+        advice = "giving that environment variable its first value."
     return (
         f"{folder} holds a run with {key}={saved}, but this sweep has {key}={wanted}. "
-        f"Use a new hydra.sweep.dir, or go on with that run by giving: {for_shell(*kept)}"
+        f"Use a new hydra.sweep.dir, or go on with that run by {advice}"
     )
 
 

@@ -17,6 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from rlgrad.config.hydra.overrides import parse
 from rlgrad.config.hydra.sweeping import SearchSettings
+from rlgrad.config.references import without_digests
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.runs import reading
 from rlgrad.runs.atomic import write_atomically
@@ -129,6 +130,7 @@ def _params_of(run: Path, space: Mapping[str, Any]) -> dict[str, Any]:
         with suppress(KeyError, TypeError):
             value = reduce(getitem, key.lstrip("+").split("."), config)
         if hasattr(distribution, "choices"):
+            value = without_digests(value) if isinstance(value, str) else value
             texts = {f"{key}={choice}".lstrip("+"): choice for choice in distribution.choices}
             found = [text for text in texts if value is not None and parse(text).value() == value]
             # A config has no key for a group's choice, and holds 10k as 10000.

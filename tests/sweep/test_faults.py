@@ -65,7 +65,7 @@ def test_a_changed_default_is_named_with_the_override_that_keeps_it(sweep, tmp_p
 
     code, _, errors = sweep("seed=0,1,2", *SHORT)
     kept = shlex.split(errors.partition("by giving:")[2])
-    assert (code, kept) == (2, ["algo.epochs=3", "algo.gamma=0.98"])
+    assert (code, kept) == (2, ["++algo.epochs=3", "++algo.gamma=0.98"])
     assert sweep("seed=0,1,2", *SHORT, *kept)[0] == 0
     assert contents(tmp_path / "seed=0") == before
     assert saved_config(tmp_path / "seed=2")["algo"]["gamma"] == 0.98
