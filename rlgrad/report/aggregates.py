@@ -46,7 +46,8 @@ def read_baselines(file: Path = _ATARI) -> Baselines:
         if not reader.fieldnames:  # titles and the header come before the first number
             cells = row[None]
             if not any(re.match(r"[-+.]?\d", cell) for cell in cells[1:]):
-                header = max(header, list(map(_column_name, cells)), key=_known_columns)
+                names = list(map(_column_name, cells))
+                header = max(header, names, key=lambda each: len({*each} & {*_COLUMNS}))
                 continue
             reader.fieldnames = _columns(header, cells)
             row = dict(zip(reader.fieldnames, cells, strict=False))
@@ -72,10 +73,6 @@ def read_baselines(file: Path = _ATARI) -> Baselines:
 def _column_name(cell: str) -> str:
     name = re.sub(r"[\W_]+(score|return|mean|play|policy|agent|id|name)?", "", cell.lower())
     return _ALIASES.get(name, name)
-
-
-def _known_columns(header: list[str]) -> int:
-    return len(set(header) & set(_COLUMNS))
 
 
 def _columns(header: list[str], cells: list[str]) -> list[str]:

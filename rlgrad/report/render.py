@@ -153,9 +153,10 @@ def as_html(report: Report, title: str, figures: Mapping[str | None, list[bytes]
     """
 
     def section(blocks: Iterable[Block], environment: str | None) -> str:
-        encoded = (base64.b64encode(svg).decode() for svg in figures[environment])
-        images = (f'<img alt="Figure" src="data:image/svg+xml;base64,{svg}">' for svg in encoded)
-        return _lay_out(blocks, _HTML) + "".join(images)
+        text = _lay_out(blocks, _HTML)
+        for svg in map(base64.b64encode, figures[environment]):
+            text += f'<img alt="Figure" src="data:image/svg+xml;base64,{svg.decode()}">'
+        return text
 
     title = html.escape(title)
     parts = [
