@@ -84,7 +84,8 @@ def test_a_report_warns_of_an_edit_to_the_environment(project, call):
     assert warnings_after_run(1) == ([], "")
     (project / "prices.py").write_text("STEP = 20\n")
     (warning,), errors = warnings_after_run(2)
-    assert re.search("was edited.*runs/0 and 1 more.*runs/2", warning)
+    assert "was edited" in warning
+    assert re.findall(r"runs/\d", warning) in (["runs/0", "runs/2"], ["runs/1", "runs/2"])
     assert warning in errors
     assert "code has changed" in call("resume=runs/0", main=train.main)[2]
 

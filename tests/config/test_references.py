@@ -31,7 +31,7 @@ SIMULATOR = ("env=gym", f"env._target_={__name__}.simulator", f"env.kwargs.token
 
 
 def simulator(token: str, fails=False, render_mode=None):
-    if fails or token != os.environ["SIM_TOKEN"]:
+    if fails or token not in map(os.getenv, ("SIM_TOKEN", "OTHER")):
         raise PermissionError(f"the server refuses {token!r}")
     return gym.make("CartPole-v1")
 
@@ -156,6 +156,10 @@ def test_a_missing_variable_stops_only_what_needs_it(call, tmp_path, monkeypatch
         agent.make_env()
     code, _, message = call(tmp_path, "--trust", main=evaluate.main)
     assert (code, "needs the environment variable SIM_TOKEN" in message) == (2, True)
+
+    monkeypatch.setenv("OTHER", "a-second-token")
+    code = call(tmp_path, "--trust", "env.kwargs.token=${oc.env:OTHER}", main=evaluate.main)[0]
+    assert code == 0
 
 
 def test_a_short_value_is_hidden_without_garbling_other_text(monkeypatch):
