@@ -6,10 +6,13 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
+import torch
 from ale_py import AtariVectorEnv
 
 from rlgrad.envs import Atari
+from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.envs.spec import StepOptions
 from rlgrad.system.device import cpu_name
 from rlgrad.system.processes import usable_cores
 
@@ -29,7 +32,7 @@ SET_UPS = {
 def speed(envs: SubprocEnvs | AtariVectorEnv) -> float:
     actions = np.random.default_rng(0).integers(6, size=(STEPS, ENVS))
     start = time.perf_counter()
-    for row in actions:
+    for row in torch.from_numpy(actions) if isinstance(envs, SubprocEnvs) else actions:
         envs.step(row)
     return actions.size / (time.perf_counter() - start)
 
@@ -40,9 +43,8 @@ def main() -> None:
     for name, (our_options, their_options) in SET_UPS.items():
         theirs = AtariVectorEnv("pong", ENVS, num_threads=cores, **their_options)
         theirs.reset()
-        with closing(
-            SubprocEnvs(partial(Atari, "pong", **our_options), range(ENVS), cores)
-        ) as ours:
+        make = EnvFactory("pong", partial(Atari, "pong", **our_options))
+        with closing(SubprocEnvs(make(), make, range(ENVS), StepOptions(), (), cores)) as ours:
             rounds = [(speed(ours), speed(theirs)) for _ in range(ROUNDS)]
         our_speed, their_speed = map(statistics.median, zip(*rounds, strict=True))
         print(f"{name}: rlgrad {our_speed:.0f}, AtariVectorEnv {their_speed:.0f} steps/s")

@@ -181,13 +181,15 @@ def seconds_to_an_optimizer_step() -> float:
 
 def bare_pong(steps: int) -> Timing:
     """The environments of `env=pong` on every core, with random actions and no agent."""
+    import torch
+
     from rlgrad.envs.make import build_envs
 
     env = rlgrad.make_config("env=pong").env
     with contextlib.closing(build_envs(env, range(env.num_envs), None)) as envs:
         shape = (steps // envs.num_envs, envs.num_envs)
-        actions = np.random.default_rng(0).integers(envs.action_space.n, size=shape)
+        actions = np.random.default_rng(0).integers(envs.spaces.action_space.n, size=shape)
         start = time.perf_counter()
-        for row in actions:
+        for row in torch.from_numpy(actions):
             envs.step(row)
         return Timing(actions.size, time.perf_counter() - start)

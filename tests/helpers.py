@@ -12,6 +12,10 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rlgrad import make_config
+from rlgrad.envs.factory import EnvFactory
+from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.envs.spec import StepOptions
+from rlgrad.functional.statistics import moments_of
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.training.build import open_trainer as open_trainer
 from rlgrad.training.trainer import Trainer
@@ -42,6 +46,16 @@ def toy_config(name, *overrides, **options):
 
 def collect(trainer, max_steps=10**9):
     return trainer.collector.collect(trainer.algorithm.wish, max_steps, trainer.stopwatch)
+
+
+def plain_envs(make, seeds, processes=1, viewers=()):
+    factory = EnvFactory("in use", make)
+    first = factory(render_mode="rgb_array") if viewers else factory()
+    return SubprocEnvs(first, factory, seeds, StepOptions(), viewers, processes)
+
+
+def update_normalizer(normalizer, samples):
+    normalizer.update(moments_of(samples.double(), torch.ones(len(samples), dtype=torch.bool)))
 
 
 def rollout_from(rewards, ends, **others):

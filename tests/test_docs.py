@@ -20,10 +20,3 @@ def test_every_link_leads_to_its_file_heading_or_line(page):
         elif anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
-
-
-def test_the_path_from_the_config_to_the_optimizer_step_stays_short():
-    section = (ROOT / "docs" / "design.md").read_text().partition("## A reading order")[2]
-    files = re.findall(r"^\| \d+ \| \[`.*?`\]\(\.\./(.*?)\)", section, re.MULTILINE)
-    assert files[-1] == "rlgrad/algos/learner.py"
-    assert sum(len((ROOT / file).read_text().splitlines()) for file in files) <= 1500

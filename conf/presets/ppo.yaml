@@ -91,7 +91,6 @@ env=atari,pong network=nature_cnn optimizer=adam:
 
 env=acrobot:
   train: {total_steps: 300_000}
-  eval: {greedy: true}
   env: {num_envs: 16}
   algo: {epochs: 8, gae_lambda: 0.9, refresh_advantages: lagged, entropy_weight: 0.0}
 env=acrobot network=auto optimizer=adam:
@@ -99,7 +98,6 @@ env=acrobot network=auto optimizer=adam:
 
 env=pendulum:
   train: {total_steps: 100_000}
-  eval: {greedy: true}
   network: {action_std: 0.5}
   algo:
     epochs: 10
@@ -113,7 +111,6 @@ env=pendulum network=auto optimizer=adam:
 
 env=lunar_lander:
   train: {total_steps: 1_000_000}
-  eval: {greedy: true}
   env: {num_envs: 16}
   algo: {horizon: 256, epochs: 8, minibatch_size: 512, gamma: 0.999, gae_lambda: 0.98}
 env=lunar_lander network=auto optimizer=adam:
@@ -121,7 +118,6 @@ env=lunar_lander network=auto optimizer=adam:
 
 env=half_cheetah:
   train: {total_steps: 1_000_000}
-  eval: {greedy: true}
   env: {num_envs: 16}
   network: {action_std: 0.4}
   algo: {epochs: 10, gamma: 0.98, gae_lambda: 0.92, refresh_advantages: lagged, entropy_weight: 0.0}

@@ -41,7 +41,8 @@ class A2C(Algorithm):
         advantages = self._advantages(rollout)  # [T, N]
         targets = (rollout.values + advantages).flatten()[indices]
         actor = self._actor_loss(rollout, indices, policy, advantages)
-        critic, entropy = value_loss(values, targets, "mse"), policy.entropy().mean()
+        critic = value_loss(values, targets, "mse")
+        entropy = policy.entropy().mean()
         bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         loss = actor + self.value_weight * critic - bonus * entropy
         metrics = {
@@ -66,6 +67,12 @@ class A2C(Algorithm):
         return reinforce_loss(log_probs, advantages.flatten()[indices]) / rollout.valid.sum()
 
     def _advantages(self, rollout: Rollout) -> Tensor:
-        values = rollout.values, rollout.next_values
-        ends = rollout.return_ends, rollout.truncated
-        return generalized_advantages(rollout.rewards, *values, *ends, self.gamma, self.gae_lambda)
+        return generalized_advantages(
+            rollout.rewards,
+            rollout.values,
+            rollout.next_values,
+            rollout.return_ends,
+            rollout.truncated,
+            self.gamma,
+            self.gae_lambda,
+        )

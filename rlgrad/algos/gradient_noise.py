@@ -37,14 +37,14 @@ def check_measurable(algorithm: Algorithm, num_envs: int) -> None:
 
 
 def gradient_noise(
-    algorithm: Algorithm, rollout: Rollout, learner: Learner, most_groups: int
+    algorithm: Algorithm, rollout: Rollout, learner: Learner, max_groups: int
 ) -> dict[str, float]:
     """For the whole batch's gradient. It touches no weight, gradient or random stream."""
     if isinstance(wish := algorithm.wish, WholeEpisodes):
         units, unit_count = _number_episodes(rollout, wish.group_size)
     else:
         units, unit_count = _number_envs(rollout)
-    groups = min(most_groups, unit_count)
+    groups = min(max_groups, unit_count)
     if groups < 2:  # the end of the budget cut the batch short
         return {}
     size = unit_count // groups  # the estimate needs equal groups, so a remainder is left out

@@ -9,7 +9,7 @@ from torch import Tensor
 from rlgrad.algos.base import Algorithm
 from rlgrad.algos.learner import Learner, standardized, step_share
 from rlgrad.config.types import Count, Fraction, Weight
-from rlgrad.envs.spaces import choices_and_numbers
+from rlgrad.envs.spaces import discrete_and_continuous
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Categorical, Distribution
 from rlgrad.functional.losses import Reduction, squared_errors, value_loss
@@ -43,7 +43,7 @@ class GradientScaling(Algorithm):
         return self.signal == "advantage"
 
     def check_actions(self, space: gym.Space[Any]) -> None:
-        if self.loss == "squared_error" and choices_and_numbers(space)[1] is not None:
+        if self.loss == "squared_error" and discrete_and_continuous(space)[1] is not None:
             raise InputError(
                 "algo.loss=squared_error compares probabilities with a one-hot action, but this "
                 "environment's actions are continuous. Use algo.loss=cross_entropy."
@@ -52,7 +52,8 @@ class GradientScaling(Algorithm):
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
-        supervised, entropies = self.policy_loss(rollout, indices, policy), policy.entropy()
+        supervised = self.policy_loss(rollout, indices, policy)
+        entropies = policy.entropy()
         share = step_share(rollout, self.reduction)
         bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         loss = supervised - bonus * entropies.sum() * share

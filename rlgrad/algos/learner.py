@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import reduce
 from statistics import fmean
 from typing import Any
 
@@ -14,9 +14,9 @@ from rlgrad.config.schema import OptimizerConfig
 from rlgrad.errors import DivergedError, InputError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import Reduction
-from rlgrad.functional.schedules import EntropySchedule, adapted, scheduled
-from rlgrad.functional.sequences import places, sequence_starts
-from rlgrad.functional.statistics import standardize
+from rlgrad.functional.schedules import EntropySchedule, adapted, remaining_share, scheduled
+from rlgrad.functional.sequences import sequence_positions, sequence_starts
+from rlgrad.functional.statistics import Moments, merged, moments_of, standardize
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.buffer import Batch, Rollout
 from rlgrad.system import distributed
@@ -29,32 +29,54 @@ class Learner:
     def __init__(
         self, agent: Agent, config: OptimizerConfig, seed: int, head: nn.Module | None = None
     ) -> None:
-        self.progress = 0.0  # the share of the budget that is spent
-        self.learning_rate, self._closeness, self._rate_factor = config.lr, 0.0, 1.0
-        self._agent, self._config, self.head = agent, config, head
+        self.head = head
         self.networks = nn.ModuleList([agent] if head is None else [agent, head])
+        self.progress = 0.0  # the share of the budget that is spent
+        self.learning_rate = config.lr
+        self._agent = agent
+        self._config = config
         self._optimizer = build_optimizer(config, list(self.networks.parameters()))
         self._parameters = [p for p in self.networks.parameters() if p.requires_grad]
-        self._gradient = joined_gradients(self._parameters)
+        self._gradient, self._gradient_views = joined_gradients(self._parameters)
         self._generator = torch.Generator().manual_seed(seed)
-        self._samples = 1  # in the current minibatch: this rank's weight among the others
+        self._samples = 1.0  # in the current minibatch: this rank's weight among the others
+        self._remaining = 1.0  # of a linear schedule
+        self._score_progress = 0.0
+        self._rate_factor = 1.0  # of the adaptive schedule
+        # Scheduled values are tensors that stay in place, so a recorded step would see them change.
+        self._scheduled: dict[tuple[float, EntropySchedule], Tensor] = {}
+        self._rate = self._gradient.new_tensor(config.lr)
 
-    def begin_update(self, steps: int, progress: float, score_progress: float = 0.0) -> None:
-        """`steps` are those of the environments, for the warm-up."""
-        config, self.progress, self._closeness = self._config, progress, score_progress
-        warmup = min(1, steps / config.warmup_steps) if config.warmup_steps else 1
+    def begin_update(
+        self, steps: int, progress: float, progress_after: float, score_progress: float = 0.0
+    ) -> None:
+        """Moves the schedules on, for a rollout that ended at `steps` and at `progress_after`."""
+        config = self._config
+        self.progress = progress
+        self._remaining = remaining_share(self._remaining, progress, progress_after - progress)
+        self._score_progress = score_progress
+        for (start, schedule), tensor in self._scheduled.items():
+            tensor.fill_(scheduled(start, schedule, self._remaining, score_progress))
         if config.schedule == "adaptive":
-            self.learning_rate = warmup * config.lr * self._rate_factor
+            rate = config.lr * self._rate_factor
         else:
-            self.learning_rate = warmup * self.scheduled(config.lr, config.schedule)
+            rate = scheduled(config.lr, config.schedule, self._remaining, score_progress)
+        if config.warmup_steps:
+            rate *= min(1, steps / config.warmup_steps)
+        self.learning_rate = rate
+        self._rate.fill_(self.learning_rate)
 
     def adapt(self, kl: float) -> None:
         """`kl` is how far the last update moved the policy."""
         mean = fmean(distributed.all_gather(kl))
         self._rate_factor = adapted(self._rate_factor, mean, self._config.target_kl)
 
-    def scheduled(self, start: float, schedule: EntropySchedule) -> float:
-        return scheduled(start, schedule, self.progress, self._closeness)
+    def scheduled(self, start: float, schedule: EntropySchedule) -> Tensor:
+        """The current value of a weight that follows this schedule, as a scalar tensor."""
+        if (start, schedule) not in self._scheduled:
+            value = scheduled(start, schedule, self._remaining, self._score_progress)
+            self._scheduled[start, schedule] = self._rate.new_tensor(value)
+        return self._scheduled[start, schedule]
 
     @property
     def parameter_count(self) -> int:
@@ -63,21 +85,25 @@ class Learner:
     def minibatches(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
         """One shuffled pass over the valid samples, each batch with its indices into [T * N].
 
-        A size of None gives them all at once, in order, and draws no random number.
+        All batches are full: the last is filled up with samples from the first.
+        A size of None gives all samples at once, in order, and draws no random number.
         For a recurrent agent, whole sequences are shuffled.
         """
         # The samples are chosen on the CPU, so that no minibatch waits for a GPU.
-        order, ends = self._in_order(rollout.valid.cpu()), rollout.episode_ends.cpu()
+        ends = rollout.episode_ends.cpu()
+        order = self._in_order(rollout.valid.cpu())
         if size is not None and len(order):
             order = self._shuffled(order, ends)
         # Every rank must take as many steps as the one with the most samples.
-        most = max(distributed.all_gather(len(order)))
-        for start in range(0, most, size or most or 1):
-            end = min(start + (size or most), most)
-            indices = order[start * len(order) // most : end * len(order) // most]
-            self._samples = len(indices)
-            if not self._samples:
-                indices = order.new_zeros(1)  # this rank has none left, so this one gets no weight
+        max_samples = max(distributed.all_gather(len(order)))
+        if not max_samples:
+            return
+        count = math.ceil(max_samples / (size or max_samples))
+        self._samples = len(order) / count
+        if not len(order):  # this rank has none, so its sample gets no weight
+            order = order.new_zeros(1)
+        size = min(size or len(order), len(order))
+        for indices in order[torch.arange(count * size) % len(order)].split(size):
             yield self._batch(rollout, indices, ends)
 
     def _batch(self, rollout: Rollout, indices: Tensor, ends: Tensor) -> tuple[Tensor, Batch]:
@@ -94,11 +120,11 @@ class Learner:
         return rows * chosen.shape[1] + envs
 
     def _shuffled(self, indices: Tensor, ends: Tensor) -> Tensor:
-        lots = torch.randperm(len(indices), generator=self._generator)
+        permutation = torch.randperm(len(indices), generator=self._generator)
         if not (length := self._agent.sequence_length):
-            return indices[lots]
-        sequences, _ = places(sequence_starts(indices, ends, length))
-        return indices[lots[sequences].argsort(stable=True)]
+            return indices[permutation]
+        sequences, _ = sequence_positions(sequence_starts(indices, ends, length))
+        return indices[permutation[sequences].argsort(stable=True)]
 
     def predict(self, batch: Batch) -> tuple[Distribution, Tensor]:
         """The current policy and values for a batch, with gradients. It also sets `features`."""
@@ -109,7 +135,8 @@ class Learner:
     @torch.no_grad()
     def values(self, rollout: Rollout, size: int | None) -> Tensor:
         """The current value of every observation, [T, N], computed `size` at a time."""
-        ends, values = rollout.episode_ends.cpu(), rollout.values.clone()
+        ends = rollout.episode_ends.cpu()
+        values = rollout.values.clone()
         for chosen in self._in_order(torch.ones_like(ends)).split(size or ends.numel()):
             indices, batch = self._batch(rollout, chosen, ends)
             values.view(-1)[indices] = self.predict(batch)[1]
@@ -126,19 +153,23 @@ class Learner:
 
     def step(self, loss: Tensor) -> Tensor:
         """Every optimizer step passes through here. Returns the gradient's norm before clipping."""
-        gradient, limit = self._gradient.zero_(), self._config.max_grad_norm or math.inf
+        gradient = self._gradient.zero_()
+        for parameter, view in zip(self._parameters, self._gradient_views, strict=True):
+            if parameter.grad is not view:  # the user's code may have called `zero_grad`
+                parameter.grad = view
         loss.backward()
         if distributed.world_size() > 1:
             gradient.copy_(self.over_all_ranks(gradient))
         norm = gradient.dot(gradient).sqrt()
+        limit = self._config.max_grad_norm or math.inf
         if not gradient.is_cpu:  # reading the norm would stall a GPU, so NaN is found later
             gradient.mul_((limit / (norm + _EPSILON)).clamp(max=1))
         elif not math.isfinite(size := norm.item()):
             raise DivergedError("the gradient")
         elif size > limit:
             gradient.mul_(limit / (size + _EPSILON))
-        for group in self._optimizer.param_groups:
-            group["lr"] = self.learning_rate
+        for group in self._optimizer.param_groups:  # only fused optimizers all take a tensor
+            group["lr"] = self._rate if group.get("fused") else self.learning_rate
         self._optimizer.step()
         return norm
 
@@ -148,23 +179,26 @@ class Learner:
             "generator": self._generator.get_state(),
             "head": self.networks[1:].state_dict(),
             "rate_factor": self._rate_factor,
+            "remaining": self._remaining,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
         self._generator.set_state(state["generator"])
-        self.networks[1:].load_state_dict(state.get("head", {}))  # earlier runs have neither
-        self._rate_factor = state.get("rate_factor", 1.0)
+        self.networks[1:].load_state_dict(state["head"])
+        self._rate_factor = state["rate_factor"]
+        self._remaining = state["remaining"]
 
 
-def joined_gradients(parameters: list[nn.Parameter]) -> Tensor:
-    """One vector that holds every `.grad`, so that zeroing, clipping and sharing are one call."""
-    joined, start = parameters[0].new_zeros(sum(p.numel() for p in parameters)), 0
+def joined_gradients(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
+    """One vector, and a view of it for each `.grad`, so that zeroing and clipping are one call."""
+    joined = parameters[0].new_zeros(sum(p.numel() for p in parameters))
+    views, start = [], 0
     for parameter in parameters:
         strides = torch.empty_like(parameter).stride()
-        parameter.grad = joined.as_strided(parameter.shape, strides, start)
+        views.append(joined.as_strided(parameter.shape, strides, start))
         start += parameter.numel()
-    return joined
+    return joined, views
 
 
 def build_optimizer(
@@ -181,9 +215,17 @@ def build_optimizer(
     return optimizer
 
 
+def of_all_ranks(moments: Moments) -> Moments:
+    if distributed.world_size() == 1:
+        return moments
+    each = distributed.all_gather(Moments(*(tensor.cpu() for tensor in moments)))
+    return Moments(*(tensor.to(moments.mean.device) for tensor in reduce(merged, each)))
+
+
 def standardized(samples: Tensor, valid: Tensor) -> Tensor:
-    """[T, N] at mean 0 and deviation 1 over the valid steps. The rest is zero."""
-    return standardize(samples, distributed.joined_samples(samples[valid])).where(valid, 0)
+    """[T, N] at mean 0 and deviation 1 over the valid steps of all ranks. The rest is zero."""
+    moments = of_all_ranks(moments_of(samples.flatten(), valid.flatten()))
+    return standardize(samples, moments).where(valid, 0)
 
 
 def step_share(rollout: Rollout, reduction: Reduction) -> Tensor:
@@ -197,17 +239,3 @@ def step_share(rollout: Rollout, reduction: Reduction) -> Tensor:
         return 1 / steps
     trajectories = distributed.all_reduce((rollout.valid & rollout.ends).sum())
     return distributed.all_reduce(steps) / trajectories / steps
-
-
-class Means:
-    """Averages metrics over an update. They stay tensors until the end, so a GPU never waits."""
-
-    def __init__(self) -> None:
-        self._values: dict[str, list[Tensor]] = defaultdict(list)
-
-    def add(self, metrics: dict[str, Tensor]) -> None:
-        for key, value in metrics.items():
-            self._values[key].append(value.detach())
-
-    def results(self) -> dict[str, float]:
-        return {key: torch.stack(values).mean().item() for key, values in self._values.items()}

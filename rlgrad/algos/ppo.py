@@ -1,13 +1,13 @@
 """Proximal policy optimization (Schulman et al. 2017)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import Learner, Means, standardized
+from rlgrad.algos.learner import Learner, standardized
 from rlgrad.config.types import Count, Fraction, Positive, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
@@ -15,7 +15,15 @@ from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinfor
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
 from rlgrad.functional.schedules import EntropySchedule, Schedule
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
-from rlgrad.rollout.buffer import Horizon, Rollout, WholeEpisodes
+from rlgrad.rollout.buffer import Batch, Horizon, Rollout, WholeEpisodes
+
+
+class GradientStep(NamedTuple):
+    """What a minibatch showed before its step. All stay tensors, so a GPU is not waited for."""
+
+    values: Tensor
+    log_ratios: Tensor
+    metrics: dict[str, Tensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,56 +54,70 @@ class PPO(Algorithm):
 
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
         clip = learner.scheduled(self.clip, self.clip_schedule)
-        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
-        targets = self.value_targets(rollout)  # [T, N]
-        advantages = self._advantages(rollout, targets)  # [T, N]
-        explained = explained_variance(rollout.values[rollout.valid], targets[rollout.valid])
-        latest_values, means, has_moved_too_far = rollout.values.clone(), Means(), False
-        all_log_ratios: list[Tensor] = []
+        targets, advantages = self.prepare(rollout)  # [T * N] each
+        explained = explained_variance(rollout.values.flatten(), targets, rollout.valid.flatten())
+        latest_values = rollout.values.clone()
+        steps: list[GradientStep] = []
 
         for epoch in range(self.epochs):
             if epoch > 0 and self.refresh_advantages != "never":
                 if self.refresh_advantages == "exact":
                     latest_values = learner.values(rollout, self.minibatch_size)
                 rollout = rollout.with_values(latest_values.clone())
-                targets = self.value_targets(rollout)
-                advantages = self._advantages(rollout, targets)
+                targets, advantages = self.prepare(rollout)
 
             for indices, batch in learner.minibatches(rollout, self.minibatch_size):
-                policy, values = learner.predict(batch)
-                log_ratios = policy.log_prob(batch.actions) - batch.log_probs  # [B]
-                if self.max_kl is not None and all_log_ratios:  # the first step is always taken
-                    kl = learner.over_all_ranks(approximate_kl(log_ratios.detach()))
-                    if has_moved_too_far := bool(kl > self.max_kl):
-                        break
+                max_kl = self.max_kl if steps else None  # the first step is always taken
+                goals = targets[indices], advantages[indices]
+                step = self.gradient_step(rollout, learner, indices, batch, *goals, max_kl)
+                if step is None:
+                    return _summary(steps, clip, explained)
+                latest_values.view(-1)[indices] = step.values
+                steps.append(step)
+        return _summary(steps, clip, explained)
 
-                actor = self.surrogate(log_ratios.exp(), advantages.flatten()[indices], clip)
-                if self.kl_weight:
-                    actor = actor + self.kl_weight * kl_penalty(log_ratios)
-                critic = value_loss(values, targets.flatten()[indices], self.value_loss)
-                with torch.set_grad_enabled(bonus > 0):  # with no bonus it is only logged
-                    entropy = policy.entropy().mean()
-                loss = actor + self.value_weight * critic - bonus * entropy
-                if (auxiliary := self.auxiliary_loss(rollout, indices, learner)) is not None:
-                    loss = loss + auxiliary
-                    means.add({"loss/auxiliary": auxiliary})
-                gradient_norm = learner.step(loss)
+    def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """The critic's targets and the policy's advantages, each [T * N]."""
+        targets = self.value_targets(rollout)
+        advantages = targets - rollout.values
+        if self.standardize_advantages:
+            advantages = standardized(advantages, rollout.valid)
+        return targets.flatten(), advantages.flatten()
 
-                latest_values.view(-1)[indices] = values.detach()
-                all_log_ratios.append(log_ratios.detach())
-                means.add({"loss/total": loss, "loss/policy": actor, "loss/value": critic})
-                means.add({"train/entropy": entropy, "train/gradient_norm": gradient_norm})
-            if has_moved_too_far:
-                break
+    def gradient_step(
+        self,
+        rollout: Rollout,
+        learner: Learner,
+        indices: Tensor,
+        batch: Batch,
+        targets: Tensor,
+        advantages: Tensor,
+        max_kl: float | None,
+    ) -> GradientStep | None:
+        """One optimizer step on a minibatch, unless the policy has moved beyond `max_kl`."""
+        clip = learner.scheduled(self.clip, self.clip_schedule)
+        entropy_weight = learner.scheduled(self.entropy_weight, self.entropy_schedule)
+        policy, values = learner.predict(batch)
+        log_ratios = policy.log_prob(batch.actions) - batch.log_probs  # [B]
+        if max_kl and learner.over_all_ranks(approximate_kl(log_ratios.detach())) > max_kl:
+            return None
 
-        log_ratios = torch.cat(all_log_ratios)
-        return means.results() | {
-            "train/kl": approximate_kl(log_ratios).item(),
-            "train/clip_fraction": clip_fraction(log_ratios.exp(), clip).item(),
-            "train/explained_variance": explained.item(),
-        }
+        policy_loss = self.surrogate(log_ratios.exp(), advantages, clip)
+        if self.kl_weight:
+            policy_loss = policy_loss + self.kl_weight * kl_penalty(log_ratios)
+        critic_loss = value_loss(values, targets, self.value_loss)
+        with torch.set_grad_enabled(self.entropy_weight > 0):  # with no bonus it is only logged
+            entropy = policy.entropy().mean()
+        loss = policy_loss + self.value_weight * critic_loss - entropy_weight * entropy
+        metrics = {"loss/policy": policy_loss, "loss/value": critic_loss, "train/entropy": entropy}
+        if (auxiliary := self.auxiliary_loss(rollout, indices, learner)) is not None:
+            loss = loss + auxiliary
+            metrics["loss/auxiliary"] = auxiliary
+        metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
+        metrics = {key: value.detach() for key, value in metrics.items()}
+        return GradientStep(values.detach(), log_ratios.detach(), metrics)
 
-    def surrogate(self, ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    def surrogate(self, ratios: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
         """The policy's loss, for a variant to replace. [B], [B] -> scalar."""
         return clipped_surrogate_loss(ratios, advantages, clip)
 
@@ -118,14 +140,10 @@ class PPO(Algorithm):
             self.gae_lambda,
         )
 
-    def _advantages(self, rollout: Rollout, targets: Tensor) -> Tensor:
-        raw = targets - rollout.values
-        return standardized(raw, rollout.valid) if self.standardize_advantages else raw
-
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         """At a ratio of 1, the clipped surrogate has REINFORCE's gradient with advantages."""
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
-        advantages = self._advantages(rollout, self.value_targets(rollout)).flatten()[indices]
+        advantages = self.prepare(rollout)[1][indices]
         return reinforce_loss(log_probs, advantages) / rollout.valid.sum()
 
     @property
@@ -149,3 +167,16 @@ class PPO(Algorithm):
                 "algo.standardize_targets=true would mix two scales in GAE, which adds values to "
                 "rewards. Use it with algo.targets=monte_carlo."
             )
+
+
+def _summary(steps: list[GradientStep], clip: Tensor, explained: Tensor) -> dict[str, float]:
+    keys = dict.fromkeys(key for step in steps for key in step.metrics)
+    means = {
+        key: torch.stack([step.metrics[key] for step in steps if key in step.metrics]).mean()
+        for key in keys
+    }
+    log_ratios = torch.cat([step.log_ratios for step in steps])
+    means["train/kl"] = approximate_kl(log_ratios)
+    means["train/clip_fraction"] = clip_fraction(log_ratios.exp(), clip)
+    means["train/explained_variance"] = explained
+    return {key: mean.item() for key, mean in means.items()}

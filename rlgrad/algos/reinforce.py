@@ -47,7 +47,8 @@ class Reinforce(Algorithm):
     def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
-        actor, entropy = self.policy_loss(rollout, indices, policy), policy.entropy().mean()
+        actor = self.policy_loss(rollout, indices, policy)
+        entropy = policy.entropy().mean()
         metrics = {"loss/policy": actor, "train/entropy": entropy}
 
         bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
@@ -73,8 +74,14 @@ class Reinforce(Algorithm):
         if self.uses_values:
             weights = weights - rollout.values
         if self.baseline == "leave_one_out":
-            how = self.group_size, self.returns == "reward_to_go", self.standardize == "group"
-            weights = leave_one_out(weights, rollout.episode_ends, rollout.valid, *how)
+            weights = leave_one_out(
+                weights,
+                rollout.episode_ends,
+                rollout.valid,
+                self.group_size,
+                by_step=self.returns == "reward_to_go",
+                scaled=self.standardize == "group",
+            )
         return standardized(weights, rollout.valid) if self.standardize is True else weights
 
     def _returns(self, rollout: Rollout) -> Tensor:
@@ -82,7 +89,8 @@ class Reinforce(Algorithm):
         return compute(rollout.rewards, rollout.ends, self.gamma)
 
     def __post_init__(self) -> None:
-        has_groups, count = self.baseline == "leave_one_out", self.episodes_per_update or 0
+        has_groups = self.baseline == "leave_one_out"
+        count = self.episodes_per_update or 0
         if self.standardize == "group" and not has_groups:
             raise InputError("algo.standardize=group needs algo.baseline=leave_one_out. Add that.")
         if has_groups and count % self.group_size:

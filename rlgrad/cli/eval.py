@@ -72,7 +72,7 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
     # Imported here, so that --help does not wait for torch.
     from rlgrad.envs.make import env_factory
     from rlgrad.envs.render import Video, Window, check_renders
-    from rlgrad.envs.steps import Viewer
+    from rlgrad.envs.spec import Viewer
     from rlgrad.envs.trajectory_csv import Trace
     from rlgrad.inference.load import load_trained
     from rlgrad.report.intervals import mean_interval

@@ -16,7 +16,9 @@ def main() -> None:
         from rlgrad.inference.export import describe_model, to_onnx
         from rlgrad.inference.load import load_trained
 
-        trained = load_trained(args.run, args.checkpoint, args.trust, builds_env=False)
+        trained = load_trained(
+            args.run, args.checkpoint, args.trust, builds_env=False, needs_trust=["network"]
+        )
         model = to_onnx(trained)
         write_output(args.onnx, model.SerializeToString())
         say(f"Wrote {args.onnx} from {trained.file}, step {trained.steps:,}.")

@@ -87,7 +87,7 @@ def _stages(settings: str, folder: Path) -> Iterator[str]:
     _require(np.isfinite(evaluate(trained.agent, trained.config).mean), "The score is no number.")
     yield "ok"
 
-    obs, state = trained.agent.inputs.blank(1), torch.zeros(1, trained.agent.state_size)
+    obs, state = trained.agent.packing.blank(1), torch.zeros(1, trained.agent.state_size)
     inputs = {"observation": obs.numpy(), "state": state.numpy()}
     found: Any = ReferenceEvaluator(to_onnx(trained)).run(["probabilities"], inputs)
     expected = trained.agent(obs)[0].log_probs.exp().detach().numpy()

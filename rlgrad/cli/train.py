@@ -90,8 +90,7 @@ def _resume(arguments: list[str]) -> None:
     overrides = [
         argument for argument in arguments if key_of(argument) not in ("resume", "--trust")
     ]
-    options = {"trust": True} if "--trust" in arguments else {}
-    rlgrad.resume(run, *overrides, **options)
+    rlgrad.resume(run, *overrides, trust="--trust" in arguments)
 
 
 def _explain(arguments: list[str]) -> None:

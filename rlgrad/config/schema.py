@@ -19,13 +19,17 @@ FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has
 OPEN_KEYS = ("env.kwargs", "env.log_info", "env.reset_options", "eval.env.")
 BUDGET_KEYS = ("train.total_steps", "train.total_episodes")
 Auto = Literal["auto"]
+Autoreset = Literal["next_step", "same_step", "disabled"]
 
 
 class EnvConfig(Component):
-    num_envs: Annotated[Count, LEARNING | PLAY] = 8  # copies that play side by side
+    num_envs: Annotated[Count, LEARNING | PLAY] = 8  # environments that play side by side
     processes: Annotated[Count | Auto, MACHINE | PLAY] = 1  # that step them; auto: one a core
-    vectorized: Annotated[bool, LEARNING] = False  # one simulator steps all copies in one call
-    self_play: Annotated[bool, SCORE] = False  # for two players. Those that take turns always do.
+    vectorized: Annotated[bool, LEARNING] = False  # one simulator steps them all in one call
+    # When such a simulator resets an episode, if it does not declare that itself.
+    autoreset: Annotated[Autoreset | None, FORMAT | RESUME | PLAY] = None
+    self_play: Annotated[bool, SCORE] = False  # players that take turns always learn this way
+    cooperative: Annotated[bool | Auto, SCORE] = "auto"  # in self-play. auto: by random games.
     pool_size: Annotated[Count, LEARNING] = 8  # the earlier policies that self-play keeps
     pool_every_steps: Annotated[Count, LEARNING] = 20_000  # between two of them
     render: Annotated[bool, RECORD] = False  # watch the first one in a window
@@ -43,7 +47,6 @@ class EnvConfig(Component):
     # By a running mean and deviation. auto: unless the network is the user's own.
     normalize_observations: Annotated[bool | Auto, LEARNING | AGENT] = False
     normalize_rewards: Annotated[bool, LEARNING] = False  # by the running size of a return
-    revision: Annotated[Literal[1, 2], FORMAT] = 2  # of how environments are handled: docs/runs.md
     _given: Callable[..., Any] | None = PrivateAttr(None)  # from Python, in place of the target
     _takes_arguments: bool = PrivateAttr(True)
 
@@ -57,12 +60,8 @@ class EnvConfig(Component):
     @property
     def agent_options(self) -> dict[str, Any]:
         """The keys that the agent carries out, although they are about the environment."""
-        keys = {"normalize_observations", "normalize_rewards", "scale_actions"}
-        return self.model_dump(include=keys) | {"legacy": self.legacy}
-
-    @property
-    def legacy(self) -> bool:
-        return self.revision == 1
+        keys = ("normalize_observations", "normalize_rewards", "scale_actions")
+        return {key: getattr(self, key) for key in keys}
 
     @property
     def label(self) -> str:
@@ -114,12 +113,10 @@ class TrainConfig(Section):
     stop_patience: Annotated[Count | None, LEARNING | RESUME] = None  # steps with no better score
     # Below 1, the finished agent draws its likelier actions more often than it did in training.
     final_temperature: Annotated[Temperature, LEARNING | RESUME] = 1.0
-    # A search's bars: [step, score]. A trial that is below one at that step is hopeless, and ends.
+    # Pairs of [step, score]: the run gives up if its mean score at that step is lower.
     stop_below: Annotated[tuple[tuple[Count, Finite], ...], FORMAT] = ()
     callbacks: Annotated[tuple[Wrapper, ...], LISTED, LEARNING | RESUME] = ()  # each makes one
-    python_callbacks: Annotated[tuple[str, ...], LEARNING] = ()  # a record of their names
     torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
-    ranks: Annotated[Count, LEARNING] = 1  # a record of how many `torchrun` started, and no setting
 
 
 class EvalEnvConfig(Section):
@@ -132,7 +129,8 @@ class EvalEnvConfig(Section):
 class EvalConfig(Section):
     env: EvalEnvConfig = EvalEnvConfig()
     episodes: Annotated[CountOrZero, EVALUATION] = 20  # for the final policy; 0 skips it
-    opponent: Annotated[str, SCORE | RESUME] = "random"  # in self-play; or a run or checkpoint
+    # In self-play: random, self, or a run. auto: self in a cooperative game, and else random.
+    opponent: Annotated[str, SCORE | RESUME] = "auto"
     greedy: Annotated[bool, EVALUATION] = False  # take the most likely action
     max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
     every_steps: Annotated[Count | None, RECORD] = None  # also during training, to pick best.pt

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rlgrad.config.keys import implied
+from rlgrad.config.keys import default_of
 from rlgrad.diagnostics import scores, symptoms
 from rlgrad.diagnostics.history import Finding, History
+from rlgrad.system.text import redacted
 
 # A rule's name is its code. More training does not cure the first ones.
 HOPELESS = (
@@ -44,13 +45,9 @@ def diagnose(run: History) -> list[dict[str, str]]:
             rules = () if run.has_succeeded or run.has_improved else HOPELESS
         found = _without_guesses({rule.__name__: f for rule in rules if (f := rule(run))})
     has_target = run.summary.get("target_score", "unknown") is not None
-    return [
-        *({"code": code, "level": f.level, "message": f.message} for code, f in found.items()),
-        *(
-            {"code": "idle_setting", "level": "note", "message": message}
-            for message in idle_settings(run.settings, has_target)
-        ),
-    ]
+    rows = [(code, finding.level, finding.message) for code, finding in found.items()]
+    rows += [("idle_setting", "note", text) for text in idle_settings(run.settings, has_target)]
+    return [{"code": code, "level": level, "message": redacted(text)} for code, level, text in rows]
 
 
 def _without_guesses(found: dict[str, Finding]) -> dict[str, Finding]:
@@ -95,5 +92,5 @@ def idle_settings(settings: Mapping[str, Any], has_target: bool) -> Iterator[str
         ),
     }
     for key, (is_idle, reason) in reasons.items():
-        if is_idle and key in settings and settings[key] != implied()[key]:
+        if is_idle and key in settings and settings[key] != default_of(key, settings):
             yield f"{key}={str(settings[key]).lower()} has no effect, since {reason}."

@@ -31,7 +31,7 @@ def mean_of(scores: Array) -> Mean:
 
 
 class History:
-    """`settings` is the config by dotted key. A run of any release and any length will do."""
+    """`settings` is the config by dotted key. A run of any length will do."""
 
     def __init__(
         self,
@@ -48,10 +48,6 @@ class History:
                     self._columns[key].append((row["step"], value))
         self.episode_steps, self.scores = self._column("episode/return")
         self.target: float | None = summary.get("target_score")
-        if self.target is None and (solved := summary.get("solved")):
-            # An old run does not name its target, but had just reached it then.
-            until_then = self.scores[self.episode_steps <= solved["steps"]][-_WINDOW:]
-            self.target = float(until_then.mean()) if len(until_then) else None
 
     def _column(self, key: str) -> Array:
         return np.array(self._columns[key], float).reshape(-1, 2).T

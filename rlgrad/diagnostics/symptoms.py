@@ -72,7 +72,7 @@ def actions_at_bounds(run: History) -> Finding | None:
 
 
 def episodes_never_end(run: History) -> Finding | None:
-    envs = run.settings["env.num_envs"] * run.settings.get("train.ranks", 1)
+    envs = run.settings["env.num_envs"] * run.summary.get("ranks", 1)
     since = (run.steps - run.episode_steps.max(initial=0)) // envs
     evaluation = run.summary.get("eval") or {}
     cap, capped = run.settings["eval.max_episode_steps"], evaluation.get("capped", 0)
@@ -157,9 +157,8 @@ def entropy_too_high(run: History) -> Finding | None:
 
 def value_loss_dominates(run: History) -> Finding | None:
     weight = run.settings.get("algo.value_weight", 1)
-    loss, shared = weight * run.typical("loss/value"), run.settings["network.shared"]
-    is_cnn = str(run.settings["network._target_"]).endswith(".CNN")
-    if not (run.summary.get("shared_encoder", shared is True or (shared and is_cnn)) and loss > 5):
+    loss = weight * run.typical("loss/value")
+    if not (run.summary.get("shared_encoder") and loss > 5):
         return None
     seen = f"The weighted value loss was about {number(loss)}, where under 1 is usual"
     cause = "The policy shares its encoder with the value, whose gradient drowns its own"
@@ -200,11 +199,7 @@ def _kl(run: History, until: float = 1.0) -> Array:
 def _has_collapsed(run: History) -> bool:
     if len(run.metric("check/action_std")):
         return run.typical("check/action_std", since=0.75) < 0.02 and not run.has_improved
-    # An old run does not say whether its policy is Gaussian, but only that has negative entropy.
-    is_discrete = run.metric("train/entropy").min(initial=0) >= 0
-    share = run.typical("check/entropy_share", since=0.75)
-    late = run.typical("train/entropy", since=0.75) if math.isnan(share) else share
-    return is_discrete and late < 0.03
+    return run.typical("check/entropy_share", since=0.75) < 0.03
 
 
 def _usual_lr(run: History) -> float:

@@ -1,50 +1,90 @@
-"""What training asks of its environments, be they plain, batched or with several agents."""
+"""The step contract: what training asks of its environments, of whichever kind they are."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
-from rlgrad.envs.host.wrapper_state import WrapperStatistics
-from rlgrad.envs.spaces import Packing
-from rlgrad.envs.spec import EnvSpaces
-from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, has_ended
-from rlgrad.errors import EnvFaultError, InputError, TrainingError
+from rlgrad.envs.host.wrappers import WrapperStatistics
+from rlgrad.envs.packing import Packing
+from rlgrad.envs.spec import EnvSpaces, StepOptions
+from rlgrad.errors import DivergedError, EnvFaultError, InputError, TrainingError
 from rlgrad.system.signals import is_requeue
 
-_LARGEST = float(np.finfo(np.float32).max)  # beyond it, a network sees infinity
-Flags = NDArray[np.bool_]
+_MAX_FLOAT32 = float(np.finfo(np.float32).max)  # beyond it, a network sees infinity
+
+
+class Step(NamedTuple):
+    """What followed the actions, for each of N columns. The next step may overwrite it."""
+
+    valid: Tensor  # false if the column sat this step out, was only reset, or awaits its outcome
+    reward: Tensor  # to learn from
+    terminated: Tensor
+    truncated: Tensor  # never together with `terminated`
+    return_ends: Tensor  # terminated, or a life or a point ended with no reset
+    episode_over: Tensor  # for all agents of an environment at once
+    stats: Tensor  # [N, 1 + K]: the task's own reward, then `env.log_info`. NaN: not reported.
 
 
 class Envs(ABC):
-    """`steps` has a record for each column of the rollout: one for each player of each copy."""
+    """Several environments as N columns of tensors: one for each agent of each environment.
 
-    steps: Steps
-    players = 1
-    is_batched = False  # then a copy that sits a step out moves on all the same
+    An episode resets in the step that ends it, so `observe` then shows the next one's start.
+    """
 
-    def __init__(self, first: Any, interface: EnvSpaces, copies: int, options: StepOptions) -> None:
-        self.first_env, self.interface, self.options = first, interface, options
-        self.observation_space = interface.observation_space
-        self.action_space = interface.action_space
-        self.copies, self.num_envs = copies, copies * self.players
-        self.steps_taken = 0  # summed over the columns
-        self.statistics, self.info_keys = WrapperStatistics(first), list(options.log_info)
+    agent_names: Sequence[Any] = ()  # if an environment has several agents
+    is_batched = False  # a simulator cannot pause one environment, so an inactive one moves on
+    obs: list[Tensor]  # a tensor for each part, in the environment's own units
+    final_obs: list[Tensor]  # the true last observations, where a step was truncated
+    mask: Tensor  # [N, choices]: the allowed actions. It has no columns if masks are off.
+    pending: Tensor | None = None  # the columns whose last action still awaits its outcome
+
+    def __init__(
+        self, first: Any, name: str, spaces: EnvSpaces, num_envs: int, options: StepOptions
+    ) -> None:
+        self.first_env = first
+        self.name = name
+        self.spaces = spaces
+        self.num_envs = num_envs
+        self.num_columns = num_envs * max(1, len(self.agent_names))
+        self.options = options
+        self.packing = Packing(spaces)  # an agent replaces it by its own
+        self.statistics = WrapperStatistics(first)
         self.target_score = getattr(getattr(first, "spec", None), "reward_threshold", None)
-        self.packing = Packing(self.observation_space, wide=not options.legacy)
+        self._steps_taken: Any = 0
+
+    @property
+    def steps_taken(self) -> int:
+        """The valid steps of all columns."""
+        return int(self._steps_taken)
+
+    def observe(self) -> Tensor:
+        return self.packing.pack(self.obs)
+
+    def by_env(self, flags: Tensor) -> Tensor:
+        """[N] -> [num_envs]: whether any agent of each environment has the flag."""
+        return flags.view(self.num_envs, -1).any(1)
+
+    def step(self, actions: Tensor, active: Tensor | None = None) -> Step:
+        """Advances the environments that are `active`, [num_envs], or else all of them."""
+        actions = actions.to(self.mask.device)
+        if actions.is_cpu and actions.is_floating_point() and not actions.isfinite().all():
+            raise DivergedError("an action")  # or the environment would get the blame
+        with faults_named(self.name, self):
+            step = self._step(actions, active)
+            self._check_finite(step)
+        self._steps_taken = self._steps_taken + step.valid.sum()
+        return step
 
     @abstractmethod
-    def step(self, actions: NDArray[Any], active: Flags | bool = True) -> Steps:
-        """Advance the active copies. The result, which the next call overwrites, says who acted."""
+    def _step(self, actions: Tensor, active: Tensor | None) -> Step: ...
 
     def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
-        """Each copy begins anew. Its row of `seeds` is for the next `counts` of its episodes.
-
-        It is asked of batched simulators, and for groups, which only plain environments can play.
-        """
+        """Each environment begins anew. Its row of `seeds` is for its next `counts` episodes."""
         raise NotImplementedError
 
     @abstractmethod
@@ -54,50 +94,49 @@ class Envs(ABC):
     @abstractmethod
     def state_dict(self) -> Any: ...
 
-    @abstractmethod
     def load_state_dict(self, states: Any, steps_taken: int = 0) -> list[int]:
         """Returns the columns that could not be restored, and so began a new episode."""
+        self._steps_taken = steps_taken
+        with faults_named(self.name, self):
+            return self._restore(states)
+
+    @abstractmethod
+    def _restore(self, states: Any) -> list[int]: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
-    @property
-    def most_rows(self) -> int | None:
-        """For the episodes of one update in the log. None: one for each."""
-        return None
+    def _check_finite(self, step: Step | None = None) -> None:
+        """Values on a GPU go unchecked, since that would make every step wait for it."""
+        if not self.mask.is_cpu:
+            return
+        checked = list(zip(self.packing.parts, self.obs, strict=True))
+        if step is not None:
+            if not _is_finite(step.reward):
+                raise EnvFaultError("its reward is NaN or infinite")
+            if step.truncated.numpy().any():
+                last = [values[step.truncated] for values in self.final_obs]
+                checked += zip(self.packing.parts, last, strict=True)
+        for part, values in checked:
+            if not _is_finite(values):
+                raise EnvFaultError(f"its {part.label} is NaN or infinite")
 
-    def finished(self) -> Flags:
-        """The copies whose episode the last step has ended."""
-        return has_ended(self.steps)
 
-    def results(self, copies: Flags) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """The score, the length and the `info_keys` of each of those episodes."""
-        steps = self.steps
-        return steps["score"][copies], steps["length"][copies], steps["episode_info"][copies]
-
-    def _check_finite(self) -> None:
-        steps = self.steps
-        if not (abs(steps["reward"]) <= _LARGEST).all():
-            raise EnvFaultError("its reward is NaN or infinite")
-        if self.packing.dtype.kind == "f":
-            for obs in (steps["obs"], steps["final_obs"][steps["truncated"]]):
-                if not (is_finite := abs(obs) <= _LARGEST).all():
-                    column = (~is_finite).any(0).argmax()
-                    label = self.packing.label_of(int(column))
-                    raise EnvFaultError(f"its {label} is NaN or infinite")
+def _is_finite(values: Tensor) -> bool:
+    return not values.is_floating_point() or abs(values.numpy()).max(initial=0) <= _MAX_FLOAT32
 
 
 @contextmanager
-def faults_named(make_env: MakeEnv, step: int | None) -> Iterator[None]:
-    """A fault before the first step is a mistake in the input."""
+def faults_named(name: str, envs: Envs | None = None) -> Iterator[None]:
+    """Says which environment failed, and when. Without `envs`, that is a mistake in the input."""
     try:
         yield
     except (InputError, TrainingError):
         raise
     except (Exception, SystemExit) as error:
-        when = "at its start" if step is None else f"after step {step:,}"
-        headline = f"The environment {getattr(make_env, 'name', 'in use')} failed {when}"
-        kind = InputError if step is None else TrainingError
+        when = "at its start" if envs is None else f"after step {envs.steps_taken:,}"
+        headline = f"The environment {name} failed {when}"
+        kind = InputError if envs is None else TrainingError
         if isinstance(error, SystemExit) and not is_requeue(error):
             raise kind(f"{headline}: it called sys.exit({error.code!r}).") from None
         if isinstance(error, EnvFaultError):

@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium.utils import EzPickle
 
 from rlgrad.config.components import built
-from rlgrad.envs.host.wrapper_state import WrapperStatistics
+from rlgrad.envs.host.wrappers import WrapperStatistics
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 
@@ -23,7 +23,6 @@ class EnvFactory:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Wrap] = ()
     statistics: Mapping[str, Any] = field(default_factory=dict)  # for the wrappers, to stay fixed
-    builds_arguments: bool = True  # those that name a `_target_`
     reset_options: Mapping[str, Any] = field(default_factory=dict)
     last_wrapper: Callable[[Any], Any] | None = None
 
@@ -49,8 +48,7 @@ class EnvFactory:
         return self._fresh(self.reset_options)
 
     def _fresh(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        copies = copy.deepcopy({**arguments})
-        return {k: built(value) for k, value in copies.items()} if self.builds_arguments else copies
+        return {key: built(copy.deepcopy(value)) for key, value in arguments.items()}
 
     def _check(self, env: Any) -> Any:
         if is_batched(env) or has_agents(env):
@@ -153,7 +151,7 @@ def takes_turns(env: Any) -> bool:
     return has_agents(env) and hasattr(env, "agent_iter")
 
 
-def shared_interface(env: Any, name: str) -> EnvSpaces:
+def shared_spaces(env: Any, name: str) -> EnvSpaces:
     """The spaces that all its agents have."""
     first, *others = env.possible_agents
     for kind in ("observation_space", "action_space"):
@@ -167,3 +165,12 @@ def shared_interface(env: Any, name: str) -> EnvSpaces:
                     "pad_action_space_v0."
                 )
     return EnvSpaces(env.observation_space(first), env.action_space(first))
+
+
+def describe(env: Any, name: str, num_envs: int) -> tuple[EnvSpaces, int]:
+    """The spaces of an environment of any kind, and the columns that `num_envs` of it fill."""
+    if is_batched(env):
+        return EnvSpaces(env.single_observation_space, env.single_action_space), env.num_envs
+    if has_agents(env):
+        return shared_spaces(env, name), num_envs * len(env.possible_agents)
+    return EnvSpaces(env.observation_space, env.action_space), num_envs

@@ -54,18 +54,31 @@ def make_gym(
 
 
 def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
-    """An id's own vector entry point, which steps all copies in one call."""
+    """An id's own vector entry point, which steps all environments in one call."""
     _register(id)
     if (spec := gym.registry.get(name := id.rpartition(":")[2])) is None:
         make_gym(id).close()  # which says what is wrong with the id
     if not (spec and spec.vector_entry_point):
         raise InputError(f"{name} has no batched form. Leave out env.vectorized=true.")
+    entry = spec.vector_entry_point
+    kwargs = unclipped(load_env_creator(entry) if isinstance(entry, str) else entry, kwargs)
     try:
         return gym.make_vec(name, num_envs, vectorization_mode="vector_entry_point", **kwargs)
     except TypeError as error:
         if "unexpected keyword" not in str(error):
             raise
         raise InputError(f"env.kwargs do not fit the batched form of {name}: {error}") from None
+
+
+def unclipped(make: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """ale-py's simulator clips its rewards by default, and the raw ones are then lost."""
+    if make is not ale_py.AtariVectorEnv:
+        return arguments
+    if arguments.get("reward_clipping"):
+        raise InputError(
+            "reward_clipping=true would clip the scores too. Use env.clip_rewards=true instead."
+        )
+    return arguments | {"reward_clipping": False}
 
 
 def _register(id: str) -> None:

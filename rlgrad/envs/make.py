@@ -1,19 +1,22 @@
 """From the `env` section of a config to open environments, of whichever kind it names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from rlgrad.config.components import accepts, needs_count
 from rlgrad.config.schema import Config, EnvConfig
-from rlgrad.envs.base import Envs
+from rlgrad.envs.base import Envs, faults_named
 from rlgrad.envs.factory import EnvFactory, as_factory, has_agents, is_batched, takes_turns
-from rlgrad.envs.gym import make_batched, make_gym
-from rlgrad.envs.host.subproc import SubprocEnvs, first_copy
-from rlgrad.envs.host.vector_adapter import VectorEnvAdapter
+from rlgrad.envs.gym import make_batched, make_gym, unclipped
+from rlgrad.envs.host.rng import IsolatedRNG
+from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.envs.host.validation import close_safely
 from rlgrad.envs.multi_agent.parallel import ParallelEnvs
 from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
-from rlgrad.envs.steps import StepOptions, Viewer
+from rlgrad.envs.spec import StepOptions, Viewer
+from rlgrad.envs.vector_adapter import VectorEnvAdapter
 from rlgrad.errors import InputError
 from rlgrad.system.processes import usable_cores
 
@@ -21,72 +24,84 @@ from rlgrad.system.processes import usable_cores
 def build_envs(
     env: EnvConfig,
     seeds: Sequence[int],
-    step_limit: int | None,
+    max_episode_steps: int | None = None,
     viewers: Sequence[Viewer] = (),
     statistics: Mapping[str, Any] | None = None,
     opponents: Opponents | None = None,
+    check: Callable[[Any], None] | None = None,
 ) -> Envs:
-    """A copy for each seed, unless a batched simulator has a number of its own."""
-    make, options = env_factory(env, statistics, len(seeds)), step_options(env, step_limit)
+    """An environment for each seed, unless a batched simulator has a number of its own.
+
+    `check` sees the first environment, and may refuse the run before the others are made.
+    """
+    make = env_factory(env, statistics, len(seeds))
+    options = StepOptions(max_episode_steps, env.action_mask, env.log_info)
+    autoreset = env.autoreset
     if env.target.startswith("envpool."):  # which takes its seed only when it is made
         make = replace(make, arguments={"seed": seeds[0] % 2**30, **make.arguments})
-    first = first_copy(make, seeds[0], options, viewers)
+        autoreset = "next_step"
+    with faults_named(make.name), IsolatedRNG(seeds[0]):
+        first = make(render_mode="rgb_array") if viewers else make()
+        first = for_play(first, env, make, opponents)
+    if check:
+        with ExitStack() as cleanup:
+            cleanup.callback(close_safely, first)
+            check(first)
+            cleanup.pop_all()
     if is_batched(first):
-        return VectorEnvAdapter(first, make, seeds[0], options)
+        return VectorEnvAdapter(first, make, seeds[0], options, autoreset)
     if env.vectorized:
         raise InputError(
             f"{env.label} is no gymnasium.vector.VectorEnv. Leave out env.vectorized=true."
         )
+    if isinstance(first, SelfPlayEnv):
+        env = env.changed(cooperative=first.is_cooperative)
+    make = replace(make, last_wrapper=lambda game: for_play(game, env, make, opponents))
     if has_agents(first):
-        make = replace(make, last_wrapper=lambda game: for_play(game, env, make, opponents))
-        if not isinstance(first := for_play(first, env, make, opponents), SelfPlayEnv):
-            return ParallelEnvs(first, make, seeds, options, viewers)
-        return SubprocEnvs(make, seeds, 1, options, viewers, first)  # beside the opponents' weights
+        return ParallelEnvs(first, make, seeds, options, viewers)
+    if isinstance(first, SelfPlayEnv):  # no worker has the opponents' weights
+        return SubprocEnvs(first, make, seeds, options, viewers)
     if env.self_play:
         raise InputError(f"env.self_play needs a PettingZoo game, and {env.label} is none.")
     processes = usable_cores() if env.processes == "auto" else env.processes
-    return SubprocEnvs(make, seeds, processes, options, viewers, first)
+    return SubprocEnvs(first, replace(make, last_wrapper=None), seeds, options, viewers, processes)
 
 
 def for_play(game: Any, env: EnvConfig, make: EnvFactory, opponents: Opponents | None) -> Any:
-    """A PettingZoo environment as a `ParallelEnv`, or for self-play as a `SelfPlayEnv`."""
-    if not (takes_turns(game) or env.self_play):
+    """A PettingZoo game as a `ParallelEnv` or a `SelfPlayEnv`. Any other stays as it is."""
+    if not (takes_turns(game) or (env.self_play and has_agents(game))):
         return game
     from pettingzoo.utils import aec_to_parallel, parallel_to_aec
 
     if not env.self_play and game.metadata.get("is_parallelizable"):
         return aec_to_parallel(game)
     game = game if takes_turns(game) else parallel_to_aec(game)
-    return SelfPlayEnv(game, env.label, opponents, make.fresh_reset_options())
-
-
-def gets_count(env: EnvConfig) -> bool:
-    """Whether its factory is handed `num_envs`."""
-    return needs_count(make := env.locate()) or (env.vectorized and accepts(make, "num_envs"))
+    is_cooperative = None if env.cooperative == "auto" else env.cooperative
+    return SelfPlayEnv(game, env.label, opponents, make.fresh_reset_options(), is_cooperative)
 
 
 def env_factory(
     env: EnvConfig, statistics: Mapping[str, Any] | None = None, count: int = 1
 ) -> EnvFactory:
+    make = env.locate()
+    if env.vectorized and make is make_gym:
+        make = make_batched
+    arguments = unclipped(make, env.arguments)
+    if needs_count(make) or (env.vectorized and accepts(make, "num_envs")):
+        arguments = {"num_envs": count} | arguments
     wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
-    make = make_batched if env.vectorized and env.locate() is make_gym else env.locate()
-    arguments = {"num_envs": count} | env.arguments if gets_count(env) else env.arguments
-    parts = env.label, make, arguments, wrappers, statistics or {}
-    return EnvFactory(*parts, builds_arguments=not env.legacy, reset_options=env.reset_options)
+    return EnvFactory(env.label, make, arguments, wrappers, statistics or {}, env.reset_options)
 
 
 def with_given_env(config: Config, env: Any) -> Config:
     """The saved arguments go only to the class or function that they were saved for."""
     if env is None:
         return config
-    factory, name = as_factory(env), getattr(env, "__qualname__", type(env).__qualname__)
-    given = config.with_env(factory)
+    factory = as_factory(env)
+    name = getattr(env, "__qualname__", type(env).__qualname__)
     module = getattr(env, "__module__", "")
+    given = config.with_env(factory)
     is_same = config.env.label in (name, f"{module}.{name}", f"{module}:{name}")
     if is_same and all(accepts(factory, key) for key in given.env.arguments):
         return given
     return config.with_env(factory, takes_arguments=False)
-
-
-def step_options(env: EnvConfig, step_limit: int | None) -> StepOptions:
-    return StepOptions(step_limit, env.action_mask, env.log_info, env.legacy)

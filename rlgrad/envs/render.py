@@ -4,7 +4,6 @@ import io
 import os
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,13 @@ from PIL import Image
 
 from rlgrad.config.components import accepts
 from rlgrad.envs.factory import EnvFactory, is_batched
-from rlgrad.envs.host.subproc import trial_copy
+from rlgrad.envs.host.subproc import trial_env
 from rlgrad.errors import InputError
 
-_LEAST_MP4_HEIGHT = 400  # H.264 halves the colours' resolution, which smears small sprites
+_MIN_MP4_HEIGHT = 400  # H.264 halves the colours' resolution, which smears small sprites
 _GIF_TICK_MS = 10
 _SHORTEST_GIF_FRAME_MS = 20  # browsers slow anything shorter down to 100
-_LEAST_HEIGHT = 400
+_MIN_HEIGHT = 400
 
 
 def check_renders(make_env: EnvFactory, asked_by: str) -> None:
@@ -31,7 +30,7 @@ def check_renders(make_env: EnvFactory, asked_by: str) -> None:
         raise InputError(f"{needs} takes no render_mode argument. Leave it out.")
     quieten_pygame()
     try:
-        with trial_copy(partial(make_env, render_mode="rgb_array")) as env:
+        with trial_env(make_env, render_mode="rgb_array") as env:
             if is_batched(env):
                 raise InputError(f"{needs} is batched, and rlgrad draws no such. Leave it out.")
             env.reset(seed=0)
@@ -97,10 +96,10 @@ class Video:
 
     def mp4(self) -> bytes:
         width, height = _decode(self._frames[0]).size
-        scale = -(-_LEAST_MP4_HEIGHT // height)
+        scale = -(-_MIN_MP4_HEIGHT // height)
         size = (width * scale + width * scale % 2, height * scale + height * scale % 2)
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "film.mp4")
+            path = Path(folder, "video.mp4")
             writer = imageio_ffmpeg.write_frames(path, size, fps=self._fps, macro_block_size=2)
             writer.send(None)
             for frame in self._frames:
@@ -134,7 +133,7 @@ class Window:
             return
         pygame = self._pygame
         image = pygame.surfarray.make_surface(np.asarray(env.render()).swapaxes(0, 1))
-        image = pygame.transform.scale_by(image, -(-_LEAST_HEIGHT // image.get_height()))
+        image = pygame.transform.scale_by(image, -(-_MIN_HEIGHT // image.get_height()))
         screen = pygame.display.get_surface()
         if screen is None:  # at first, and after another environment's `close` has quit pygame
             screen = pygame.display.set_mode(image.get_size())

@@ -1,7 +1,8 @@
-"""Any observation or action as one array, and back in the environment's own form."""
+"""Gymnasium's spaces as flat lists of parts, so that no other code walks a Dict or a Tuple."""
 
 import math
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,92 +13,45 @@ from numpy.typing import NDArray
 from rlgrad.errors import EnvFaultError, InputError
 
 Simple = Box | Discrete | MultiDiscrete | MultiBinary
-_MOST_NUMBERS_WIDENED = 1024  # a larger float32 Box is a picture, and would only be slowed down
+Path = tuple[Any, ...]  # the keys and positions that lead into a Dict or a Tuple
+_MIN_IMAGE_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
+_MAX_WIDENED_SIZE = 1024  # a larger float32 Box is an image, which float64 would only slow down
 
 
 class Part(NamedTuple):
-    """A leaf of an observation space."""
+    """A simple space inside an observation or an action."""
 
-    path: tuple[Any, ...]  # the keys and positions that lead to it
-    name: str  # the same, joined by dots
+    path: Path
+    name: str  # the path, joined by dots
     space: Simple
-    columns: slice  # of a packed Dict or Tuple
+    columns: slice  # its place in a row of all parts
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.space.shape or ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def label(self) -> str:
         return _label(self.path)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.space.shape or ()
+    def dtype(self) -> np.dtype[Any]:
+        """The type that holds an observed value without loss.
+
+        Many environments declare float32 and return float64, so a small Box gets float64.
+        """
+        if holds_bytes(self.space):
+            return np.dtype(np.uint8)
+        is_large = self.size > _MAX_WIDENED_SIZE and np.can_cast(self.space.dtype, np.float32)
+        return np.dtype(np.float32 if is_large else np.float64)
 
 
-class Packing:
-    """A simple observation keeps its shape. A Dict or a Tuple becomes one row of numbers.
-
-    `wide` keeps them in float64, so that the agent can take a large offset off before it rounds.
-    """
-
-    def __init__(self, space: gym.Space[Any], wide: bool = False) -> None:
-        self.parts: list[Part] = []
-        self.left_out: list[str] = []  # the labels of text
-        size = 0
-        for path, leaf in leaves(space):
-            if not isinstance(leaf, Simple):
-                _check_is_text(leaf)
-                self.left_out.append(_label(path))
-                continue
-            start, size = size, size + math.prod(leaf.shape or ())
-            name = ".".join(map(str, path))
-            while any(part.name == name for part in self.parts):  # a key may hold a dot itself
-                name += "_"
-            self.parts.append(Part(path, name, leaf, slice(start, size)))
-        if not size:
-            raise InputError(
-                f"The observation space {space} is empty of numbers. Add some in a wrapper."
-            )
-        self.is_composite = isinstance(space, Dict | Tuple)
-        self.shape = (size,) if self.is_composite else self.parts[0].shape
-        floats = np.float64 if wide and any(map(_may_be_fine, self.parts)) else np.float32
-        self.dtype = np.dtype(np.uint8 if holds_bytes(space) else floats)
-
-    def pack(self, obs: Any) -> NDArray[Any]:
-        """Raises `EnvFaultError` for an observation that its space does not describe."""
-        if not self.is_composite:
-            return _checked(obs, self.parts[0])
-        row = np.empty(self.shape, self.dtype)
-        for part in self.parts:
-            value = obs
-            try:
-                for key in part.path:
-                    value = value[key]
-            except (KeyError, IndexError, TypeError):
-                raise EnvFaultError(f"its {part.label} is missing") from None
-            row[part.columns] = _checked(value, part).ravel()
-        return row
-
-    def label_of(self, column: int) -> str:
-        return next(part.label for part in self.parts if column < part.columns.stop)
-
-
-def holds_bytes(space: gym.Space[Any]) -> bool:
-    return isinstance(space, Box) and space.dtype == np.uint8
-
-
-def _label(path: tuple[Any, ...]) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)
-
-
-def _may_be_fine(part: Part) -> bool:
-    """Finer than float32. Many environments declare that type, and return float64."""
-    if not isinstance(part.space, Box) or holds_bytes(part.space):
-        return False
-    is_small = math.prod(part.shape) <= _MOST_NUMBERS_WIDENED
-    return is_small or not np.can_cast(part.space.dtype, np.float32)
-
-
-def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The spaces inside any Dict or Tuple, each with the keys and positions that lead to it."""
+def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The spaces inside any Dict or Tuple, each with its path."""
     if isinstance(space, Dict | Tuple):
         for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
             yield from leaves(inner, (*path, key))
@@ -105,20 +59,83 @@ def leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, 
         yield path, space
 
 
-def _check_is_text(space: Any) -> None:
-    if np.dtype(getattr(space, "dtype", None)).kind != "U":
+def nested(space: Any, leaf_value: Callable[[Path, Any], Any], path: Path = ()) -> Any:
+    """A value in the form of `space`, from `leaf_value(path, leaf)` for each simple space in it."""
+    if isinstance(space, Dict):
+        return {key: nested(inner, leaf_value, (*path, key)) for key, inner in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(nested(inner, leaf_value, (*path, i)) for i, inner in enumerate(space))
+    return leaf_value(path, space)
+
+
+def value_at(path: Path, value: Any) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def observation_parts(space: gym.Space[Any]) -> list[Part]:
+    """Every part but text. Raises `InputError` for a space that no network can read."""
+    for _, leaf in leaves(space):
+        if not isinstance(leaf, Simple) and np.dtype(getattr(leaf, "dtype", None)).kind != "U":
+            raise InputError(
+                f"The observations hold {leaf}, but rlgrad takes Gymnasium's Box, Discrete, "
+                "MultiDiscrete and MultiBinary, alone or in a Dict or a Tuple. Convert it in a "
+                "wrapper."
+            )
+    parts = _as_parts(item for item in leaves(space) if isinstance(item[1], Simple))
+    if not any(part.size for part in parts):
         raise InputError(
-            f"The observations hold {space}, but rlgrad takes Gymnasium's Box, Discrete, "
-            "MultiDiscrete and MultiBinary, alone or in a Dict or a Tuple. Convert it in a wrapper."
+            f"The observation space {space} is empty of numbers. Add some in a wrapper."
         )
+    return parts
 
 
-def _checked(value: Any, part: Part) -> NDArray[Any]:
+def text_labels(space: gym.Space[Any]) -> list[str]:
+    return [_label(path) for path, leaf in leaves(space) if not isinstance(leaf, Simple)]
+
+
+def action_parts(space: gym.Space[Any]) -> list[Part]:
+    """The discrete parts, and then the continuous ones. Raises `InputError` for any other."""
+    found = [leaf for _, leaf in leaves(space)]
+    if not (found and all(isinstance(s, Simple) and math.prod(s.shape or ()) for s in found)):
+        raise InputError(
+            f"The actions are {space}, but rlgrad takes Gymnasium's Discrete, MultiDiscrete, "
+            "MultiBinary and Box, alone or in a Dict or a Tuple. Convert them in a wrapper."
+        )
+    return _as_parts(sorted(leaves(space), key=lambda item: isinstance(item[1], Box)))
+
+
+def _as_parts(found: Iterable[tuple[Path, Simple]]) -> list[Part]:
+    parts: list[Part] = []
+    for path, leaf in found:
+        start = parts[-1].columns.stop if parts else 0
+        name = ".".join(map(str, path))
+        while any(part.name == name for part in parts):  # a key may hold a dot itself
+            name += "_"
+        parts.append(Part(path, name, leaf, slice(start, start + math.prod(leaf.shape or ()))))
+    return parts
+
+
+def _label(path: Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def observed_value(obs: Any, part: Part) -> Any:
+    try:
+        return value_at(part.path, obs)
+    except (KeyError, IndexError, TypeError):
+        raise EnvFaultError(f"its {part.label} is missing") from None
+
+
+def observed_array(obs: Any, part: Part) -> NDArray[Any]:
+    """That part of one observation. Raises `EnvFaultError` if its space does not describe it."""
+    value = observed_value(obs, part)
+    space = part.space
     try:
         array = np.asarray(value)
     except ValueError:  # rows of unequal length
         array = np.asarray(None)
-    space = part.space
     if array.dtype.kind not in "biuf":
         raise EnvFaultError(f"its {part.label} is {value!r:.60}, but its space is {space}")
     if array.shape != part.shape:
@@ -134,8 +151,25 @@ def _checked(value: Any, part: Part) -> NDArray[Any]:
     return array
 
 
+def checksum(arrays: Sequence[Any]) -> int:
+    return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
+
+
+def holds_bytes(space: gym.Space[Any]) -> bool:
+    return isinstance(space, Box) and space.dtype == np.uint8
+
+
+def is_image(space: Simple) -> bool:
+    """The channels, if it has any, are on the shorter of the two outer axes."""
+    shape = space.shape or ()
+    if not holds_bytes(space) or len(shape) not in (2, 3):
+        return False
+    sides = shape if len(shape) == 2 else (shape[1], max(shape[0], shape[2]))
+    return min(sides) >= _MIN_IMAGE_SIDE
+
+
 def choice_counts(space: gym.Space[Any]) -> NDArray[np.int64]:
-    """How many values each element can take, flat. Empty for a Box."""
+    """How many values each discrete element can take, flat. Empty for a Box."""
     if isinstance(space, Dict | Tuple):
         return np.concatenate([choice_counts(leaf) for _, leaf in leaves(space)])
     if isinstance(space, MultiBinary):
@@ -149,96 +183,40 @@ def first_choices(space: gym.Space[Any]) -> NDArray[np.int64]:
     return np.zeros(space.shape or (), np.int64) + np.asarray(getattr(space, "start", 0), np.int64)
 
 
-def check_actions(space: Any) -> None:
-    found = [leaf for _, leaf in leaves(space)]
-    if not (found and all(isinstance(s, Simple) and math.prod(s.shape or ()) for s in found)):
-        raise InputError(
-            f"The actions are {space}, but rlgrad takes Gymnasium's Discrete, MultiDiscrete, "
-            "MultiBinary and Box, alone or in a Dict or a Tuple. Convert them in a wrapper."
-        )
-
-
-def action_parts(space: gym.Space[Any]) -> list[Part]:
-    """In the order of their columns."""
-    parts: list[Part] = []
-    for path, leaf in sorted(leaves(space), key=lambda item: isinstance(item[1], Box)):
-        start, name = parts[-1].columns.stop if parts else 0, ".".join(map(str, path))
-        while any(part.name == name for part in parts):  # a key may hold a dot itself
-            name += "_"
-        parts.append(Part(path, name, leaf, slice(start, start + math.prod(leaf.shape or ()))))
-    return parts
-
-
-def action_shape(space: gym.Space[Any]) -> tuple[int, ...]:
-    is_row = isinstance(space, Dict | Tuple)
-    return (action_parts(space)[-1].columns.stop,) if is_row else space.shape or ()
-
-
-def choices_and_numbers(space: Any) -> tuple[Simple | None, Box | None]:
+def discrete_and_continuous(space: Any) -> tuple[Simple | None, Box | None]:
     """All that is discrete as one space, and all that is continuous as another."""
     if not isinstance(space, Dict | Tuple):
         return (None, space) if isinstance(space, Box) else (space, None)
     counts = choice_counts(space)
+    discrete = MultiDiscrete(counts) if counts.size else None
     bounds = [bounds_of(leaf) for _, leaf in leaves(space) if isinstance(leaf, Box)]
-    low, high = (np.concatenate([[], *(pair[end].ravel() for pair in bounds)]) for end in (0, 1))
-    numbers = Box(low, high, dtype=np.float64) if bounds else None
-    return MultiDiscrete(counts) if counts.size else None, numbers
+    if not bounds:
+        return discrete, None
+    low, high = (np.concatenate(ends, axis=None) for ends in zip(*bounds, strict=True))
+    return discrete, Box(low, high, dtype=np.float64)
 
 
 def bounds_of(box: Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Whole numbers have no infinity, so half of the largest that the type holds counts as it."""
+    """Integers have no infinity, so half of the largest that the type holds counts as it."""
     low, high = box.low.astype(float), box.high.astype(float)
     huge = 2.0 ** (8 * box.low.itemsize - 2) if box.dtype in (np.int32, np.int64) else np.inf
     return np.where(-low > huge, -np.inf, low), np.where(high > huge, np.inf, high)
 
 
-def to_env_action(action: Any, space: gym.Space[Any]) -> Any:
-    """Of the type that `space.sample()` gives, and fresh, since an environment may change it.
-
-    A batch of actions gets the form that a vector environment takes.
-    """
-    if isinstance(space, Discrete):
-        return type(space.start)(action + space.start)
-    if isinstance(space, Box):
-        assert space.dtype is not None
-        action = action if space.dtype.kind == "f" else np.rint(action)
-        return np.asarray(np.clip(action, space.low, space.high), space.dtype)
-    if isinstance(space, Dict | Tuple):
-        batch, parts = action.shape[:-1], action_parts(space)
-        values = {p.path: action[..., p.columns].reshape((*batch, *p.shape)) for p in parts}
-        return nested(space, lambda path, leaf: to_env_action(values[path], leaf))
-    return np.asarray(action + first_choices(space), space.dtype)
+def typed(value: Any, space: Simple) -> Any:
+    """A new value of the type that `space.sample()` gives, which an environment may change."""
+    return type(space.start)(value) if isinstance(space, Discrete) else np.array(value, space.dtype)
 
 
-def nested(space: Any, leaf_value: Callable[[Any, Any], Any], path: tuple[Any, ...] = ()) -> Any:
-    """A value in the form of `space`, from `leaf_value(path, leaf)` for each simple space in it."""
-    if isinstance(space, Dict):
-        return {key: nested(inner, leaf_value, (*path, key)) for key, inner in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(nested(inner, leaf_value, (*path, i)) for i, inner in enumerate(space))
-    return leaf_value(path, space)
-
-
-def value_at(path: tuple[Any, ...], value: Any) -> Any:
-    for key in path:
-        value = value[key]
-    return value
+def as_typed(plain: Any, space: gym.Space[Any]) -> Any:
+    """The way back from `as_plain`."""
+    return nested(space, lambda path, leaf: typed(value_at(path, plain), leaf))
 
 
 def as_plain(action: Any) -> Any:
-    """For a checkpoint. `as_typed` is the way back."""
+    """An action as numbers, lists and dicts, for a checkpoint."""
     if isinstance(action, dict):
         return {key: as_plain(value) for key, value in action.items()}
     if isinstance(action, tuple):
         return [as_plain(value) for value in action]
-    return action if type(action) is int else np.asarray(action).tolist()
-
-
-def as_typed(plain: Any, space: gym.Space[Any]) -> Any:
-    def typed(path: tuple[Any, ...], leaf: Simple) -> Any:
-        value = value_at(path, plain)
-        if isinstance(leaf, Discrete):
-            return type(leaf.start)(value)
-        return np.asarray(value, leaf.dtype)
-
-    return nested(space, typed)
+    return np.asarray(action).tolist()

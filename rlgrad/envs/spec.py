@@ -1,9 +1,9 @@
-"""What an agent has to know of its environment. Checkpoints hold it, so loading builds none."""
+"""Descriptions of an environment: its spaces, and what rlgrad does around its steps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import gymnasium as gym
 import numpy as np
@@ -12,8 +12,25 @@ from gymnasium import spaces
 from rlgrad.envs.spaces import Simple, choice_counts, leaves
 
 
+class Viewer(Protocol):
+    """Is shown an environment after each step, before any reset."""
+
+    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    max_episode_steps: int | None = None
+    action_mask: bool = False
+    log_info: Mapping[str, str] = field(default_factory=dict)  # sum, mean or last for each key
+
+
 @dataclass(frozen=True)
 class EnvSpaces:
+    """What an agent has to know. Checkpoints hold it, so that loading builds no environment."""
+
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     has_masks: bool = False  # whether the environment gives them

@@ -8,59 +8,66 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
 
-from rlgrad.envs.base import Envs
-from rlgrad.envs.spaces import action_parts, to_env_action, value_at
+from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.spaces import Part, value_at
 
-_MOST_COLUMNS_OF_A_PART = 1000  # a larger one is a picture, which a video shows better
+_MAX_PART_SIZE = 1000  # a larger one is an image, which a video shows better
 
 
 class Trace:
     """Episodes are numbered in the order in which they end, as their returns are."""
 
     def __init__(self) -> None:
-        self.rows = self._episodes = 0
+        self.rows = 0
+        self._episodes = 0
         self._text = io.StringIO()
         self._writer = csv.writer(self._text)
+        self._decisions: dict[int, list[Any]] = {}  # by column, until the outcome is known
         self._unfinished: dict[int, list[list[Any]]] = defaultdict(list)
 
     def begin(self, envs: Envs) -> None:
         self._envs = envs
-        self._parts = [
-            p for p in envs.packing.parts if math.prod(p.shape) <= _MOST_COLUMNS_OF_A_PART
-        ]
         header = ["episode", "step"]
-        for part in self._parts:
-            header += _columns(f"obs.{part.name}".rstrip("."), part.shape)
-        self._actions = action_parts(envs.action_space)
-        for part in self._actions:
-            header += _columns(f"action.{part.name}".rstrip("."), part.shape)
+        for part in envs.packing.parts:
+            if part.size <= _MAX_PART_SIZE:
+                header += _names("obs", part)
+        for part in envs.packing.action_parts:
+            header += _names("action", part)
         header += ["reward", "terminated", "truncated"]
         self._writer.writerow(header + [f"info.{key}" for key in envs.options.log_info])
 
-    def add(self, obs: NDArray[Any]) -> None:
-        """After a step, with the observations that its actions were chosen for."""
-        for env in self._envs.steps["active"].nonzero()[0].tolist():
-            step, row = self._envs.steps[env], obs[env].ravel()
-            action = to_env_action(step["action"], self._envs.action_space)
-            numbers = [
-                *(number for part in self._parts for number in row[part.columns]),
-                *(x for part in self._actions for x in np.ravel(value_at(part.path, action))),
-                *(step["reward"], int(step["terminated"]), int(step["truncated"]), *step["info"]),
-            ]
-            self._unfinished[env].append([step["length"] - 1, *map(_cell, numbers)])
-            if step["terminated"] or step["truncated"]:
-                rows = self._unfinished.pop(env)
+    def add_actions(self, actions: Tensor) -> None:
+        """Call before the step."""
+        envs = self._envs
+        for column, action in enumerate(envs.packing.env_actions(actions)):
+            if envs.pending is None or not envs.pending[column]:
+                values = [x[column].numpy(force=True) for x in envs.obs]
+                values = [x for x in values if x.size <= _MAX_PART_SIZE]
+                values += [value_at(part.path, action) for part in envs.packing.action_parts]
+                self._decisions[column] = [_cell(x) for array in values for x in np.ravel(array)]
+
+    def add_outcomes(self, step: Step) -> None:
+        for column in step.valid.nonzero().flatten().tolist():
+            reward, *info = step.stats[column].numpy(force=True)
+            if self._envs.pending is not None:  # with what the agent was paid while it was absent
+                reward = step.reward[column].item()
+            ends = [int(step.terminated[column]), int(step.truncated[column])]
+            rows = self._unfinished[column]
+            rows.append([len(rows), *self._decisions[column], *map(_cell, [reward, *ends, *info])])
+            if any(ends):
                 self._writer.writerows([self._episodes, *cells] for cells in rows)
-                self.rows, self._episodes = self.rows + len(rows), self._episodes + 1
+                self.rows += len(self._unfinished.pop(column))
+                self._episodes += 1
 
     def csv(self) -> bytes:
         return self._text.getvalue().encode()
 
 
-def _columns(name: str, shape: tuple[int, ...]) -> Iterator[str]:
-    return (".".join([name, *map(str, index)]) for index in np.ndindex(shape))
+def _names(kind: str, part: Part) -> Iterator[str]:
+    name = f"{kind}.{part.name}".rstrip(".")
+    return (".".join([name, *map(str, index)]) for index in np.ndindex(part.shape))
 
 
 def _cell(number: Any) -> str:

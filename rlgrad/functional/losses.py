@@ -21,7 +21,7 @@ def squared_errors(probabilities: Tensor, labels: Tensor) -> Tensor:
     return (probabilities - one_hot).square().flatten(1).sum(-1) / 2
 
 
-def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: Tensor | float) -> Tensor:
     """PPO's policy loss (Schulman et al. 2017, equation 7). [B], [B] -> scalar.
 
         L = -mean(min(ratio * A, clamp(ratio, 1 - clip, 1 + clip) * A))
@@ -29,7 +29,7 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> T
     The minimum takes away the gain from moving a ratio past the clip, but never the penalty.
     """
     assert ratios.shape == advantages.shape
-    clipped = ratios.clamp(1 - clip, 1 + clip)
+    clipped = ratios.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 
 

@@ -7,15 +7,15 @@ from torch import Tensor
 def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
     """Reward-to-go. `ends` is true where step t is the last of its return. All are [T, N].
 
-        G[t] = r[t] + discount * G[t+1], with nothing carried across an end
-
-    The loop runs in numpy, where a step costs a tenth of what it does in torch.
+    G[t] = r[t] + discount * G[t+1], with nothing carried across an end
     """
-    returns = rewards.numpy(force=True).copy()
-    carried = (discount * (~ends).to(rewards.dtype)).numpy(force=True)
-    for t in reversed(range(len(returns) - 1)):
-        returns[t] += carried[t] * returns[t + 1]
-    return torch.from_numpy(returns).to(rewards.device)
+    returns = rewards.detach().clone()
+    carried = discount * (~ends).to(rewards.dtype)
+    # On the CPU the loop runs on numpy's views, where a step costs a tenth of torch's.
+    rows, factors = (returns.numpy(), carried.numpy()) if returns.is_cpu else (returns, carried)
+    for t in reversed(range(len(rows) - 1)):
+        rows[t] += factors[t] * rows[t + 1]
+    return returns
 
 
 def running_returns(rewards: Tensor, ends: Tensor, discount: float, before: Tensor) -> Tensor:

@@ -12,10 +12,10 @@ def sequence_starts(indices: Tensor, last: Tensor, length: int) -> Tensor:
     """
     follows = (indices.diff() == last.shape[1]) & ~last.flatten()[indices[:-1]]
     breaks = torch.cat([follows.new_ones(1), ~follows])
-    return places(breaks)[1] % length == 0
+    return sequence_positions(breaks)[1] % length == 0
 
 
-def places(starts: Tensor) -> tuple[Tensor, Tensor]:
+def sequence_positions(starts: Tensor) -> tuple[Tensor, Tensor]:
     """The number of each sample's sequence, and its position in that. [B] -> [B], [B]."""
     samples = torch.arange(len(starts), device=starts.device)
     sequences = starts.cumsum(0) - 1

@@ -8,13 +8,15 @@ from torch import Tensor
 _EPSILON = 1e-8
 
 
-def standardize(samples: Tensor, population: Tensor) -> Tensor:
-    """(x - mean) / (std + epsilon), by the population's mean and std. [...], [B] -> [...].
+class Moments(NamedTuple):
+    samples: Tensor  # how many, as a scalar
+    mean: Tensor
+    variance: Tensor
 
-    A population of one sample, or of equal ones, turns its own members into zeros.
-    """
-    std, mean = torch.std_mean(population, correction=0)
-    return (samples - mean) / (std + _EPSILON)
+
+def standardize(samples: Tensor, moments: Moments) -> Tensor:
+    """(x - mean) / (std + epsilon). One sample, or equal ones, turn into zeros."""
+    return (samples - moments.mean) / (moments.variance.sqrt() + _EPSILON)
 
 
 def signal_and_variance(estimates: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,26 +41,30 @@ def approximate_kl(log_ratios: Tensor) -> Tensor:
     return (log_ratios.expm1() - log_ratios).mean()
 
 
-def clip_fraction(ratios: Tensor, clip: float) -> Tensor:
+def clip_fraction(ratios: Tensor, clip: Tensor | float) -> Tensor:
     """The share of samples with |ratio - 1| > clip. [B] -> scalar."""
     return ((ratios - 1).abs() > clip).float().mean()
 
 
-def explained_variance(values: Tensor, targets: Tensor) -> Tensor:
+def explained_variance(values: Tensor, targets: Tensor, valid: Tensor | None = None) -> Tensor:
     """1 - Var(target - value) / Var(target). [B], [B] -> scalar, not finite for equal targets."""
-    return 1 - (targets - values).var(correction=0) / targets.var(correction=0)
+    valid = torch.ones_like(values, dtype=torch.bool) if valid is None else valid
+    return 1 - moments_of(targets - values, valid).variance / moments_of(targets, valid).variance
 
 
-class Moments(NamedTuple):
-    samples: Tensor  # how many, as a scalar
-    mean: Tensor
-    variance: Tensor
+def moments_of(samples: Tensor, valid: Tensor) -> Moments:
+    """Of the valid samples. [B, ...], [B] -> a mean and a variance of shape [...].
 
-
-def moments_of(samples: Tensor) -> Moments:
-    """[B, ...] -> a mean and a variance of shape [...]."""
-    variance, mean = torch.var_mean(samples, dim=0, correction=0)
-    return Moments(torch.tensor(len(samples), device=samples.device), mean, variance)
+    Masking, unlike indexing, keeps every shape fixed, so a GPU is not waited for.
+    """
+    count = valid.sum()
+    valid = valid.view(-1, *[1] * (samples.dim() - 1))
+    # Measured from one of the samples, equal ones have a variance of exactly zero.
+    shift = samples.index_select(0, valid.byte().argmax().view(1))[0]
+    shifted = (samples - shift).where(valid, 0)
+    mean = shifted.sum(0) / count.clamp(min=1)
+    variance = (shifted - mean).where(valid, 0).square().sum(0) / count.clamp(min=1)
+    return Moments(count, shift + mean, variance)
 
 
 def merged(a: Moments, b: Moments) -> Moments:
@@ -68,6 +74,7 @@ def merged(a: Moments, b: Moments) -> Moments:
     variance = (1 - w) * var_a + w * var_b + w * (1 - w) * (mean_b - mean_a)^2
     """
     samples = a.samples + b.samples
-    w, gap = b.samples / samples, b.mean - a.mean
+    w = b.samples / samples.clamp(min=1)
+    gap = b.mean - a.mean
     variance = (1 - w) * a.variance + w * b.variance + w * (1 - w) * gap**2
     return Moments(samples, a.mean + w * gap, variance)

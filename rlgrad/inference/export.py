@@ -16,9 +16,7 @@ from torch import Tensor, nn
 
 from rlgrad.envs import masks
 from rlgrad.envs.spaces import (
-    Packing,
     Part,
-    action_parts,
     choice_counts,
     first_choices,
     holds_bytes,
@@ -26,6 +24,7 @@ from rlgrad.envs.spaces import (
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint
 from rlgrad.inference.load import Trained
+from rlgrad.nets.agent import Agent
 
 _OPSET = 18
 _EXAMPLES = 2  # a batch of one would be taken as fixed
@@ -34,54 +33,45 @@ _EXAMPLES = 2  # a batch of one would be taken as fixed
 class _Policy(nn.Module):
     """The agent between inputs and outputs that have names."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.agent, interface = trained.agent, trained.agent.interface
-        self.packing, self.has_masks = Packing(interface.observation_space), interface.has_masks
-        origin = self.agent.inputs.origin
-        origin = np.zeros(self.packing.shape).ravel() if origin is None else origin.ravel()
-        shifts = [origin[part.columns].reshape(part.shape) for part in self.packing.parts]
-        self.origins = [torch.tensor(shift) if shift.any() else None for shift in shifts]
-
-        view = self.agent.views[0] or [part.name for part in self.packing.parts]
-        mask_names = masks.NAMES if self.has_masks and not trained.config.env.legacy else ()
+        self.agent = agent
+        packing, has_masks = agent.packing, agent.spaces.has_masks
+        # What only the critic sees is no input, unless it is the mask.
+        seen = [*(agent.views[0] or [part.name for part in packing.parts])]
+        if has_masks:
+            seen += masks.NAMES
         self.examples = {
-            _named("observation", part): _example(part, is_wide=origin is not None)
-            for part, origin in zip(self.packing.parts, self.origins, strict=True)
-            if part.name in (*view, *mask_names)  # what only the critic sees is no input
+            _named("observation", part): _example(part, packing.origin_of(index) is not None)
+            for index, part in enumerate(packing.parts)
+            if part.name in seen
         }
-        names = [f"observation.{name}" for name in mask_names]
+        names = [f"observation.{name}" for name in masks.NAMES]
         self.mask = next((name for name in names if name in self.examples), "action_mask")
-        if self.has_masks and self.mask not in self.examples:
-            choices = int(choice_counts(interface.action_space).sum())
+        if has_masks and self.mask not in self.examples:
+            choices = int(choice_counts(agent.spaces.action_space).sum())
             self.examples["action_mask"] = torch.ones(_EXAMPLES, choices, dtype=torch.bool)
 
-        parts, head = action_parts(interface.action_space), self.agent.policy_head
-        self.actions = nn.ModuleList(
-            _Numbers(part, head.origin) if isinstance(part.space, Box) else _Choices(part)
-            for part in parts
-        )
-        self.outputs = [
-            _named(name, part)
-            for part in parts
-            for name in (_Numbers if isinstance(part.space, Box) else _Choices).NAMES
-        ]
-        if self.agent.state_size:
-            self.examples["state"] = torch.zeros(_EXAMPLES, self.agent.state_size)
+        self.actions = nn.ModuleList()
+        self.outputs = []
+        for part in packing.action_parts:
+            is_box = isinstance(part.space, Box)
+            action = _Numbers(part, packing.action_origin) if is_box else _Choices(part)
+            self.actions.append(action)
+            self.outputs += [_named(name, part) for name in action.NAMES]
+        if agent.state_size:
+            self.examples["state"] = torch.zeros(_EXAMPLES, agent.state_size)
             self.outputs.append("next_state")
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        named, parts = dict(zip(self.examples, inputs, strict=True)), []
-        for part, origin in zip(self.packing.parts, self.origins, strict=True):
-            if (given := named.get(_named("observation", part))) is None:
-                parts.append(torch.zeros(inputs[0].shape[0], *part.shape))
-            else:
-                parts.append(given if origin is None else given - origin)
-        obs = parts[0] if parts[0].dtype == torch.uint8 else parts[0].float()
-        if self.packing.is_composite:
-            obs = torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1)
-        mask = named[self.mask].flatten(1).bool() if self.has_masks else None
-        policy, _, state = self.agent.advance(obs, mask, named.get("state"))
+        named = dict(zip(self.examples, inputs, strict=True))
+        packing, count = self.agent.packing, inputs[0].shape[0]
+        parts = [
+            named.get(_named("observation", part), torch.zeros(count, *part.shape))
+            for part in packing.parts
+        ]
+        mask = named[self.mask].flatten(1).bool() if self.agent.spaces.has_masks else None
+        policy, _, state = self.agent.advance(packing.narrow(parts), mask, named.get("state"))
         results = [result for action in self.actions for result in action(policy)]
         return (*results, state)[: len(self.outputs)]
 
@@ -93,14 +83,15 @@ class _Choices(nn.Module):
 
     def __init__(self, part: Part) -> None:
         super().__init__()
-        self.part, self.most = part, int(choice_counts(part.space).max())
+        self.part = part
+        self.max_choices = int(choice_counts(part.space).max())
         self.first = nn.Buffer(torch.tensor(first_choices(part.space)))
 
     def forward(self, policy: Categorical | Joint) -> list[Tensor]:
         log_probs = (policy.choices if isinstance(policy, Joint) else policy).log_probs
         if self.part.path:
-            log_probs = log_probs[:, self.part.columns, : self.most]
-            log_probs = log_probs.reshape(-1, *self.part.shape, self.most)
+            log_probs = log_probs[:, self.part.columns, : self.max_choices]
+            log_probs = log_probs.reshape(-1, *self.part.shape, self.max_choices)
         return [log_probs.exp(), log_probs.argmax(-1) + self.first]
 
 
@@ -109,11 +100,14 @@ class _Numbers(nn.Module):
 
     NAMES = ("mean", "std", "action")
 
-    def __init__(self, part: Part, origin: NDArray[Any]) -> None:
+    def __init__(self, part: Part, origin: NDArray[Any] | None) -> None:
         super().__init__()
         box: Any = part.space
-        self.part, self.is_whole = part, not np.issubdtype(box.dtype, np.floating)
-        far = torch.tensor(origin.ravel()[part.columns].reshape(part.shape))
+        self.part = part
+        self.is_whole = not np.issubdtype(box.dtype, np.floating)
+        far = torch.zeros(part.shape)
+        if origin is not None:
+            far = torch.tensor(origin.ravel()[part.columns].reshape(part.shape))
         self.origin = nn.Buffer(far if far.any() else far.float())  # far bounds need float64
         self.low = nn.Buffer(torch.tensor(box.low).to(self.origin))
         self.high = nn.Buffer(torch.tensor(box.high).to(self.origin))
@@ -143,7 +137,8 @@ def _example(part: Part, is_wide: bool) -> Tensor:
 
 def to_onnx(trained: Trained) -> onnx.ModelProto:
     # Older versions of torch treat a batch of one apart. The model takes one all the same.
-    policy, batch = _Policy(trained), torch.export.Dim("batch", min=_EXAMPLES)
+    policy = _Policy(trained.agent)
+    batch = torch.export.Dim("batch", min=_EXAMPLES)
     with _quiet_exporter():
         program = torch.onnx.export(
             policy.eval(),

@@ -1,9 +1,10 @@
 """From a checkpoint to its agent, on the CPU and in fp32."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,14 +25,12 @@ from rlgrad.config.types import EVALUATION, PLAY, SCORE
 from rlgrad.envs.factory import has_agents, is_batched
 from rlgrad.envs.make import build_envs, env_factory, for_play, with_given_env
 from rlgrad.envs.masks import MaskInInfo
-from rlgrad.envs.spaces import Packing
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.policy import InferencePolicy
-from rlgrad.runs.checkpoints import find_checkpoint
-from rlgrad.runs.migrate import stored_config
-from rlgrad.runs.trust import check_harmless
+from rlgrad.runs.checkpoints import find_checkpoint, spaces_of
+from rlgrad.runs.trust import check_trusted
 from rlgrad.system.processes import usable_cores
 from rlgrad.training.agents import build_agent, check_opponent, fixed_opponent
 
@@ -53,7 +52,7 @@ class Trained:
             import_target("env.wrappers", wrapper)
 
     def check_fits(self, env: Any) -> None:
-        if mismatch := self.agent.interface.mismatch(env):
+        if mismatch := self.agent.spaces.mismatch(env):
             raise InputError(
                 f"The weights in {self.file} do not fit the environment: {mismatch}. {_KEEP}"
             )
@@ -66,35 +65,33 @@ def load_trained(
     overrides: Mapping[str, Any] | None = None,
     env: Any = None,
     builds_env: bool = True,
+    needs_trust: Collection[str] = ("env", "network"),
 ) -> Trained:
+    """The algorithm and the optimizer are never imported, and so need no trust."""
     if checkpoint and run.is_file():
         raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
-    file, state = find_checkpoint(run, checkpoint or "last")
-    saved = for_evaluation(stored_config(state["config"], components=()))
-    values = _with_overrides(saved, as_meant(overrides or {}, {}))
+    get_spaces = partial(spaces_of, trust=trust, env=env)
+    file, state = find_checkpoint(run, checkpoint or "last", get_spaces)
+    stored = parse_config(state["config"], components=())
     if not trust:
-        check_harmless(parse_config(values, components=()), file)
+        check_trusted(stored, file, needs_trust)
+    saved = for_evaluation(stored)
     # Only now may the environment be imported, to see what its arguments mean.
-    values = _with_overrides(saved, as_meant(overrides or {}, flatten(values)))
-    builds_env = builds_env or "interface" not in state  # earlier runs have none
+    values = _with_overrides(saved, as_meant(overrides or {}, flatten(saved)))
     components = ("env", "network") if builds_env and env is None else ("network",)
     config = for_evaluation(with_given_env(parse_config(values, components), env))
 
-    if builds_env:
-        with closing(build_envs(config.env, [0], None)) as envs:
-            interface = envs.interface
-            check_opponent(config, envs)
-    else:
-        interface = EnvSpaces.from_saved(state["interface"])
-    agent = build_agent(config, interface, has_values="value_head.weight" in state["agent"])
+    spaces = EnvSpaces.from_saved(state["interface"])
+    agent = build_agent(config, spaces, has_values="value_head.weight" in state["agent"])
     if not agent.fits(state["agent"]):
-        raise InputError(
-            f"The weights in {file} do not fit observations of shape "
-            f"{Packing(interface.observation_space).shape} with the actions "
-            f"{interface.action_space}. {_KEEP}"
-        )
+        raise InputError(f"The weights in {file} do not fit the network. {_KEEP}")
     agent.restore(state)
-    return Trained(agent, config, file, state["steps"])
+    trained = Trained(agent, config, file, state["steps"])
+    if builds_env:
+        with closing(build_envs(config.env, [0])) as envs:
+            trained.check_fits(envs.spaces)
+            check_opponent(config, envs)
+    return trained
 
 
 def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,12 +135,12 @@ class Player(InferencePolicy):
         self._trained.check_env_exists()
         make = env_factory(self._env, self._agent.env_statistics, self._env.num_envs)
         if has_agents(env := make(**options)):
-            return for_play(env, self._env, make, fixed_opponent(self._trained.config))
+            return for_play(env, self._env, make, fixed_opponent(self._trained.config, self._agent))
         if is_batched(env):
             return env
         if not options:
             self._trained.check_fits(env)
-        return MaskInInfo(env) if self._interface.has_mask_method else env
+        return MaskInInfo(env) if self._agent.spaces.has_mask_method else env
 
 
 def load_agent(
@@ -156,9 +153,9 @@ def load_agent(
 ) -> Player:
     """The agent in a checkpoint file, or in a run folder's last or best one.
 
-    `seed` decides the actions that it draws. Without `trust`, a run whose environment or network
-    is code from outside rlgrad raises `InputError`. `env` is for a run whose environment was given
-    to `make_config`. None is built before `make_env`, unless the checkpoint lacks its spaces.
+    `seed` decides the actions that it draws. Without `trust`, someone else's run whose
+    environment or network is code from outside rlgrad raises `InputError`. `env` is for a run
+    whose environment was given to `make_config`. None is built before `make_env`.
     """
     trained = load_trained(Path(run).expanduser(), checkpoint, trust, env=env, builds_env=False)
     return Player(trained, seed)

@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.config.schema import Auto, NetworkConfig
-from rlgrad.envs.host.wrapper_state import Statistics
+from rlgrad.envs.host.wrappers import Statistics
+from rlgrad.envs.packing import Packing
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.cnn import CalibratedInput
 from rlgrad.nets.encoders import build_encoders, viewed
-from rlgrad.nets.heads import policy_head
+from rlgrad.nets.heads import apply_temperature, policy_head
 from rlgrad.nets.inputs import Inputs, Normalizer, Obs
 from rlgrad.nets.layers import initialize_as_torch_does, orthogonal, shapes
 from rlgrad.nets.recurrent import Memory
@@ -30,42 +31,54 @@ class Agent(nn.Module):
 
     def __init__(
         self,
-        interface: EnvSpaces,
+        spaces: EnvSpaces,
         network: NetworkConfig,
         has_values: bool,
         *,
         normalize_observations: bool | Auto,
         normalize_rewards: bool,
         scale_actions: bool,
-        legacy: bool = False,
     ) -> None:
         super().__init__()
-        self.interface, self._bf16 = interface, False
+        self.spaces = spaces
+        self.packing = Packing(spaces)
+        self.temperature = 1.0  # that the policy's weights hold
         self.env_statistics: Statistics = {}  # of the environment's wrappers, as the agent saw them
         self.sequence_length = network.sequence_length if network.memory else None
+        self._bf16 = False
         if normalize_observations == "auto":  # a user's own network may rely on the raw values
             normalize_observations = network.target.startswith("rlgrad.")
-        self.inputs = Inputs(interface.observation_space, normalize_observations, legacy)
-        self.returns = Normalizer((), legacy) if normalize_rewards else None
+        self.inputs = Inputs(self.packing, normalize_observations)
+        self.returns = Normalizer(()) if normalize_rewards else None
 
-        encoders, self.views, widths = zip(
-            *build_encoders(network, self.inputs, has_values), strict=True
-        )
-        self.encoder, self.value_encoder = (*encoders, None)[:2]
-        kind, size = network.memory, network.memory_size
-        memories = [Memory(kind, width, size) for width in widths] if kind else []
-        self.memory, self.value_memory = (*memories, None, None)[:2]
-        self.state_size = sum(memory.state_size for memory in memories)
-        self.width, value_width = (widths[i] + size * bool(kind) for i in (0, -1))
+        towers = build_encoders(network, self.inputs, has_values)
+        encoders, self.views, widths = zip(*towers, strict=True)
+        has_two_towers = len(towers) == 2
+        self.encoder = encoders[0]
+        self.value_encoder = encoders[1] if has_two_towers else None
+        self.memory: Memory | None = None
+        self.value_memory: Memory | None = None
+        self.state_size = 0
+        if network.memory:
+            self.memory = Memory(network.memory, widths[0], network.memory_size)
+            if has_two_towers:
+                self.value_memory = Memory(network.memory, widths[1], network.memory_size)
+            self.state_size = len(towers) * self.memory.state_size
+            widths = tuple(width + network.memory_size for width in widths)
 
-        actions, std = interface.action_space, network.action_std
-        self.policy_head = policy_head(self.width, actions, std, scale_actions, legacy)
-        self.value_head = orthogonal(nn.Linear(value_width, 1), _VALUE_GAIN) if has_values else None
+        self.width = widths[0]
+        std = network.action_std
+        self.policy_head = policy_head(self.width, spaces.action_space, std, scale_actions)
+        self.value_head = orthogonal(nn.Linear(widths[-1], 1), _VALUE_GAIN) if has_values else None
+        if np.any(getattr(self.policy_head, "origin", 0)):
+            self.packing.action_origin = self.policy_head.origin
         if network.init == "uniform":
             initialize_as_torch_does(self)
 
     def place(self, device: str, precision: str) -> None:
-        (self.float() if device == "mps" else self).to(device)  # which has no float64
+        if device == "mps":  # which has no float64
+            self.float()
+        self.to(device)
         self._bf16 = precision == "bf16"
 
     def forward(self, obs: Tensor, mask: Tensor | None = None) -> tuple[Distribution, Tensor]:
@@ -73,28 +86,34 @@ class Agent(nn.Module):
         return self.advance(obs, mask, None)[:2]
 
     def advance(
-        self, obs: Tensor, mask: Tensor | None, state: Tensor | None, starts: Tensor | None = None
+        self, obs: Tensor | list[Tensor], mask: Tensor | None, state: Tensor | None
     ) -> tuple[Distribution, Tensor, Tensor]:
         """A distribution for each sample, values [B] (zeros without a head) and the next state.
 
         Args:
-            obs: [B, *observation]
+            obs: [B, *packed observation], or a list of its parts.
             mask: [B, choices], true where allowed.
             state: [B, state_size], the memory before each sample. None is an episode's start.
-            starts: [B]. If given, the samples are sequences, and there is no next state.
         """
-        features, state = self.encode(obs, state, starts)
+        features, state = self.encode(obs, state, None)
         return *self.decide(features, mask), state
 
     def encode(
-        self, obs: Tensor, state: Tensor | None, starts: Tensor | None, critic: bool = True
+        self,
+        obs: Tensor | list[Tensor],
+        state: Tensor | None,
+        starts: Tensor | None,
+        critic: bool = True,
     ) -> tuple[list[Tensor], Tensor]:
-        """The policy's features [B, width], then any of the critic's own; and the next state."""
+        """The policy's features [B, width], then any of the critic's own; and the next state.
+
+        With `starts`, [B], the samples are sequences, and there is no next state.
+        """
         seen = self.inputs(obs)
         pairs = zip((self.encoder, self.value_encoder), self.views[: 1 + critic], strict=False)
-        features = [self._encode(encoder, viewed(seen, view), obs) for encoder, view in pairs]
+        features = [self._encode(encoder, viewed(seen, view)) for encoder, view in pairs]
         if state is None:
-            state = features[0].new_zeros(obs.shape[0], self.state_size)
+            state = features[0].new_zeros(features[0].shape[0], self.state_size)
         return (features, state) if self.memory is None else self._remember(features, state, starts)
 
     def decide(self, features: list[Tensor], mask: Tensor | None) -> tuple[Distribution, Tensor]:
@@ -103,8 +122,8 @@ class Agent(nn.Module):
             return policy, features[0].new_zeros(features[0].shape[0])
         return policy, self.value_head(features[-1]).squeeze(-1)
 
-    def _encode(self, encoder: Any, seen: Obs, obs: Tensor) -> Tensor:
-        with torch.autocast(obs.device.type, torch.bfloat16) if self._bf16 else nullcontext():
+    def _encode(self, encoder: Any, seen: Obs) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext():
             features: Tensor = encoder(seen)
         return features.float()  # the heads stay in fp32: PPO's ratio needs precise probabilities
 
@@ -123,19 +142,28 @@ class Agent(nn.Module):
         device: torch.device = next(self.policy_head.parameters()).device
         return device
 
-    def in_env_units(self, actions: Tensor) -> NDArray[Any]:
-        array: NDArray[Any] = actions.cpu().numpy()
-        return array + self.policy_head.origin if array.dtype.kind == "f" else array
+    def set_temperature(self, temperature: float) -> None:
+        if temperature != self.temperature:
+            apply_temperature(self.policy_head, temperature / self.temperature)
+            self.temperature = temperature
 
     def saved(self) -> dict[str, Any]:
         """All that a checkpoint needs in order to act as this agent does."""
-        measured = {"origin": self.inputs.origin, "env_statistics": self.env_statistics}
-        return {"agent": self.state_dict(), "interface": self.interface.saved(), **measured}
+        return {
+            "agent": self.state_dict(),
+            "interface": self.spaces.saved(),
+            "origin": self.packing.origin,
+            "action_origin": self.packing.action_origin,
+            "env_statistics": self.env_statistics,
+            "temperature": self.temperature,
+        }
 
-    def restore(self, saved: Mapping[str, Any], strict: bool = True) -> None:
-        self.load_state_dict(saved["agent"], strict)
-        self.inputs.origin = saved.get("origin")  # earlier runs have neither
-        self.env_statistics = saved.get("env_statistics", {})
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.load_state_dict(saved["agent"])
+        self.packing.origin = saved["origin"]
+        self.packing.action_origin = saved["action_origin"]
+        self.env_statistics = saved["env_statistics"]
+        self.temperature = saved["temperature"]
 
     def fits(self, weights: Mapping[str, Any]) -> bool:
         return shapes(weights) == shapes(self.state_dict())

@@ -11,14 +11,8 @@ from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.nets.layers import orthogonal
 
-_SMALLEST_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
 _STILL_GAIN = 0.25  # what stands still counts this much, and what moves counts in full
 Input = Literal["unit_scale", "subtract_background", "subtract_channel_backgrounds", "motion"]
-
-
-def is_image(space: Box) -> bool:
-    is_grid = holds_bytes(space) and len(space.shape) in (2, 3)
-    return is_grid and min(image_shape(space, "")[1:]) >= _SMALLEST_SIDE
 
 
 def image_shape(space: Any, network: str) -> tuple[int, int, int]:

@@ -20,7 +20,7 @@ def build_encoders(
 ) -> list[tuple[nn.Module, View, int]]:
     """Each with its view and its number of features. The critic has none if it shares."""
     policy_view, critic_view = (_view(network, key, inputs) for key in ("policy", "critic"))
-    blank = inputs(inputs.blank(2))
+    blank = inputs(inputs.packing.blank(2))
 
     def build(view: View) -> Any:
         space: Any = inputs.space
@@ -28,13 +28,14 @@ def build_encoders(
 
     encoder = build(policy_view)
     width = _count_features(encoder, network.target, viewed(blank, policy_view))
-    is_alike, shared = policy_view == critic_view, network.shared
-    if has_values and shared is True and not is_alike:
+    is_alike = policy_view == critic_view
+    shared = is_convolutional(encoder) if network.shared == "auto" else network.shared
+    if has_values and network.shared is True and not is_alike:
         raise InputError(
             "network.shared=true gives the policy and the critic one encoder, so they cannot see "
             "different keys. Use network.shared=false."
         )
-    if not has_values or (is_alike and (is_convolutional(encoder) if shared == "auto" else shared)):
+    if not has_values or (is_alike and shared):
         return [(encoder, policy_view, width)]
     critic, critic_width = build(critic_view), width
     if is_lazy(critic) or not is_alike:  # the first input makes a lazy layer's weights
@@ -51,7 +52,8 @@ def _view(network: NetworkConfig, who: str, inputs: Inputs) -> View:
     """A key stands for all the parts inside it."""
     if (keys := getattr(network, f"{who}_keys")) is None:
         return None
-    setting, names = f"network.{who}_keys", [part.name for part in inputs.parts]
+    setting = f"network.{who}_keys"
+    names = [part.name for part in inputs.packing.parts]
     if not isinstance(inputs.space, Dict):
         raise InputError(f"{setting} needs observations that are a Dict or a Tuple. Leave it out.")
     inside = {key: [n for n in names if f"{n}.".startswith(f"{key}.")] for key in keys}

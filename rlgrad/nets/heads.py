@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlgrad.envs.spaces import bounds_of, choice_counts, choices_and_numbers
+from rlgrad.envs.spaces import bounds_of, choice_counts, discrete_and_continuous
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint, masked
 from rlgrad.nets.layers import orthogonal
 
@@ -24,7 +24,8 @@ class Choices(nn.Module):
 
     def __init__(self, space: gym.Space[Any]) -> None:
         super().__init__()
-        self._shape, counts = space.shape or (), choice_counts(space)
+        self._shape = space.shape or ()
+        counts = choice_counts(space)
         # Elements with fewer values than the widest are padded with masked ones.
         exists = np.arange(counts.max()) < counts[:, None]
         self.exists = nn.Buffer(torch.tensor(exists), persistent=False)
@@ -56,24 +57,20 @@ class GaussianHead(nn.Module):
     Its actions are measured from `origin`, which is zero unless the bounds lie far from zero.
     """
 
-    def __init__(
-        self, features: int, space: Box, std: float, scaled: bool, legacy: bool = False
-    ) -> None:
+    def __init__(self, features: int, space: Box, std: float, scaled: bool) -> None:
         super().__init__()
         self.mean = orthogonal(nn.Linear(features, math.prod(space.shape)), _GAIN)
         self.log_std = nn.Parameter(torch.full(space.shape, math.log(std)))
-        centre, reach = _span(space, legacy)
-        centre, reach = np.where(scaled, centre, 0), np.where(scaled, reach, 1)
-        self.origin = np.where((abs(centre) > _FAR * reach) & (not legacy), centre, 0)
-        self._is_scaled = bool((centre != 0).any() or (reach != 1).any())
-        self.centre = nn.Buffer(torch.tensor(centre - self.origin).float(), persistent=False)
-        self.reach = nn.Buffer(torch.tensor(reach).float(), persistent=False)
+        centre, scale = _centre_and_scale(space)
+        centre = np.where(scaled, centre, 0)
+        scale = np.where(scaled, scale, 1)
+        self.origin = np.where(abs(centre) > _FAR * scale, centre, 0)
+        self.centre = nn.Buffer(torch.tensor(centre - self.origin).float())
+        self.scale = nn.Buffer(torch.tensor(scale).float())
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Gaussian:
         mean = self.mean(features).view(-1, *self.log_std.shape)
-        if self._is_scaled:
-            return Gaussian(self.centre + self.reach * mean, self.log_std + self.reach.log())
-        return Gaussian(mean, self.log_std)
+        return Gaussian(self.centre.addcmul(self.scale, mean), self.log_std + self.scale.log())
 
 
 class JointHead(nn.Module):
@@ -86,10 +83,10 @@ class JointHead(nn.Module):
         return Joint(self.choices(features, mask), self.numbers(features, None))
 
 
-def policy_head(features: int, space: Any, std: float, scaled: bool, legacy: bool) -> Any:
-    discrete, box = choices_and_numbers(space)
+def policy_head(features: int, space: Any, std: float, scaled: bool) -> Any:
+    discrete, box = discrete_and_continuous(space)
     choices = None if discrete is None else CategoricalHead(features, discrete)
-    numbers = None if box is None else GaussianHead(features, box, std, scaled, legacy)
+    numbers = None if box is None else GaussianHead(features, box, std, scaled)
     return JointHead(choices, numbers) if choices and numbers else choices or numbers
 
 
@@ -104,16 +101,15 @@ def apply_temperature(head: nn.Module, temperature: float) -> None:
             part.log_std.add_(math.log(temperature) / 2)
 
 
-def _span(space: Box, legacy: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The centre of each action's bounds, and how far they reach from it.
+def _centre_and_scale(space: Box) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The centre of each action's bounds, and half of their width.
 
-    An action with one bound is centred on it, and reaches 1, or a hundredth of a large bound.
+    An action with one bound is centred on it. Its scale is 1, or a hundredth of a large bound.
     """
-    (low, high), huge = bounds_of(space), 1e6 if legacy else _HUGE
-    has_low, has_high = -low <= huge, high <= huge
-    has_both, has_one = has_low & has_high & (low < high), (has_low != has_high) & (not legacy)
-    bound = np.where(has_one, np.where(has_low, low, high), 0)
-    low, high = np.where(has_both, low, 0), np.where(has_both, high, 0)
-    return (high + low) / 2 + bound, np.where(
-        has_both, (high - low) / 2, np.fmax(1, abs(bound) / 100)
-    )
+    low, high = bounds_of(space)
+    has_low, has_high = -low <= _HUGE, high <= _HUGE
+    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    has_both = has_low & has_high & (low < high)
+    bound = np.where(has_low != has_high, low + high, 0)
+    centre = np.where(has_both, (low + high) / 2, bound)
+    return centre, np.where(has_both, (high - low) / 2, np.fmax(1, abs(bound) / 100))

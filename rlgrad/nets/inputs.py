@@ -1,52 +1,63 @@
 """From a packed observation to what an encoder sees: one Box, or a flat Dict of them."""
 
-import math
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, MultiBinary
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlgrad.envs.spaces import Packing, Part, Simple, choice_counts, first_choices, holds_bytes
+from rlgrad.envs.packing import Packing, far_start
+from rlgrad.envs.spaces import Simple, choice_counts, first_choices, is_image
 from rlgrad.functional.statistics import Moments, merged
-from rlgrad.nets.cnn import is_image
 
 Obs = Tensor | dict[str, Tensor]
+MAX_DEVIATIONS = 10
+_EPSILON = 1e-60
 _LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
-MOST_DEVIATIONS = 10
+# In deviations. A number that lies further out is clipped, and one that varies less is faint.
+_MAX_SHIFT, _MIN_SPREAD = 5, 0.012
 
 
 class Normalizer(nn.Module):
-    """(x - mean) / std, within 10 deviations. Only `update` changes it.
+    """(x - mean) / std, within 10 deviations. Only `update` and `refit` change it.
 
     The variance is a square, so it needs float64 and a tiny epsilon to serve every unit.
     """
 
-    def __init__(self, shape: tuple[int, ...], legacy: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self._epsilon, dtype = (1e-8, torch.float32) if legacy else (1e-60, torch.float64)
         self.samples = nn.Buffer(torch.tensor(0))
         self.mean = nn.Buffer(torch.zeros(shape))
-        self.variance = nn.Buffer(torch.ones(shape, dtype=dtype))
+        self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
 
     def update(self, moments: Moments) -> None:
         old = Moments(self.samples, self.mean, self.variance)
-        new = Moments(*(tensor.to(self.mean.device) for tensor in moments))
-        for buffer, value in zip(old, merged(old, new), strict=True):
+        for buffer, value in zip(old, merged(old, moments), strict=True):
             buffer.copy_(value)
 
+    def refit(self, moments: Moments) -> bool:
+        """For another task: replaces the statistics of each number that they would hide.
+
+        Returns whether there was any.
+        """
+        is_shifted = (moments.mean - self.mean) ** 2 > _MAX_SHIFT**2 * self.variance
+        ratio = (moments.variance / self.variance).sqrt()
+        is_hidden = is_shifted | (ratio > _MAX_SHIFT) | ((ratio > 0) & (ratio < _MIN_SPREAD))
+        self.mean.copy_(moments.mean.where(is_hidden, self.mean))
+        self.variance.copy_(moments.variance.where(is_hidden & (ratio > 0), self.variance))
+        return bool(is_hidden.any())
+
     def forward(self, x: Tensor) -> Tensor:
-        standard = (x - self.mean) * self._padded(self.variance).rsqrt().float()
-        return standard.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        standard = (x - self.mean) * _padded(self.variance).rsqrt().float()
+        return standard.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
 
     def root_mean_square(self) -> Tensor:
-        return self._padded(self.variance + self.mean.to(self.variance) ** 2).sqrt().float()
+        return _padded(self.variance + self.mean.to(self.variance) ** 2).sqrt().float()
 
-    def _padded(self, square: Tensor) -> Tensor:
-        return square + max(self._epsilon, torch.finfo(square.dtype).tiny)
+
+def _padded(square: Tensor) -> Tensor:
+    return square + max(_EPSILON, torch.finfo(square.dtype).tiny)
 
 
 class OneHot(nn.Module):
@@ -56,7 +67,8 @@ class OneHot(nn.Module):
         super().__init__()
         counts = choice_counts(space)
         owners = np.repeat(np.arange(len(counts)), counts)
-        shifts = first_choices(space).ravel() - (counts.cumsum() - counts)
+        first = first_choices(space).ravel() if far_start(space) is None else 0
+        shifts = first - (counts.cumsum() - counts)
         values = np.arange(len(owners)) + shifts[owners]
         self.owners = nn.Buffer(torch.tensor(owners), persistent=False)
         self.values = nn.Buffer(torch.tensor(values).float(), persistent=False)
@@ -68,84 +80,60 @@ class OneHot(nn.Module):
 class Inputs(nn.Module):
     """Choices become one-hot. With `normalize`, every Box but an image is standardised."""
 
-    def __init__(self, space: gym.Space[Any], normalize: bool, legacy: bool = False) -> None:
+    def __init__(self, packing: Packing, normalize: bool) -> None:
         super().__init__()
-        self._packing = Packing(space)
-        self.parts = self._packing.parts
-        self.origin: NDArray[np.float64] | None = None  # is taken off each observation
-        pairs = {part.name: _layer(part.space, normalize, legacy) for part in self.parts}
-        self.layers = nn.ModuleList(layer for layer, _ in pairs.values())
-        self._boxes = {name: box for name, (_, box) in pairs.items()}
-        self.space = Dict(list(self._boxes.items())) if self._packing.is_composite else pairs[""][1]
-        has_image = any(isinstance(p.space, Box) and is_image(p.space) for p in self.parts)
-        self._stores_bytes = self._packing.is_composite and has_image and not legacy
+        self.packing = packing
+        self.layers = nn.ModuleList()
+        self._boxes: dict[str, Box] = {}
+        for part in packing.parts:
+            layer, self._boxes[part.name] = _layer(part.space, normalize)
+            self.layers.append(layer)
+        self.space = Dict(list(self._boxes.items())) if packing.is_composite else self._boxes[""]
 
-    def blank(self, count: int) -> Tensor:
-        """Observations of zeros, as a rollout would hold them."""
-        zeros = np.zeros((count, *self._packing.shape), self._packing.dtype)
-        return torch.as_tensor(self.narrowed(zeros))
+    def forward(self, obs: Tensor | list[Tensor]) -> Obs:
+        """From packed observations, or from their parts."""
+        parts = obs if isinstance(obs, list) else self.packing.unpack(obs)
+        seen = [layer(part) for layer, part in zip(self.layers, parts, strict=True)]
+        return dict(zip(self._boxes, seen, strict=True)) if self.packing.is_composite else seen[0]
 
-    def choose_origin(self, first: NDArray[Any]) -> None:
-        """From each environment's first observation, for numbers that are mostly an offset."""
-        if first.dtype != np.float64:
-            return
-        size, spread = abs(first[0]), np.ptp(first, axis=0)
-        is_far = np.ravel((spread <= size / 1000) & ((size >= _LARGE) | (spread > 0)))
-        for layer, part in zip(self.layers, self.parts, strict=True):
-            is_far[part.columns] &= isinstance(layer, Normalizer)
-        self.origin = np.where(is_far.reshape(size.shape), first[0], 0) if is_far.any() else None
+    def normalized_parts(self, obs: Tensor) -> Iterator[tuple[Normalizer, Tensor]]:
+        """Each normaliser, with its part of these packed observations."""
+        for layer, part in zip(self.layers, self.packing.unpack(obs), strict=True):
+            if isinstance(layer, Normalizer):
+                yield layer, part
 
-    def narrowed(self, obs: NDArray[Any]) -> NDArray[Any]:
-        """A copy of some packed observations, in the type that `forward` takes.
+    def choose_origin(self, first: Sequence[Tensor]) -> None:
+        """Sets the origin of each normalised number that is mostly an offset.
 
-        A row with an image becomes bytes: one for each pixel, and four for each other number.
+        `first` has the parts of each environment's first observation.
         """
-        shifted = obs if self.origin is None else obs - self.origin
-        if self._stores_bytes:
-            pieces = (shifted[:, p.columns].astype(_stored_as(p), "C") for p in self.parts)
-            return np.hstack([piece.view(np.uint8) for piece in pieces])
-        return shifted.astype(self._packing.dtype)
+        origin = np.zeros(self.packing.parts[-1].columns.stop)
+        for layer, part, values in zip(self.layers, self.packing.parts, first, strict=True):
+            if isinstance(layer, Normalizer) and values.dtype == torch.float64:
+                rows = values.numpy(force=True).reshape(len(values), -1)
+                size = abs(rows[0])
+                spread = np.ptp(rows, axis=0)
+                is_large = (size >= _LARGE) & (spread <= size / 1000)
+                is_fine = (spread > 0) & (spread <= size / 10**5)
+                origin[part.columns] = np.where(is_large | is_fine, rows[0], 0)
+        self.packing.origin = origin if origin.any() else None
 
-    def forward(self, obs: Tensor) -> Obs:
-        seen = [layer(part) for layer, part in zip(self.layers, self.split(obs), strict=True)]
-        return dict(zip(self._boxes, seen, strict=True)) if self._packing.is_composite else seen[0]
-
-    def normalized_parts(self, obs: Tensor, valid: Tensor) -> list[tuple[Normalizer, Tensor]]:
-        """Each normaliser, with its part of a rollout's valid steps. [T, N, ...], [T, N]."""
-        if not any(isinstance(layer, Normalizer) for layer in self.layers):
-            return []  # selecting the valid steps would copy every frame
-        pairs = zip(self.layers, self.split(obs[valid]), strict=True)
-        return [(layer, part) for layer, part in pairs if isinstance(layer, Normalizer)]
-
-    def split(self, obs: Tensor) -> list[Tensor]:
-        if not self._packing.is_composite:
-            return [obs]
-        if obs.dtype == torch.uint8:
-            sizes = [math.prod(p.shape) * _stored_as(p).itemsize for p in self.parts]
-            return list(map(_from_bytes, obs.split(sizes, 1), self.parts))
-        return [
-            obs[:, part.columns]
-            .reshape(obs.shape[0], *part.shape)
-            .to(torch.uint8 if holds_bytes(part.space) else torch.float32)
-            for part in self.parts
-        ]
+    def move_origin(self, origin: np.ndarray | None) -> None:
+        """Measures from another origin, with the means moved to match."""
+        before, self.packing.origin = self.packing.origin, origin
+        shift = np.zeros(self.packing.parts[-1].columns.stop)
+        shift += (0 if before is None else before.ravel()) - (0 if origin is None else origin)
+        for layer, part in zip(self.layers, self.packing.parts, strict=True):
+            if isinstance(layer, Normalizer):
+                layer.mean.add_(layer.mean.new_tensor(shift[part.columns].reshape(part.shape)))
 
 
-def _stored_as(part: Part) -> np.dtype[Any]:
-    return np.dtype(np.uint8 if holds_bytes(part.space) else np.float32)
-
-
-def _from_bytes(piece: Tensor, part: Part) -> Tensor:
-    values = piece if holds_bytes(part.space) else piece.flatten().clone().view(torch.float32)
-    return values.reshape(piece.shape[0], *part.shape)
-
-
-def _layer(space: Simple, normalize: bool, legacy: bool) -> tuple[nn.Module, Box]:
+def _layer(space: Simple, normalize: bool) -> tuple[nn.Module, Box]:
     """The layer for one part, and the space of its output."""
     if isinstance(space, MultiBinary):
         return nn.Identity(), Box(0, 1, space.shape)
     if not isinstance(space, Box):
         return OneHot(space), Box(0, 1, (int(choice_counts(space).sum()),))
     if normalize and not is_image(space):
-        return Normalizer(space.shape, legacy), Box(-np.inf, np.inf, space.shape)
+        return Normalizer(space.shape), Box(-np.inf, np.inf, space.shape)
     return nn.Identity(), space

@@ -7,8 +7,8 @@ import torch
 from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
 
-from rlgrad.envs.spaces import holds_bytes
-from rlgrad.nets.cnn import CNN, UnitScale, image_shape, is_image
+from rlgrad.envs.spaces import holds_bytes, is_image
+from rlgrad.nets.cnn import CNN, UnitScale, image_shape
 from rlgrad.nets.inputs import Obs
 from rlgrad.nets.layers import Activation, Widths, dense_layers
 

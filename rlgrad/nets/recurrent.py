@@ -5,12 +5,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rlgrad.functional.sequences import places
+from rlgrad.functional.sequences import sequence_positions
 from rlgrad.system.device import to_device
 
 
 class Memory(nn.Module):
-    """A GRU or an LSTM. Its output joins the features, so what is in plain sight needs no gate."""
+    """A GRU or an LSTM, whose output is concatenated with its input (a skip connection)."""
 
     def __init__(self, kind: Literal["gru", "lstm"], features: int, size: int) -> None:
         super().__init__()
@@ -37,8 +37,9 @@ class Memory(nn.Module):
 
         Padding comes after a sequence's last step, so it has no effect on any output.
         """
-        sequences, positions = places(starts)  # on the CPU, so that a GPU is never waited for
-        firsts, length = starts.nonzero().squeeze(1), int(positions.max()) + 1
+        sequences, positions = sequence_positions(starts)  # on the CPU, so no GPU is waited for
+        firsts = starts.nonzero().squeeze(1)
+        length = int(positions.max()) + 1
         sequences, positions, firsts = (
             to_device(indices, features.device) for indices in (sequences, positions, firsts)
         )

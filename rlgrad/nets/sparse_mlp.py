@@ -50,8 +50,8 @@ class LitPixels(CalibratedInput):
             return ((frames.float() - self.background) * self.gain).flatten(1)
         # numpy scans for the rare true value several times faster.
         lit = torch.from_numpy(np.flatnonzero(frames.numpy() != self.background.numpy()))
-        place = lit % self.background.numel()
-        inputs = (frames.take(lit).float() - self.background.take(place)) * self.gain.take(place)
+        pixel = lit % self.background.numel()
+        inputs = (frames.take(lit).float() - self.background.take(pixel)) * self.gain.take(pixel)
         pixels = frames[0].numel()
         starts = torch.arange(0, frames.numel(), pixels)
         return lit % pixels, torch.searchsorted(lit, starts), inputs
@@ -71,8 +71,8 @@ class Patches(nn.Module):
         frames, rows, columns = np.indices(shape).reshape(3, -1)
         grids, count = [], 0
         for side in sides:
-            places = (frames, rows // side, columns // side)
-            grids.append(count + np.ravel_multi_index(places, [p.max() + 1 for p in places]))
+            indices = (frames, rows // side, columns // side)
+            grids.append(count + np.ravel_multi_index(indices, [p.max() + 1 for p in indices]))
             count = int(grids[-1].max()) + 1
         self.patches_of = nn.Buffer(torch.tensor(np.stack(grids, 1)), persistent=False)
         self.weight = nn.Parameter(std * torch.randn(count, features))

@@ -1,22 +1,14 @@
 """Experience, as the collector stores it and an algorithm reads it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rlgrad.envs.steps import Steps
 from rlgrad.errors import TrainingError
 from rlgrad.system.device import usable_memory
 from rlgrad.system.text import gigabytes
-
-_OUTCOME = ("reward", "return_ends", "terminated", "truncated", "active")
-_STORED_AS = {"return_ends": "terminal", "episode_ends": "last"}
 
 
 @dataclass(frozen=True)
@@ -29,10 +21,6 @@ class Batch:
     masks: Tensor
     states: Tensor
     starts: Tensor | None  # for a recurrent agent: the samples that begin a sequence. On the CPU.
-
-    def __iter__(self) -> Iterator[Tensor]:
-        """`obs, actions, log_probs = batch`. The rest is for the learner."""
-        return iter((self.obs, self.actions, self.log_probs))
 
 
 @dataclass(frozen=True)
@@ -62,18 +50,25 @@ class Rollout:
 
     @property
     def terminal(self) -> Tensor:
-        """The name under which users' algorithms first knew `return_ends`."""
+        """Another name for `return_ends`."""
         return self.return_ends
 
     def map(self, change: Callable[..., Tensor], *others: "Rollout") -> "Rollout":
         """`change` gets each tensor in turn, with its counterparts in the other rollouts."""
-        return Rollout(*map(change, *(vars(rollout).values() for rollout in (self, *others))))
+        tensors = (vars(rollout).values() for rollout in (self, *others))
+        return Rollout(*map(change, *tensors))
 
     def with_values(self, values: Tensor) -> "Rollout":
         """With newer `values`. The next value stays where its observation is not in the rollout."""
         following = torch.cat([values[1:], self.next_values[-1:]])
         next_values = torch.where(self.truncated, self.next_values, following)
         return replace(self, values=values, next_values=next_values)
+
+    def without_gaps(self) -> "Rollout":
+        """Each column's valid steps in a row, after its other ones, so no return spans a gap."""
+        rows = self.valid.byte().argsort(dim=0, stable=True)
+        columns = torch.arange(rows.shape[1], device=rows.device)
+        return self.map(lambda tensor: tensor[rows, columns])
 
     def batch(self, indices: Tensor, starts: Tensor | None = None) -> Batch:
         """The samples at `indices` into the flattened [T * N] rollout."""
@@ -114,70 +109,45 @@ def finished_experience(episodes: int | None, horizon: int) -> Wish:
     return FinishedReturns(horizon) if episodes is None else WholeEpisodes(episodes)
 
 
-class Storage:
-    """Observations go into memory that is reused. The small rest is stacked at the end.
-
-    So each step costs few torch calls, and a GPU gets the outcomes in one transfer for each field.
-    """
+class Buffer:
+    """Preallocated [T, N, ...] tensors by name, each on the device of the rows that it gets."""
 
     def __init__(self) -> None:
-        self._obs: Tensor | None = None
-        self.begin(0)
+        self._columns: dict[str, Tensor] = {}
+        self._rows: dict[str, tuple[Tensor, ...]] = {}  # views, which spare an index in each step
+        self._capacity = 0
+        self._length = 0
 
-    def begin(self, expected_rows: int) -> None:
-        self._expected_rows = expected_rows
-        self._decisions: dict[str, list[Tensor]] = defaultdict(list)
-        self._outcomes: dict[str, list[NDArray[Any]]] = defaultdict(list)
-        self._final_values: list[Tensor] = []
+    def __len__(self) -> int:
+        return self._length
 
-    def add_decision(self, obs: Tensor, **columns: Tensor) -> None:
-        row = len(self._decisions["actions"])
-        if self._obs is None or len(self._obs) < self._expected_rows:
-            self._obs = obs.new_empty(self._expected_rows, *obs.shape)
-        if row == len(self._obs):
-            _check_growth(self._obs)
-            self._obs = torch.cat([self._obs, self._obs])
-        self._obs[row] = obs
-        for name, column in columns.items():
-            self._decisions[name].append(column)
+    def __getitem__(self, name: str) -> Tensor:
+        return self._columns[name][: self._length]
 
-    def add_outcome(self, steps: Steps, final_values: Tensor | None) -> None:
-        """`final_values` are those of the truncated environments."""
-        for field in _OUTCOME:
-            self._outcomes[field].append(steps[field].copy())
-        if final_values is not None:
-            self._final_values.append(final_values)
+    def begin(self, capacity: int) -> None:
+        self._length = 0
+        if capacity > self._capacity:
+            self._capacity = capacity
+            self._columns = {}
 
-    def outcomes(self) -> dict[str, NDArray[Any]]:
-        return {field: np.array(rows) for field, rows in self._outcomes.items()}
+    def add(self, row: dict[str, Tensor]) -> None:
+        if not self._columns:
+            self._use({name: x.new_empty(self._capacity, *x.shape) for name, x in row.items()})
+        elif self._length == self._capacity:  # whole episodes have no known length
+            _check_growth(self._columns["obs"])
+            self._capacity *= 2
+            self._use({name: torch.cat([x, x]) for name, x in self._columns.items()})
+        for name, value in row.items():
+            self._rows[name][self._length].copy_(value)
+        self._length += 1
 
-    def rollout(self, last_values: Tensor, reward_offset: float) -> Rollout:
-        """`last_values` are of the observations that follow the last row."""
-        assert self._obs is not None
-        outcomes = self.outcomes()
-        shifted = outcomes["reward"] - reward_offset * outcomes["active"]
-        outcomes["reward"] = shifted.astype(np.float32)
-        decided = {name: torch.stack(rows) for name, rows in self._decisions.items()}
-        rewards, return_ends, terminated, truncated, active = (
-            torch.from_numpy(outcomes[field]).to(self._obs.device) for field in _OUTCOME
-        )
-        next_values = torch.cat([decided["values"][1:], last_values[None]])
-        if self._final_values:
-            next_values[truncated] = torch.cat(self._final_values)
-        return Rollout(
-            obs=self._obs[: len(rewards)],
-            next_values=next_values,
-            rewards=rewards,
-            return_ends=return_ends,
-            truncated=truncated,
-            episode_ends=terminated | truncated,
-            valid=active,
-            **decided,
-        )
+    def _use(self, columns: dict[str, Tensor]) -> None:
+        self._columns = columns
+        self._rows = {name: column.unbind() for name, column in columns.items()}
 
 
 def _check_growth(obs: Tensor) -> None:
-    """Before the storage for whole episodes doubles, which briefly takes three times as much."""
+    """Copying these observations into a larger tensor briefly takes three times their size."""
     if obs.is_cpu and 3 * obs.nbytes > usable_memory():
         raise TrainingError(
             f"One update's episodes are over {len(obs):,} steps long, and would need "
@@ -187,6 +157,8 @@ def _check_growth(obs: Tensor) -> None:
 
 
 class CarryOver:
+    """Keeps the steps whose return is not known yet for a later update."""
+
     def __init__(self) -> None:
         self._waiting: Rollout | None = None
 
@@ -196,6 +168,7 @@ class CarryOver:
         Every step is valid in exactly one result: the first in which its return is whole.
         """
         if self._waiting is not None:
+            _check_growth(self._waiting.obs)
             rollout = self._waiting.map(lambda *both: torch.cat(both), rollout)
         will_end = rollout.ends.flip(0).cumsum(0).flip(0) > 0
         waiting = replace(rollout, valid=rollout.valid & ~will_end)
@@ -204,17 +177,13 @@ class CarryOver:
         return replace(rollout, valid=rollout.valid & will_end)
 
     def state_dict(self) -> dict[str, Tensor]:
-        tensors = vars(self._waiting) if self._waiting else {}
-        return {_STORED_AS.get(name, name): tensor for name, tensor in tensors.items()}
+        return dict(vars(self._waiting)) if self._waiting else {}
 
     def load_state_dict(
         self, state: dict[str, Tensor], device: torch.device, restarted: list[int]
     ) -> None:
-        """The `restarted` environments have left their episode, so its return will never end."""
+        """The `restarted` columns have left their episode, so its return will never end."""
         self._waiting = None
         if state:
-            nothing = torch.zeros(*state["valid"].shape, 0)  # the earliest runs have neither
-            state = {"masks": nothing.bool(), "states": nothing} | state
-            keys = (_STORED_AS.get(field.name, field.name) for field in fields(Rollout))
-            self._waiting = Rollout(*(state[key].to(device) for key in keys))
+            self._waiting = Rollout(**{name: tensor.to(device) for name, tensor in state.items()})
             self._waiting.valid[:, restarted] = False

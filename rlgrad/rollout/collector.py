@@ -9,94 +9,167 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlgrad.envs.base import Envs
-from rlgrad.envs.episode_stats import Episode, as_episodes, episode_quotas
-from rlgrad.envs.steps import Steps, has_ended
+from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.episode_stats import Episode, EpisodeStats, episode_quotas
 from rlgrad.errors import DivergedError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.agent import Agent
-from rlgrad.rollout.buffer import CarryOver, FinishedReturns, Rollout, Storage, WholeEpisodes, Wish
+from rlgrad.rollout.buffer import Buffer, CarryOver, FinishedReturns, Rollout, WholeEpisodes, Wish
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.system.device import to_device
 from rlgrad.system.stopwatch import Stopwatch
 
 _FIRST_ROWS_FOR_EPISODES = 256
+# Beyond this many environments or steps, a simulator's episodes share a few rows of the log.
+_FEW_ENVS, _FEW_STEPS, _MAX_LOG_ROWS = 64, 50_000, 10
+
+
+class Actor:
+    """An agent at play in several environments, with what it remembers of each episode."""
+
+    def __init__(self, agent: Agent, envs: Envs) -> None:
+        self._agent = agent
+        self._envs = envs
+        self._device = agent.device
+        envs.packing = agent.packing
+        self.state = torch.zeros(envs.num_columns, agent.state_size, device=self._device)
+        self._next_state = self.state
+        self.held: dict[str, Tensor] = {}  # the last decisions, which a pending column keeps
+
+    def predict(self) -> tuple[Distribution, dict[str, Tensor]]:
+        """The policy for the current observations, with what it saw and its values."""
+        obs = to_device(self._envs.observe(), self._device)
+        mask = to_device(self._envs.mask.clone(), self._device)
+        policy, values, self._next_state = self._agent.advance(obs, mask, self.state)
+        return policy, {"obs": obs, "masks": mask, "states": self.state, "values": values}
+
+    def act(self, generator: torch.Generator | None) -> dict[str, Tensor]:
+        """A row of the rollout. Without a generator, it takes the most likely actions."""
+        policy, row = self.predict()
+        actions = policy.mode() if generator is None else policy.sample(generator)
+        decision = {"actions": actions, "log_probs": policy.log_prob(actions)}
+        if self._envs.pending is not None:
+            pending = self._envs.pending.to(self._device)
+            for name, held in self.held.items():
+                decision[name][pending] = held[pending]
+            self.held = decision
+        return row | decision
+
+    def final_values(self, step: Step, values: Tensor) -> Tensor:
+        """Where a step was truncated, the value of the true last observation."""
+        if not step.truncated.is_cpu:  # a GPU computes all sooner than it says which are needed
+            obs = self._agent.packing.pack(self._envs.final_obs).to(self._device)
+            return self._agent.advance(obs, None, self._next_state)[1]
+        if not step.truncated.any():
+            return values
+        cut = step.truncated.nonzero().squeeze(1)
+        obs = self._agent.packing.pack([part[cut] for part in self._envs.final_obs])
+        cut = to_device(cut, self._device)
+        final = self._agent.advance(to_device(obs, self._device), None, self._next_state[cut])[1]
+        return values.index_put((cut,), final)
+
+    def follow(self, step: Step) -> None:
+        """A column that sat the step out keeps its memory, and a new episode has none."""
+        if self._agent.state_size:
+            stepped = step.valid.to(self._device)[:, None]
+            ended = step.episode_over.to(self._device)[:, None]
+            self.state = torch.where(stepped, self._next_state, self.state).masked_fill(ended, 0)
 
 
 class Collector:
     def __init__(self, envs: Envs, agent: Agent, rewards: RewardScaling, seed: int) -> None:
-        self.envs, self._rewards, self._device = envs, rewards, agent.device
-        self._agent, self._actor = agent, Actor(agent, envs.num_envs)
+        self.envs = envs
+        self._agent = agent
+        self._rewards = rewards
+        self._actor = Actor(agent, envs)
         self._generator = torch.Generator().manual_seed(seed)
-        self._storage, self._carry_over = Storage(), CarryOver()
+        self._buffer = Buffer()
+        self._carry_over = CarryOver()
+        self._stats = EpisodeStats(envs)
 
     @torch.no_grad()
     def collect(
         self, wish: Wish, max_steps: int, stopwatch: Stopwatch
     ) -> tuple[Rollout, list[Episode]]:
-        """Play until the wish is met or `max_steps` are spent, whichever comes first."""
-        envs, rows = self.envs, math.inf
-        episodes_left = np.full(envs.copies, np.inf)
+        """Plays until the wish is met or `max_steps` are spent, whichever comes first."""
+        envs, buffer = self.envs, self._buffer
+        last_step = envs.steps_taken + max_steps
+
+        def has_budget() -> bool:
+            # The first test spares a simulator on a GPU the question in all but the last steps.
+            return len(buffer) * envs.num_columns < max_steps or envs.steps_taken < last_step
+
         if isinstance(wish, WholeEpisodes):
-            episodes_left[:] = episode_quotas(wish.count, envs.copies)
+            quotas = episode_quotas(wish.count, envs.num_envs)
             if wish.group_size > 1 or envs.is_batched:
-                self._restart(wish.group_size, episodes_left.astype(int))
-            self._storage.begin(_FIRST_ROWS_FOR_EPISODES)
+                self._restart(wish.group_size, quotas)
+            episodes_left = torch.from_numpy(quotas).to(envs.mask.device)
+            buffer.begin(_FIRST_ROWS_FOR_EPISODES)
+            while episodes_left.any() and has_budget():
+                step = self._step(episodes_left > 0, stopwatch)
+                episodes_left -= envs.by_env(step.episode_over).long()
         else:
-            self._storage.begin(min(rows := wish.steps, math.ceil(max_steps / envs.num_envs)))
+            buffer.begin(min(wish.steps, math.ceil(max_steps / envs.num_columns)))
+            while len(buffer) < wish.steps and has_budget():
+                self._step(None, stopwatch)
 
-        results, last_step = [], envs.steps_taken + max_steps
-        while rows and (before := envs.steps_taken) < last_step and episodes_left.any():
-            actions, rows = self._act(), rows - 1
-            stopwatch.lap("inference")
-            steps = envs.step(actions, episodes_left > 0)
-            self._storage.add_outcome(steps, self._actor.final_values(steps))
-            self._actor.follow(steps)
-            if (over := envs.finished()).any():
-                taken = before + steps["active"].cumsum()[envs.players - 1 :: envs.players]
-                results.append((taken[over], *envs.results(over)))
-                episodes_left -= over
-            stopwatch.lap("environment")
+        self._agent.env_statistics = envs.statistics.measured()
+        steps = Step(*(buffer[name] for name in Step._fields))
+        is_small = envs.num_envs <= _FEW_ENVS and envs.steps_taken <= _FEW_STEPS
+        max_rows = _MAX_LOG_ROWS if envs.is_batched and not is_small else None
+        result = self._rollout(steps, wish), self._stats.add(steps, max_rows)
+        stopwatch.lap("inference")
+        return result
 
-        if not envs.options.legacy:
-            self._agent.env_statistics = envs.statistics.measured()
-        offset = self._rewards.offset.update(self._storage.outcomes, [r[2] for r in results])
-        rollout = self._storage.rollout(self._actor.predict(envs.steps)[1], offset)
-        return_size = self._rewards.apply(rollout)
+    def _step(self, active: Tensor | None, stopwatch: Stopwatch) -> Step:
+        row = self._actor.act(self._generator)
+        stopwatch.lap("inference")
+        step = self.envs.step(row["actions"], active)
+        row["final_values"] = self._actor.final_values(step, row["values"])
+        self._buffer.add(row | step._asdict())
+        self._actor.follow(step)
+        stopwatch.lap("environment")
+        return step
+
+    def _rollout(self, steps: Step, wish: Wish) -> Rollout:
+        buffer, device = self._buffer, self._agent.device
+        rewards, return_size = self._rewards.apply(steps, device)
+        truncated = steps.truncated.to(device)
+        last_values = self._actor.predict()[1]["values"]
+        following = torch.cat([buffer["values"][1:], last_values[None]])
+        rollout = Rollout(
+            obs=buffer["obs"],
+            actions=buffer["actions"],
+            log_probs=buffer["log_probs"],
+            values=buffer["values"],
+            next_values=torch.where(truncated, buffer["final_values"], following),
+            rewards=rewards,
+            return_ends=steps.return_ends.to(device),
+            truncated=truncated,
+            episode_ends=(steps.terminated | steps.truncated).to(device),
+            valid=steps.valid.to(device, copy=True),
+            masks=buffer["masks"],
+            states=buffer["states"],
+        )
         if isinstance(wish, WholeEpisodes):  # the returns of those that the budget cut are unknown
             rollout.valid.logical_and_(rollout.episode_ends.flip(0).cumsum(0).flip(0) > 0)
         if isinstance(wish, FinishedReturns):
             rollout = self._carry_over.finished(rollout)
-        episodes = as_episodes(results, envs.info_keys, envs.most_rows)
-        stopwatch.lap("inference")
-        return replace(rollout, rewards=rollout.rewards / return_size), episodes
+        if self.envs.pending is not None:
+            rollout = rollout.without_gaps()
+        return replace(rollout, rewards=rollout.rewards / return_size)
 
     def _restart(self, group_size: int, quotas: NDArray[Any]) -> None:
         seeds = torch.randint(2**31, (len(quotas), quotas.max()), generator=self._generator).numpy()
         self.envs.restart(seeds[np.arange(len(quotas)) // group_size], quotas)
         self._actor.state = torch.zeros_like(self._actor.state)
-
-    def _act(self) -> NDArray[Any]:
-        policy, values = self._actor.predict(self.envs.steps)
-        actions = policy.sample(self._generator)
-        self._storage.add_decision(
-            self._actor.obs,
-            masks=self._actor.mask,
-            states=self._actor.state,
-            actions=actions,
-            log_probs=policy.log_prob(actions),
-            values=values,
-        )
-        array = self._agent.in_env_units(actions)  # the one point at which a GPU is waited for
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise DivergedError("an action")  # or the environment would get the blame
-        return array
+        self._stats.clear()
 
     @torch.no_grad()
     def check_policy(self) -> None:
         """A finite gradient can still ruin the weights, and those must never be saved."""
-        policy, values = self._actor.predict(self.envs.steps)
-        if not (policy.log_prob(policy.sample(torch.Generator())) + values).isfinite().all():
+        policy, row = self._actor.predict()
+        if not (policy.log_prob(policy.sample(torch.Generator())) + row["values"]).isfinite().all():
             raise DivergedError("the network's output")
 
     def state_dict(self) -> dict[str, Any]:
@@ -104,52 +177,26 @@ class Collector:
             "steps": self.envs.steps_taken,
             "generator": self._generator.get_state(),
             "envs": self.envs.state_dict(),
+            "episode_stats": self._stats.state_dict(),
             "carry_over": self._carry_over.state_dict(),
             "memory": self._actor.state,
-            "returns_so_far": self._rewards.returns_so_far,
-            "reward_offset": vars(self._rewards.offset).copy(),
+            "held": self._actor.held,
+            "rewards": self._rewards.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
         """Returns the number of environments that had to restart their episode."""
-        self._generator.set_state(state["generator"])
-        vars(self._rewards.offset).update(state.get("reward_offset", {}))
+        device = self._agent.device
         restarted = self.envs.load_state_dict(state["envs"], state["steps"])
-        self._carry_over.load_state_dict(state["carry_over"], self._device, restarted)
-        tensors = {"memory": self._actor.state, "returns_so_far": self._rewards.returns_so_far}
-        for key, tensor in tensors.items():
-            tensor.copy_(state.get(key, tensor))  # the earliest runs have neither
-            tensor[restarted] = 0
-        return len(restarted)
-
-
-class Actor:
-    def __init__(self, agent: Agent, num_envs: int) -> None:
-        self._agent, self._device = agent, agent.device
-        self.state = self._next_state = torch.zeros(num_envs, agent.state_size, device=self._device)
-
-    def predict(self, steps: Steps) -> tuple[Distribution, Tensor]:
-        """For the current observations. The memory moves on only with `follow`."""
-        self.obs, self.mask = self._observed(steps["obs"]), self._tensor(steps["mask"])
-        policy, values, self._next_state = self._agent.advance(self.obs, self.mask, self.state)
-        return policy, values
-
-    def final_values(self, steps: Steps) -> Tensor | None:
-        """Of the true last observations of the episodes that a time limit has just ended."""
-        if not (cut := steps["truncated"]).any():
-            return None
-        obs, state = self._observed(steps["final_obs"][cut]), self._next_state[self._tensor(cut)]
-        return self._agent.advance(obs, None, state)[1]
-
-    def follow(self, steps: Steps) -> None:
-        """An environment that sat the step out keeps its memory, and a new episode has none."""
-        if self._agent.state_size:
-            stepped = self._tensor(steps["active"])[:, None]
-            ended = self._tensor(has_ended(steps))[:, None]
-            self.state = torch.where(stepped, self._next_state, self.state).masked_fill(ended, 0)
-
-    def _observed(self, obs: NDArray[Any]) -> Tensor:
-        return to_device(torch.from_numpy(self._agent.inputs.narrowed(obs)), self._device)
-
-    def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return to_device(torch.from_numpy(array.copy()), self._device)
+        is_restarted = np.isin(range(self.envs.num_columns), restarted)
+        restarted_envs = is_restarted.reshape(self.envs.num_envs, -1)[:, 0]
+        self._generator.set_state(state["generator"])
+        self._stats.load_state_dict(state["episode_stats"])
+        self._stats.steps = state["steps"]
+        self._stats.clear(restarted_envs)
+        self._carry_over.load_state_dict(state["carry_over"], device, restarted)
+        self._rewards.load_state_dict(state["rewards"], torch.from_numpy(is_restarted))
+        self._actor.held = {name: held.to(device) for name, held in state["held"].items()}
+        self._actor.state.copy_(torch.as_tensor(state["memory"]))
+        self._actor.state[restarted] = 0
+        return int(restarted_envs.sum())

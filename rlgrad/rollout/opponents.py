@@ -1,4 +1,4 @@
-"""Who the agent meets in a game for two: itself as it is and as it was, and chance."""
+"""Who takes the other seats in self-play: the current policy, earlier ones, and random play."""
 
 import copy
 from itertools import pairwise
@@ -11,7 +11,7 @@ from rlgrad.config.schema import EnvConfig
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.policy import InferencePolicy
 
-_CURRENT = -1
+CURRENT = -1
 _RANDOM_SHARE, _POOL_SHARE = 0.3, 0.3  # of the games
 
 
@@ -19,15 +19,15 @@ class OpponentPool:
     """Against its latest self alone, a policy forgets how to beat what it has outgrown."""
 
     def __init__(self, env: EnvConfig, seed: int) -> None:
-        self._env, self._generator = env, torch.Generator().manual_seed(seed)
+        self._env = env
+        self._generator = torch.Generator().manual_seed(seed)
         self._players: dict[int, InferencePolicy] = {}  # by the step at which each was copied
         self.earlier: dict[int, Agent] = {}
+        self.is_greedy = False
 
-    def seat(self, agent: Agent, who: int = _CURRENT) -> None:
+    def seat(self, agent: Agent, who: int = CURRENT) -> None:
         self._players[who] = InferencePolicy(agent, self._env, self._generator)
-        if who == _CURRENT:
-            self.current = agent
-        else:
+        if who != CURRENT:
             self.earlier[who] = agent
 
     def keep(self, agent: Agent, steps: int) -> None:
@@ -41,18 +41,19 @@ class OpponentPool:
             dropped = min(spans, key=spans.__getitem__, default=ages[0])
             del self.earlier[dropped], self._players[dropped]
 
-    def choose(self, random: np.random.Generator) -> int | None:
-        lot = random.random() if self.earlier else 1
-        if lot < _RANDOM_SHARE:  # it leads to the positions that good play never shows
+    def choose(self, rng: np.random.Generator, is_cooperative: bool) -> int | None:
+        """A partner is always the current policy, since any other would change what is best."""
+        draw = rng.random() if self.earlier and not is_cooperative else 1
+        if draw < _RANDOM_SHARE:  # it leads to the positions that good play never shows
             return None
-        if lot < _RANDOM_SHARE + _POOL_SHARE:
-            return int(random.choice(sorted(self.earlier)))
-        return _CURRENT if self._players else None  # the first games begin before the agent exists
+        if draw < _RANDOM_SHARE + _POOL_SHARE:
+            return int(rng.choice(sorted(self.earlier)))
+        return CURRENT if self._players else None  # the first games begin before the agent exists
 
     def move(self, who: int, obs: Any, info: Any, memory: Any) -> tuple[Any, Any]:
-        player = self._players.get(who) or self._players[_CURRENT]  # it may just have been dropped
+        player = self._players.get(who) or self._players[CURRENT]  # it may just have been dropped
         player.memory = memory
-        return player.act(obs, info), player.memory
+        return player.act(obs, info, greedy=self.is_greedy), player.memory
 
     def state_dict(self) -> dict[str, Any]:
         earlier = {steps: agent.saved() for steps, agent in self.earlier.items()}
@@ -63,6 +64,15 @@ class OpponentPool:
         for steps, saved in state["earlier"].items():
             self.seat(twin := _frozen(agent), steps)
             twin.restore(saved)
+
+
+class FixedOpponent(OpponentPool):
+    """One agent in all other seats. With `partner_only`, a competitive game gets random play."""
+
+    partner_only = False
+
+    def choose(self, rng: np.random.Generator, is_cooperative: bool) -> int | None:
+        return CURRENT if is_cooperative or not self.partner_only else None
 
 
 def _frozen(agent: Agent) -> Agent:

@@ -14,11 +14,12 @@ from torch import Tensor
 from rlgrad.config.schema import EnvConfig
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask
 from rlgrad.envs.spaces import (
-    Packing,
+    Part,
     choice_counts,
     first_choices,
-    nested,
-    to_env_action,
+    holds_bytes,
+    observed_array,
+    observed_value,
     value_at,
 )
 from rlgrad.errors import EnvFaultError, InputError
@@ -42,13 +43,13 @@ class _Choice(int):
 
 class InferencePolicy:
     def __init__(self, agent: Agent, env: EnvConfig, seed: int | torch.Generator) -> None:
-        self._agent, self._env, self._interface = agent, env, agent.interface
+        self._agent = agent
+        self._env = env
         self._generator = (
             seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(seed)
         )
-        self._packing = Packing(agent.interface.observation_space, wide=not env.legacy)
         view = agent.views[0]
-        self._unseen = [part for part in self._packing.parts if view and part.name not in view]
+        self._seen = [part for part in agent.packing.parts if not view or part.name in view]
         self.memory: Tensor | None = None
 
     def reset(self, ended: Any = None) -> None:
@@ -73,7 +74,8 @@ class InferencePolicy:
             batch = self._split(observation)
             observations = [observation] if batch is None else batch
             infos = [info] if batch is None else _split_info(info, len(batch))
-            obs = self._agent.inputs.narrowed(np.stack([self._pack(o) for o in observations]))
+            packing = self._agent.packing
+            obs = packing.pack([self._stacked(observations, part) for part in packing.parts])
             mask = self._masks(observations, infos)
         except EnvFaultError as fault:
             raise InputError(
@@ -87,12 +89,12 @@ class InferencePolicy:
         with torch_threads(1):
             agent, device = self._agent, self._agent.device
             state = None if self.memory is None else self.memory.to(device)
-            seen = torch.from_numpy(obs).to(device)
+            seen = obs.to(device)
             features, self.memory = agent.encode(seen, state, None, critic=bool(agent.state_size))
             policy = agent.policy_head(features[0], mask)
         chosen = policy.mode() if greedy else policy.sample(self._generator)
-        space = self._interface.action_space
-        actions = [to_env_action(action, space) for action in self._agent.in_env_units(chosen)]
+        space = self._agent.spaces.action_space
+        actions = packing.env_actions(chosen)
         if batch is not None:
             empty: Any = create_empty_array(space, len(actions))
             return concatenate(space, actions, empty)
@@ -100,7 +102,7 @@ class InferencePolicy:
 
     def _split(self, given: Any) -> list[Any] | None:
         """The observations of a batch. None if it is none."""
-        part = next(part for part in self._packing.parts if part not in self._unseen)
+        part = self._seen[0]
 
         def extra_axes(observation: Any) -> tuple[int, ...] | None:
             with suppress(KeyError, IndexError, TypeError, ValueError):
@@ -116,41 +118,35 @@ class InferencePolicy:
             return given
         if not (axes and len(axes) == 1 and axes[0]):
             return None  # packing it says what is wrong
-        return [_item(given, place) for place in range(axes[0])]
+        return [_item(given, index) for index in range(axes[0])]
 
-    def _pack(self, observation: Any) -> Any:
-        if self._packing.dtype == np.uint8 and np.asarray(observation).dtype.kind == "f":
-            raise InputError("The agent scales pixels itself. Give it whole numbers from 0 to 255.")
-
-        def filled(path: tuple[Any, ...], leaf: Any) -> Any:
-            """What only the critic has seen may be absent."""
-            if any(part.path == path for part in self._unseen):
-                return first_choices(leaf)
-            with suppress(KeyError, IndexError, TypeError):
-                return value_at(path, observation)
-            return None
-
-        space = self._interface.observation_space
-        return self._packing.pack(nested(space, filled) if self._unseen else observation)
+    def _stacked(self, observations: list[Any], part: Part) -> Tensor:
+        if part not in self._seen:  # what only the critic has seen may be absent
+            arrays = [first_choices(part.space)] * len(observations)
+        else:
+            given = (np.asarray(observed_value(obs, part)) for obs in observations)
+            if not part.path and holds_bytes(part.space) and next(given).dtype.kind == "f":
+                raise InputError(
+                    "The agent scales pixels itself. Give it whole numbers from 0 to 255."
+                )
+            arrays = [observed_array(obs, part) for obs in observations]
+        return torch.from_numpy(np.array(arrays, part.dtype))
 
     def _masks(self, observations: list[Any], infos: list[Info | None]) -> Tensor | None:
-        interface, counts = self._interface, choice_counts(self._interface.action_space)
-        if not (counts.size and self._env.action_mask):
+        spaces = self._agent.spaces
+        if not (choice_counts(spaces.action_space).size and self._env.action_mask):
             return None
-        flags = np.ones((len(infos), counts.sum()), bool)
-        for row, observation, info in zip(flags, observations, infos, strict=True):
-            mask = (info or {}).get("action_mask")
-            if not self._env.legacy:
-                mask = find_mask(observation, info or {})
-            if mask is not None:
-                row[:] = flat_mask(mask, counts, interface.action_space)
-            elif interface.has_masks and (info is None or interface.has_mask_method):
+        rows = []
+        for observation, info in zip(observations, infos, strict=True):
+            mask = find_mask(observation, info or {})
+            if mask is None and spaces.has_masks and (info is None or spaces.has_mask_method):
                 warnings.warn(
                     "This agent learned with action masks. Call act(obs, info), with the mask in "
                     "info['action_mask'] as make_env() gives it.",
                     stacklevel=4,
                 )
-        return torch.from_numpy(flags).to(self._agent.device)
+            rows.append(flat_mask(mask, spaces.action_space))
+        return torch.from_numpy(np.stack(rows)).to(self._agent.device)
 
 
 def _split_info(info: Any, count: int) -> list[Info | None]:
@@ -165,13 +161,13 @@ def _split_info(info: Any, count: int) -> list[Info | None]:
     return [None] * count if info is None else list(info)
 
 
-def _item(batch: Any, place: int) -> Any:
+def _item(batch: Any, index: int) -> Any:
     if isinstance(batch, Mapping):
         inner = {k: v for k, v in batch.items() if not (str(k)[:1] == "_" and k[1:] in batch)}
-        return {key: _item(value, place) for key, value in inner.items()}
+        return {key: _item(value, index) for key, value in inner.items()}
     if isinstance(batch, tuple) and not all(isinstance(item, str) for item in batch):
-        return tuple(_item(value, place) for value in batch)
+        return tuple(_item(value, index) for value in batch)
     try:
-        return batch[place]
+        return batch[index]
     except (IndexError, TypeError):
         raise EnvFaultError("its parts differ in length") from None

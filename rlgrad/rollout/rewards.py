@@ -1,81 +1,90 @@
-"""Turning raw rewards into those that are learned from, and keeping the normalisers current."""
+"""Turning the environment's rewards into those that are learned from."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rlgrad.config.schema import EnvConfig
+from rlgrad.envs.base import Step
+from rlgrad.functional.baselines import without_constant
 from rlgrad.functional.returns import running_returns
-from rlgrad.functional.statistics import moments_of
+from rlgrad.functional.statistics import Moments, moments_of
 from rlgrad.nets.inputs import Normalizer
-from rlgrad.rollout.buffer import Rollout
-from rlgrad.system import distributed
 
-_DEVIATIONS = 3  # a smaller offset does not drown the part of a reward that varies
-
-
-def update_normalizer(normalizer: Normalizer, samples: Tensor) -> None:
-    """From the samples of all ranks, so that their agents stay identical."""
-    samples = samples.cpu().to(normalizer.variance.dtype)
-    for moments in distributed.all_gather(moments_of(samples) if len(samples) else None):
-        if moments:
-            normalizer.update(moments)
+# Between these multiples of the reward's standard deviation, a constant is left in. A step cost
+# may be larger, since it also drives an agent to states whose cost its critic has not learned yet.
+_HARMLESS_CONSTANTS = (-100, 3)
 
 
-@dataclass
-class RewardOffset:
-    """The first rollout's mean reward, if that is far larger than its spread.
+class RewardScaling:
+    """Clipping and scaling, and for normalised rewards a baseline for a large constant in them.
 
-    A constant in each reward pays for staying alive, or charges for it. So it is taken off only
-    for as long as every episode has had the same length.
+    Apart from `env.clip_rewards`, none of this changes which policy is best.
+    `joined` turns one rank's moments into those of all ranks.
     """
 
-    value: float | None  # None: not measured yet. Once zero, it stays so.
-    length: int | None = None
+    def __init__(
+        self,
+        env: EnvConfig,
+        gamma: float,
+        normalizer: Normalizer | None,
+        joined: Callable[[Moments], Moments],
+    ) -> None:
+        self._env = env
+        self._gamma = gamma
+        self._normalizer = normalizer
+        self._joined = joined
+        self._constant = None if normalizer and not env.clip_rewards else 0.0  # None: not measured
+        self._max_age = 0.0
+        # For each column, as far as its current return has come:
+        self._ages = torch.zeros(())
+        self._returns = torch.zeros(())
 
-    def update(
-        self, outcomes: Callable[[], Mapping[str, NDArray[Any]]], ended: Sequence[NDArray[Any]]
-    ) -> float:
-        """`ended` holds the lengths of the episodes that have."""
-        if self.value == 0:
+    def apply(self, steps: Step, device: torch.device) -> tuple[Tensor, Tensor | float]:
+        """The rewards of these steps, [T, N], and the size of a return, to divide them by."""
+        ends = steps.return_ends | steps.truncated
+        rewards = steps.reward if self._constant == 0 else self._without_constant(steps, ends)
+        rewards = rewards.float().to(device)
+        if self._env.clip_rewards:
+            rewards = rewards.clamp(-1, 1)
+        rewards = rewards * self._env.reward_scale
+        if self._normalizer is None:
+            return rewards, 1.0
+        ends = ends.to(device)
+        returns = running_returns(rewards, ends, self._gamma, self._returns.to(device))
+        self._returns = returns[-1].masked_fill(ends[-1], 0)
+        samples = returns.flatten().to(self._normalizer.variance)
+        self._normalizer.update(self._joined(moments_of(samples, steps.valid.flatten().to(device))))
+        return rewards, self._normalizer.root_mean_square()
+
+    def _without_constant(self, steps: Step, ends: Tensor) -> Tensor:
+        valid = steps.valid.to(steps.reward.dtype)
+        ages = running_returns(valid, ends, 1.0, self._ages.to(valid))
+        self._ages = ages[-1].masked_fill(ends[-1], 0)
+        self._max_age = max(self._max_age, ages.max().item())
+        steps_left = self._max_age - ages
+        if self._constant is None:
+            self._constant = self._measure_constant(steps, ends & (steps_left > 0))
+        return valid * without_constant(steps.reward, ends, steps_left, self._constant, self._gamma)
+
+    def _measure_constant(self, steps: Step, ends_early: Tensor) -> float:
+        """Where episodes differ in length the constant is the signal, and a critic learns it."""
+        valid = steps.valid.flatten()
+        _, mean, variance = self._joined(moments_of(steps.reward.flatten(), valid))
+        early_share = self._joined(moments_of(ends_early.flatten().float(), valid)).mean
+        low, high = _HARMLESS_CONSTANTS
+        if variance == 0 or early_share > 0 or low <= mean / variance.sqrt() <= high:
             return 0.0
-        own = outcomes()
-        ends_early = bool((own["return_ends"] & ~own["terminated"]).any())
-        own_lengths = {length for some in ended for length in some.tolist()}
-        played = own["reward"][own["active"]], own_lengths, ends_early
-        rewards, lengths, early = zip(*distributed.all_gather(played), strict=True)
-        if self.value is None:
-            mean, spread = np.concatenate(rewards).mean(), np.concatenate(rewards).std()
-            varies = np.ptp(np.concatenate(rewards)) > 0
-            self.value = float(mean) if varies and abs(mean) > _DEVIATIONS * spread else 0.0
-        seen = {length for some in (*lengths, [self.length]) for length in some if length}
-        self.length = min(seen, default=None)
-        if len(seen) > 1 or any(early):
-            self.value = 0.0
-        return self.value
+        return float(mean)
 
+    def state_dict(self) -> dict[str, Any]:
+        by_column = {"ages": self._ages, "returns": self._returns}
+        return {"constant": self._constant, "max_age": self._max_age, **by_column}
 
-@dataclass
-class RewardScaling:
-    clip: bool
-    factor: float
-    gamma: float
-    normalizer: Normalizer | None  # of returns
-    returns_so_far: Tensor  # [N]
-    offset: RewardOffset
-
-    def apply(self, rollout: Rollout) -> Tensor | float:
-        """Clips and scales in place. Returns the size of a return, by which to divide later."""
-        if self.clip:
-            rollout.rewards.clamp_(-1, 1)
-        rollout.rewards.mul_(self.factor)
-        if self.normalizer is None:
-            return 1.0
-        returns = running_returns(rollout.rewards, rollout.ends, self.gamma, self.returns_so_far)
-        self.returns_so_far = torch.where(rollout.ends[-1], 0, returns[-1])
-        update_normalizer(self.normalizer, returns[rollout.valid])
-        return self.normalizer.root_mean_square()
+    def load_state_dict(self, state: dict[str, Any], is_restarted: Tensor) -> None:
+        self._constant = state["constant"]
+        self._max_age = state["max_age"]
+        self._ages = torch.as_tensor(state["ages"]).where(~is_restarted, 0)
+        self._returns = torch.as_tensor(state["returns"]).where(~is_restarted, 0)

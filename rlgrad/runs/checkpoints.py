@@ -3,19 +3,26 @@
 import io
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from rlgrad.config.parsing import parse_config
+from rlgrad.envs.make import build_envs, with_given_env
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError, either
+from rlgrad.runs import migrate
 from rlgrad.runs.migrate import FORMAT
 from rlgrad.runs.reading import holds_a_run
+from rlgrad.runs.trust import check_trusted
 from rlgrad.system.text import warn
 
 _REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
+GetSpaces = Callable[[dict[str, Any]], EnvSpaces]
 _ARRAY = "numpy.dtype"  # the key that marks a numpy value
 _WHAT_TO_GIVE = "Give a run's folder, or a .pt file from its checkpoints."
 
@@ -39,20 +46,32 @@ def foreign_classes(content: bytes) -> list[str]:
     return torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
 
 
-def find_checkpoint(run: Path, name: str = "last") -> tuple[Path, dict[str, Any]]:
+def spaces_of(stored: dict[str, Any], trust: bool = False, env: Any = None) -> EnvSpaces:
+    """Opens a stored config's environment, for a migration that needs its spaces."""
+    config = parse_config(stored, components=())
+    if not trust:
+        check_trusted(config, Path("The run"), ["env"])
+    config = with_given_env(parse_config(stored, ["env"] if env is None else []), env)
+    with closing(build_envs(config.env, [0])) as envs:
+        return envs.spaces
+
+
+def find_checkpoint(
+    run: Path, name: str = "last", get_spaces: GetSpaces = spaces_of
+) -> tuple[Path, dict[str, Any]]:
     """The file `run`, or the checkpoint of that name in the folder `run`, and its content."""
     if not run.is_dir():
-        return run, read_checkpoint(run)
+        return run, read_checkpoint(run, get_spaces)
     if not (run / "checkpoints").is_dir():
         raise InputError(_describe_non_run(run))
     path, previous = checkpoint_path(run, name), checkpoint_path(run, "previous")
     try:
-        return path, read_checkpoint(path)
+        return path, read_checkpoint(path, get_spaces)
     except UnreadableCheckpointError as error:
         if name != "last" or not previous.exists():
             raise
         try:
-            state = read_checkpoint(previous)
+            state = read_checkpoint(previous, get_spaces)
         except UnreadableCheckpointError:
             raise InputError(f"{error}\n{previous.name} beside it is damaged too.") from None
         warn(f"{path} is damaged or missing. Using {previous.name}, from step {state['steps']:,}.")
@@ -69,7 +88,7 @@ def folder_of(run: Path) -> Path:
         return run
     whole = run if run.parent.name == "checkpoints" else run.resolve()
     if whole.parent.name != "checkpoints":
-        find_checkpoint(run)  # a file that is no checkpoint gets that message instead
+        _read_stored(run)  # a file that is no checkpoint gets that message instead
         raise InputError(
             f"{run} is not in a run folder, and a run goes on in its own. "
             f"Copy it to FOLDER/checkpoints/last.pt, and {either('use resume=', 'resume ')}FOLDER."
@@ -77,17 +96,17 @@ def folder_of(run: Path) -> Path:
     return whole.parent.parent
 
 
-def find_resumable(run: Path) -> tuple[Path, dict[str, Any] | None]:
+def find_resumable(run: Path, get_spaces: GetSpaces) -> tuple[Path, dict[str, Any] | None]:
     """No state, for a run that was killed before its first checkpoint."""
     last, metrics = checkpoint_path(run, "last"), run / "metrics.jsonl"
     has_rows = metrics.exists() and metrics.stat().st_size > 0
     has_begun = has_rows or last.exists() or checkpoint_path(run, "previous").exists()
     if (run / "config.yaml").exists() and not has_begun:
         return last, None
-    file, state = find_checkpoint(run)
+    file, state = find_checkpoint(run, get_spaces=get_spaces)
     if "learner" not in state:
         raise InputError(f"{file} holds only weights. Resume from the run's folder or its last.pt.")
-    return file, state
+    return file, migrate.upgrade_training_state(state)
 
 
 def _describe_non_run(folder: Path) -> str:
@@ -96,7 +115,18 @@ def _describe_non_run(folder: Path) -> str:
     return f"{folder} is no run folder. {fix}"
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path, get_spaces: GetSpaces = spaces_of) -> dict[str, Any]:
+    """With its config and its agent in today's format."""
+    return migrate.upgrade_agent(_read_stored(path), get_spaces, lambda: _last_beside(path))
+
+
+def _last_beside(path: Path) -> dict[str, Any] | None:
+    with suppress(InputError):
+        return _read_stored(path.with_name("last.pt"))
+    return None
+
+
+def _read_stored(path: Path) -> dict[str, Any]:
     try:
         content = path.read_bytes()
     except FileNotFoundError:

@@ -212,11 +212,11 @@ class BestWeights:
         """The score to beat is that of the file, which may be newer than `last.pt`."""
         file = checkpoint_path(self._folder.path, "best")
         try:
-            state = read_checkpoint(file)
+            state = read_checkpoint(file, lambda _: self._agent.spaces)
         except UnreadableCheckpointError:
             warn(f"{file} is damaged or missing. It will hold the best weights from here on.")
         else:
-            self.score = state.get("score")
+            self.score = state["score"]
             self.steps = state["steps"]
-            self.saved = {key: state[key] for key in self._agent.saved() if key in state}
+            self.saved = {key: state[key] for key in self._agent.saved()}
             self._is_saved = True

@@ -1,31 +1,278 @@
-"""What a stored config means, whatever the defaults have become. `docs/runs.md` has the format."""
+"""Bringing what an earlier release stored up to today's format. No other code knows of those.
 
-from collections.abc import Iterable, Mapping
+Format 1 gained keys over time, so each is filled in where it is missing. Nothing here imports
+torch, since reports read configs and summaries too. `docs/runs.md` describes today's format.
+"""
+
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from rlgrad.config.keys import flatten, unflatten
-from rlgrad.config.parsing import COMPONENTS, parse_config
-from rlgrad.config.schema import Config
+import numpy as np
 
-FORMAT = 1
-# What a run implies by being older than a key. Any key that is not here implies its default, so
-# enter the old default before you change it. These decide how the earliest agents act.
-_IMPLIED = {
-    "env.action_mask": False,
-    "env.scale_actions": False,
-    "env.normalize_observations": False,
-    "env.normalize_rewards": False,
-    "env.revision": 1,
-    "network.action_std": 1.0,
-    "network.memory": None,
+from rlgrad.config.keys import flatten, unflatten
+
+FORMAT = 2
+State = dict[str, Any]
+
+# What a format 1 config means by lacking a key. Never change these along with today's defaults.
+_KEYS: State = {
+    "init_from": None,
+    "env": {
+        **dict.fromkeys(("vectorized", "self_play", "action_mask", "scale_actions"), False),
+        **dict.fromkeys(("normalize_observations", "normalize_rewards"), False),
+        **{"kwargs": {}, "wrappers": [], "reset_options": {}, "log_info": {}},
+        **{"pool_size": 8, "pool_every_steps": 20_000},
+        **{"autoreset": "next_step", "cooperative": "auto"},
+    },
+    "network": {
+        **dict.fromkeys(("memory", "policy_keys", "critic_keys")),
+        **{"action_std": 1.0, "memory_size": 64, "sequence_length": 32},
+    },
+    "optimizer": {"target_kl": 0.01},
+    "device": {"deterministic": False},
+    "train": {
+        **{"callbacks": [], "final_temperature": 1.0},
+        **{"stop_is_default": False, "stop_patience": None, "stop_below": []},
+    },
+    "eval": {
+        "env": {"kwargs": {}, "wrappers": None, "reset_options": None},
+        **{"opponent": "random", "every_steps": None, "episodes_in_training": 10},
+        **{"video": False, "video_steps": 3000},
+    },
+    "log": {"to": [], "quiet": False},
+    "checkpoint": {"every_seconds": 120.0},
+}
+_OPTIONS: dict[str, State] = {
+    "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
+    "rlgrad.algos.Reinforce": {"algo.group_size": 4},
+    "rlgrad.algos.GradientScaling": {"algo.value_weight": 0.5},
+    "rlgrad.nets.SparseMLP": {"network.patches": []},
 }
 
 
-def completed(values: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted key."""
-    flat = flatten(values)
-    return flat | {key: value for key, value in _IMPLIED.items() if key not in flat}
+def upgrade_config(config: Mapping[str, Any]) -> State:
+    values = flatten(config)
+    if "env.cooperative" in values:  # which came with format 2
+        return dict(config)
+    missing = flatten(_KEYS)
+    for section in ("algo", "network"):
+        missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
+    values |= {key: value for key, value in missing.items() if key not in values}
+    for key in ("env.revision", "train.ranks", "train.python_callbacks"):
+        values.pop(key, None)
+    if values["eval.opponent"] == "random":  # the default then
+        values["eval.opponent"] = "auto"
+    return unflatten(values)
 
 
-def stored_config(values: Mapping[str, Any], components: Iterable[str] = COMPONENTS) -> Config:
-    return parse_config(unflatten(completed(values)), components)
+def upgrade_summary(summary: State, read_stored_config: Callable[[], State]) -> State:
+    if summary.get("format") != 1:
+        return summary
+    train = read_stored_config().get("train", {})
+    records = {
+        "ranks": train.get("ranks", 1),
+        "python_callbacks": train.get("python_callbacks", []),
+    }
+    later_keys: State = {"eval_env": {}, "gave_up": None, "self_play": False, "target_score": None}
+    return {**later_keys, "env_sources": [], "findings": [], **records, **summary}
+
+
+def upgrade_agent(
+    state: State, get_spaces: Callable[[State], Any], read_last: Callable[[], State | None]
+) -> State:
+    """All of a checkpoint that acting needs. For the earliest, it asks for the spaces."""
+    if state["format"] == FORMAT:
+        return state
+    env = state["config"]["env"]
+    state = state | {"config": upgrade_config(state["config"]), "format_1": state["config"]}
+    if "interface" not in state:
+        state["interface"] = get_spaces(state["config"]).saved()
+    if "temperature" not in state and state["config"]["train"]["final_temperature"] != 1:
+        # A `best.pt` did not say whether it was cold. It is if it has the weights of `last.pt`.
+        last = read_last() or {"agent": {}}
+        pairs = zip(state["agent"].values(), last["agent"].values(), strict=False)
+        if all(a.equal(b) for a, b in pairs):
+            state["temperature"] = last.get("temperature", 1.0)
+    return _agent(state, env.get("revision", 1), env.get("scale_actions", False))
+
+
+def _agent(state: State, revision: int, scales_actions: bool) -> State:
+    from rlgrad.envs.spaces import bounds_of, choice_counts, discrete_and_continuous
+    from rlgrad.envs.spec import EnvSpaces
+
+    weights = dict(state["agent"])
+    for name in weights if revision == 1 else ():
+        if name.startswith(("inputs.", "returns.")) and name.endswith(".variance"):
+            weights[name] = weights[name].double() + 1e-8  # which the normaliser used to add
+    state = {"origin": None, "env_statistics": {}, "temperature": 1.0, **state, "agent": weights}
+    state["action_origin"] = None
+
+    space = EnvSpaces.from_saved(state["interface"]).action_space
+    discrete, box = discrete_and_continuous(space)
+    head = "policy_head." if discrete is None else "policy_head.numbers."
+    if box is None or f"{head}log_std" not in weights:
+        return state
+    # The scale of the actions followed from their bounds, by a rule that changed once.
+    low, high = bounds_of(box)
+    huge = 1e6 if revision == 1 else 1e30
+    has_low, has_high = (-low <= huge) & scales_actions, (high <= huge) & scales_actions
+    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    has_both = has_low & has_high & (low < high)
+    bound = np.where((has_low != has_high) & (revision > 1), low + high, 0)
+    centre = np.where(has_both, (low + high) / 2, bound)
+    scale = np.where(has_both, (high - low) / 2, np.fmax(1, abs(bound) / 100))
+    origin = np.where((abs(centre) > 1000 * scale) & (revision > 1), centre, 0)
+    weights[f"{head}centre"] = weights[f"{head}log_std"].new_tensor(centre - origin)
+    weights[f"{head}scale"] = weights[f"{head}log_std"].new_tensor(scale)
+    if origin.any():
+        choices = np.zeros(len(choice_counts(space)))
+        state["action_origin"] = origin if discrete is None else np.r_[choices, origin]
+    return state
+
+
+def upgrade_training_state(state: State) -> State:
+    """The rest of a `last.pt`, after `upgrade_agent`."""
+    if state["format"] == FORMAT:
+        return state
+    config, steps, scores = state["format_1"], state["steps"], state["scores"]
+    course = {"best": None, "best_at": 0, "at": 0, **scores.get("course", {})}
+    waits = {"steps": 0, "next_step": 0, "next_episode": 0, **scores.get("confirmations", {})}
+    reasons = {
+        "is_dismissed": "a callback stopped it",
+        "is_hopeless": "it trails the search's earlier trials",
+    }
+    stop_rule = {
+        "solved": scores["solved"],
+        "has_reached_target": scores["good_enough_to_stop"],
+        "reason": next((text for key, text in reasons.items() if course.get(key)), None),
+        "best": course["best"],
+        "best_step": course["best_at"],
+        "last_step": course["at"],
+        "confirmation_steps": waits["steps"],
+        "next_confirmation": (waits["next_step"], waits["next_episode"]),
+    }
+    episode_budget = config["train"]["total_episodes"] or math.inf
+    progress = max(steps / config["train"]["total_steps"], scores["episodes"] / episode_budget)
+    learner = {"head": {}, "rate_factor": 1.0, "remaining": max(0.0, 1 - progress)}
+    recorder = {"logged_at": steps, "evaluated_at": steps, "episode_at": 0, "unlogged": {}}
+    recorder |= {"env_sources": [], "callbacks": {}}
+    recorder["python_callbacks"] = config["train"].get("python_callbacks", [])
+    first = state | {"shuffle": state["learner"]["generator"]}
+    return state | {
+        "scores": {"lowest": math.inf} | scores,
+        "stop_rule": stop_rule,
+        "learner": learner | state["learner"],
+        "recorder": recorder | state.get("recorder", {}),
+        "ranks": [_rank(own, state) for own in (first, *state.get("other_ranks", ()))],
+    }
+
+
+def _rank(own: State, state: State) -> State:
+    from rlgrad.envs.spaces import observation_parts
+    from rlgrad.envs.spec import EnvSpaces
+
+    env, old = state["config"]["env"], own["collector"]
+    parts = observation_parts(EnvSpaces.from_saved(state["interface"]).observation_space)
+    count, keys = env["num_envs"], list(env["log_info"])
+    totals = np.zeros((1 + len(keys), 3, count))  # the sum, the count and the last of each
+    envs: Any
+    if isinstance(old["envs"], dict):
+        envs, lengths = _simulator(old["envs"], parts, totals)
+    elif "moves" in old["envs"][0]:
+        # Each agent's score so far was not stored, so the games that are under way restart.
+        envs = [game | {"outcome": {"moves": -len(game["moves"])}} for game in old["envs"]]
+        lengths, totals = np.zeros(count, int), totals[:0]
+    else:
+        envs = [_plain_env(each, parts) for each in old["envs"]]
+        lengths = np.array([each["length"] for each in envs])
+        for index, each in enumerate(old["envs"]):
+            info = [each.get("info", {}).get(key, (0, 0, 0)) for key in keys]
+            totals[..., index] = [(each["score"], each["length"], 0), *info]
+
+    offset = old.get("reward_offset", {"value": 0.0, "length": None})
+    collector = {
+        **{"memory": 0.0, **old, "envs": envs, "held": {}},
+        "carry_over": _carried(old["carry_over"], parts),
+        "episode_stats": {
+            "totals": {key: rows.tobytes() for key, rows in zip(["", *keys], totals, strict=False)},
+            "lengths": lengths,
+        },
+        "rewards": {
+            "constant": offset["value"],
+            "max_age": offset["length"] or 0,
+            "ages": lengths if len(totals) else 0,
+            "returns": old.get("returns_so_far", 0.0),
+        },
+    }
+    pool = own.get("pool")
+    if pool:
+        earlier = {k: _agent(v, 2, env["scale_actions"]) for k, v in pool["earlier"].items()}
+        pool = pool | {"earlier": earlier}
+    return {"collector": collector, "shuffle": own["shuffle"], "pool": pool}
+
+
+def _split(data: bytes, parts: list[Any], count: int) -> list[Any]:
+    """Observations were stored as rows of bytes, float32 or float64."""
+    itemsize = len(data) // count // parts[-1].columns.stop
+    rows = np.frombuffer(data, {1: "u1", 4: "f4", 8: "f8"}[itemsize]).reshape(count, -1)
+    return [rows[:, p.columns].reshape(count, *p.shape).astype(p.dtype) for p in parts]
+
+
+def _plain_env(old: State, parts: list[Any]) -> State:
+    inner = old["env"]
+    rng = np.random.default_rng(0).bit_generator.state
+    if isinstance(inner, dict) and inner.keys() >= {"seed", "random", "actions"}:  # a replay
+        outcome = dict(zip(("score", "rng"), inner.get("outcome", ())[1:], strict=False))
+        inner = {"calls": [], "statistics": {}, **inner, "outcome": outcome}
+    elif isinstance(inner, dict) and inner.keys() >= {"start", "moves", "paid"}:  # self-play
+        outcome = {"totals": inner["outcome"][1:]}
+        inner = inner | {"memories": [inner["memory"]] * 2, "outcome": outcome}
+    elif isinstance(inner, dict) and "emulator" in inner:
+        rng = inner["random"]
+    obs = [array.tobytes() for array in _split(old["obs"], parts, 1)]
+    changed = {"env": inner, "obs": obs, "global_rng": old.get("chance")}
+    return {"mask": True, "random": rng} | old | changed
+
+
+def _simulator(old: State, parts: list[Any], totals: Any) -> tuple[State, Any]:
+    """Also fills `totals` in, and returns the episodes' lengths."""
+    obs, mask, scores, lengths, waiting, resetting, info = old["arrays"]
+    count = totals.shape[-1]
+    lengths = np.frombuffer(lengths, np.int64).copy()
+    totals[0, :2] = np.frombuffer(scores), lengths
+    totals[1:] = np.frombuffer(info or b"").reshape(3, count, len(totals) - 1).transpose(2, 0, 1)
+    waiting, resetting, mask = (
+        np.frombuffer(x or b"", bool).copy() for x in (waiting, resetting, mask)
+    )
+    mask = mask.reshape(count, len(mask) // count)
+    tensors = [lengths, waiting, resetting, mask, *_split(obs, parts, count)]
+    return {"sim": old["sim"], "tensors": tensors, "global_rng": old["chance"]}, lengths
+
+
+def _carried(old: State, parts: list[Any]) -> State:
+    from rlgrad.envs.spaces import is_image
+
+    if not old:
+        return {}
+    nothing = old["values"][..., None][..., :0]
+    new = {"masks": nothing.bool(), "states": nothing} | old
+    new["return_ends"] = new.pop("terminal")
+    new["episode_ends"] = new.pop("last")
+    if parts[0].path and old["obs"].is_floating_point() and any(is_image(p.space) for p in parts):
+        rows = old["obs"].numpy()
+        pieces = [rows[..., p.columns].astype("u1" if p.dtype == "u1" else "f4") for p in parts]
+        new["obs"] = nothing.byte().new_tensor(np.concatenate([x.view("u1") for x in pieces], -1))
+    return new
+
+
+def stored_config(
+    values: Mapping[str, Any], components: Any = ("algo", "env", "network", "optimizer")
+) -> Any:
+    from rlgrad.config.parsing import parse_config
+
+    return parse_config(upgrade_config(values), components)
+
+
+def completed(values: Mapping[str, Any]) -> State:
+    return flatten(upgrade_config(values))

@@ -13,12 +13,14 @@ import yaml
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
+from rlgrad.config.keys import flatten
 from rlgrad.errors import InputError
+from rlgrad.runs.migrate import upgrade_config, upgrade_summary
 
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
 _RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
-_LONGEST = 120
+_MAX_NAME_LENGTH = 120
 
 
 def holds_a_run(path: Path) -> bool:
@@ -26,6 +28,10 @@ def holds_a_run(path: Path) -> bool:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    return upgrade_config(_stored_config(folder))
+
+
+def _stored_config(folder: Path) -> dict[str, Any]:
     file = folder / "config.yaml"
     with suppress(OSError, yaml.YAMLError):
         if isinstance(values := yaml.load(file.read_bytes(), _LOADER), dict):
@@ -33,11 +39,26 @@ def read_config(folder: Path) -> dict[str, Any]:
     raise InputError(f"{file} is no readable config.")
 
 
+def read_settings(folder: Path) -> dict[str, Any]:
+    """The config by dotted key, with the two facts from the summary that also change learning."""
+    summary = read_summary(folder)
+    return flatten(read_config(folder)) | {
+        "train.ranks": summary.get("ranks", 1),
+        "train.python_callbacks": summary.get("python_callbacks", []),
+    }
+
+
 def read_summary(folder: Path) -> dict[str, Any]:
     """Empty if there is none yet, or if it is damaged."""
+
+    def stored_config() -> dict[str, Any]:
+        with suppress(InputError):
+            return _stored_config(folder)
+        return {}
+
     with suppress(OSError, ValueError):
         if isinstance(summary := json.loads((folder / "summary.json").read_bytes()), dict):
-            return summary
+            return upgrade_summary(summary, stored_config)
     return {}
 
 
@@ -86,6 +107,8 @@ def series(lines: list[bytes], key: str) -> NDArray[np.float64]:
 def folder_name(text: str) -> str:
     """`text` if it is safe. Otherwise a safe form of it, with a hash that keeps it unique."""
     safe = re.sub(r"[^A-Za-z0-9=,.+_-]+|^\.|\.$", "_", text)
-    if safe == text and 0 < len(text) <= _LONGEST:
+    if safe == text and 0 < len(text) <= _MAX_NAME_LENGTH:
         return text
-    return f"{safe[:_LONGEST]}~{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
+    return (
+        f"{safe[:_MAX_NAME_LENGTH]}~{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
+    )

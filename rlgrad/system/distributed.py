@@ -117,20 +117,13 @@ def all_reduce(tensor: Tensor) -> Tensor:
     return total.to(tensor.device)
 
 
-def mean_over_samples(means: Tensor, samples: int) -> Tensor:
+def mean_over_samples(means: Tensor, samples: float) -> Tensor:
     """From each rank's means [D] over its own samples, the means over all of them."""
     if not _is_joined:
         return means
     sums = means * samples if samples else torch.zeros_like(means)  # the mean of none may be NaN
     total = all_reduce(torch.cat([sums, means.new_full((1,), samples)]))
     return total[:-1] / total[-1]
-
-
-def joined_samples(samples: Tensor) -> Tensor:
-    """Every rank's samples [B], end to end."""
-    if not _is_joined:
-        return samples
-    return torch.cat(all_gather(samples.cpu().clone())).to(samples.device)
 
 
 def broadcast(tensors: Iterable[Tensor]) -> None:

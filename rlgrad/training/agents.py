@@ -4,7 +4,8 @@ from pathlib import Path
 
 from rlgrad import nets
 from rlgrad.config.keys import differences, role_of
-from rlgrad.config.schema import Config
+from rlgrad.config.parsing import parse_config
+from rlgrad.config.schema import Config, EnvConfig
 from rlgrad.config.types import AGENT
 from rlgrad.envs.base import Envs
 from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
@@ -12,9 +13,8 @@ from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.layers import shapes
-from rlgrad.rollout.opponents import OpponentPool
+from rlgrad.rollout.opponents import FixedOpponent
 from rlgrad.runs.checkpoints import find_checkpoint
-from rlgrad.runs.migrate import stored_config
 from rlgrad.system import device as hardware
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.text import say, warn
@@ -23,54 +23,68 @@ from rlgrad.system.text import say, warn
 _OPTIONAL = ("value_", "returns.")
 
 
-def build_agent(config: Config, interface: EnvSpaces, has_values: bool) -> Agent:
+def build_agent(config: Config, spaces: EnvSpaces, has_values: bool) -> Agent:
     """Built on the CPU with one thread, so a seed gives the same first weights everywhere."""
     with seeded(derive_seed(config.seed, Stream.WEIGHTS)), hardware.torch_threads(1):
-        return Agent(interface, config.network, has_values, **config.env.agent_options).eval()
+        return Agent(spaces, config.network, has_values, **config.env.agent_options).eval()
 
 
-def fixed_opponent(config: Config) -> OpponentPool | None:
-    """None plays at random. Nothing is imported that this run does not import anyway."""
-    if (run := config.eval.opponent) == "random":
+def fixed_opponent(config: Config, agent: Agent | None) -> FixedOpponent | None:
+    """Who takes the other seats in an evaluation of `agent`. None plays at random."""
+    choice = config.eval.opponent
+    if choice == "random" or (agent is None and choice in ("auto", "self")):
         return None
-    try:
-        _, state = find_checkpoint(Path(run).expanduser())
-    except InputError as error:
-        raise InputError(f"eval.opponent: {error}") from None
-    theirs = stored_config(state["config"], components=())
-    known = [config.network.target, *(f"rlgrad.nets.{name}" for name in nets.__all__)]
-    if theirs.network.target not in known or "interface" not in state:
-        raise InputError(
-            f"eval.opponent={run} needs a network of rlgrad's or this run's, trained on this game."
-        )
-    theirs = stored_config(state["config"], components=("network",))
-    interface = EnvSpaces.from_saved(state["interface"])
-    agent = build_agent(theirs, interface, has_values="value_head.weight" in state["agent"])
-    agent.restore(state)
-    opponent = OpponentPool(theirs.env, derive_seed(config.seed, Stream.OPPONENTS))
+    env = config.env
+    if choice not in ("auto", "self"):
+        agent, env = _stored_opponent(config)
+    assert agent is not None
+    opponent = FixedOpponent(env, derive_seed(config.seed, Stream.OPPONENTS))
+    opponent.partner_only = choice == "auto"
+    opponent.is_greedy = config.eval.greedy and choice in ("auto", "self")
     opponent.seat(agent)
     return opponent
 
 
+def _stored_opponent(config: Config) -> tuple[Agent, EnvConfig]:
+    """Nothing is imported that this run does not import anyway."""
+    run = config.eval.opponent
+    try:
+        _, state = find_checkpoint(Path(run).expanduser())
+    except InputError as error:
+        raise InputError(f"eval.opponent: {error}") from None
+    known = [config.network.target, *(f"rlgrad.nets.{name}" for name in nets.__all__)]
+    if parse_config(state["config"], components=()).network.target not in known:
+        raise InputError(
+            f"eval.opponent={run} needs a network of rlgrad's or this run's, trained on this game."
+        )
+    theirs = parse_config(state["config"], components=("network",))
+    spaces = EnvSpaces.from_saved(state["interface"])
+    agent = build_agent(theirs, spaces, has_values="value_head.weight" in state["agent"])
+    agent.restore(state)
+    return agent, theirs.env
+
+
 def check_opponent(config: Config, envs: Envs) -> None:
-    if config.eval.opponent == "random":
+    choice = config.eval.opponent
+    if choice in ("auto", "random"):
         return
     if not isinstance(envs.first_env, SelfPlayEnv):
         raise InputError(f"eval.opponent is for self-play, and {config.env.label} has none.")
-    opponent = fixed_opponent(config)
-    if opponent and (mismatch := opponent.current.interface.mismatch(envs)):
-        raise InputError(f"eval.opponent={config.eval.opponent} is of another game: {mismatch}.")
+    if choice != "self" and (mismatch := _stored_opponent(config)[0].spaces.mismatch(envs.spaces)):
+        raise InputError(f"eval.opponent={choice} is of another game: {mismatch}.")
 
 
 def load_first_weights(agent: Agent, config: Config) -> None:
-    """Imports nothing that the other run names."""
+    """For `init_from`. It imports nothing that the other run names."""
     if not config.init_from:
         return
     try:
-        file, state = find_checkpoint(Path(config.init_from).expanduser())
+        file, state = find_checkpoint(
+            Path(config.init_from).expanduser(), get_spaces=lambda _: agent.spaces
+        )
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
-    changes = differences(stored_config(state["config"], components=()), config)
+    changes = differences(parse_config(state["config"], components=()), config)
     settings = " ".join(
         f"{key}={old}"
         for key, (old, _) in changes.items()
@@ -86,7 +100,16 @@ def load_first_weights(agent: Agent, config: Config) -> None:
                 "here. Keep the observations, the actions and the network of that run"
                 + (f", which has {settings}." if settings else ".")
             )
-    agent.restore(state, strict=False)
+
+    # The bounds of the actions and the origins belong to this task.
+    weights = agent.state_dict()
+    for name in weights.keys() & theirs.keys():
+        if not (name.startswith("policy_head.") and name.endswith((".centre", ".scale"))):
+            weights[name] = state["agent"][name]
+    origin = agent.packing.origin
+    agent.restore(state | {"agent": weights, "action_origin": agent.packing.action_origin})
+    agent.inputs.move_origin(origin)
+    agent.set_temperature(1.0)  # a finished agent may be too cold to explore
     say(f"Starting from the weights in {file}, step {state['steps']:,}.")
     if settings:
         warn(f"Those weights were trained with {settings}, and may act differently here.")

@@ -7,21 +7,21 @@ import torch
 
 from rlgrad.algos import Algorithm
 from rlgrad.algos.gradient_noise import check_measurable
-from rlgrad.algos.learner import Learner
+from rlgrad.algos.learner import Learner, of_all_ranks
 from rlgrad.config.schema import Config
 from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
 from rlgrad.errors import InputError
 from rlgrad.rollout.collector import Collector
 from rlgrad.rollout.opponents import OpponentPool
-from rlgrad.rollout.rewards import RewardOffset, RewardScaling
+from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.runs.scores import Scores
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import device as hardware
 from rlgrad.system import distributed
-from rlgrad.system.device import kernels
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.training.agents import build_agent, check_opponent
-from rlgrad.training.environments import check_second_copy, training_envs
+from rlgrad.training.environments import check_envs, training_envs
+from rlgrad.training.stopping import StopRule
 from rlgrad.training.trainer import Trainer
 
 _USUAL_GAMMA = 0.99  # for the size of a return, if the algorithm names no discount
@@ -40,51 +40,46 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     if config.diagnostics.gradient_noise:
         check_measurable(algorithm, config.env.num_envs)
 
+    def seed(stream: Stream) -> int:
+        return derive_seed(config.seed, stream, distributed.rank())
+
     with hardware.denormals_flushed(), hardware.torch_threads(1), ExitStack() as stack:
-        pool = OpponentPool(
-            config.env, derive_seed(config.seed, Stream.OPPONENTS, 1 + distributed.rank())
-        )
+        pool_seed = derive_seed(config.seed, Stream.OPPONENTS, 1 + distributed.rank())
+        pool = OpponentPool(config.env, pool_seed)
         envs = stack.enter_context(closing(training_envs(config, algorithm, pool)))
-        config = config.changed(env=config.env.changed(num_envs=envs.copies))
+        check_envs(config, algorithm, envs)
         check_opponent(config, envs)
-        algorithm.check_actions(envs.action_space)
-        check_second_copy(config, envs)
-        agent = build_agent(config, envs.interface, algorithm.uses_values)
+        algorithm.check_actions(envs.spaces.action_space)
+        if envs.num_envs != config.env.num_envs:
+            config = config.changed(env=config.env.changed(num_envs=envs.num_envs))
         target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
-        config = resolve_hardware(_without_target(config) if target is None else config, agent)
-        agent.inputs.choose_origin(distributed.all_gather(envs.steps["obs"].copy())[0])
+        if target is None:
+            config = _without_target(config)
+
+        agent = build_agent(config, envs.spaces, algorithm.uses_values)
+        agent.inputs.choose_origin(distributed.all_gather([x.cpu().clone() for x in envs.obs])[0])
+        config = resolve_hardware(config, agent)
         distributed.connect(config.device.name)
-        stack.enter_context(kernels(config.device.precision, config.device.deterministic))
+        stack.enter_context(hardware.kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)
-
-        def seed(stream: Stream) -> int:
-            return derive_seed(config.seed, stream, distributed.rank())
-
-        env, gamma = config.env, getattr(algorithm, "gamma", _USUAL_GAMMA)
-        returns = torch.zeros(envs.num_envs, device=agent.device)
-        is_shifted = env.normalize_rewards and not (env.clip_rewards or env.legacy)
-        offset = RewardOffset(None if is_shifted else 0.0)
-        rewards = RewardScaling(
-            env.clip_rewards, env.reward_scale, gamma, agent.returns, returns, offset
-        )
-        collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
-        with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
-            head = algorithm.make_head(agent.width, envs.observation_space, envs.action_space)
-        head = None if head is None else head.to(agent.device).eval()
-        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head)
-        scores = Scores(
-            target,
-            config.train.stop_window,
-            config.checkpoint.best_window,
-            config.log.running_return_smoothing,
-            needs_confirmation=config.train.stop_when_solved == "confirmed",
-            bars=config.train.stop_below,
-            # A colder policy often plays better than the training score shows.
-            confirm_from=1.0 if config.train.final_temperature == 1 else 0.9,
-        )
         pool.seat(agent)
+
+        gamma = getattr(algorithm, "gamma", _USUAL_GAMMA)
+        rewards = RewardScaling(config.env, gamma, agent.returns, of_all_ranks)
+        collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
+
+        with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
+            spaces = envs.spaces
+            head = algorithm.make_head(agent.width, spaces.observation_space, spaces.action_space)
+        if head is not None:
+            head = head.to(agent.device).eval()
+        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head)
+
+        max_window = max(config.train.stop_window, config.checkpoint.best_window)
+        scores = Scores(target, max_window, config.log.running_return_smoothing)
+        stop_rule = StopRule(config.train, scores)
         opponents = pool if isinstance(envs.first_env, SelfPlayEnv) else None
-        yield Trainer(config, agent, collector, algorithm, learner, scores, opponents)
+        yield Trainer(config, agent, collector, algorithm, learner, scores, stop_rule, opponents)
 
 
 def _without_target(config: Config) -> Config:
@@ -105,5 +100,5 @@ def resolve_hardware(config: Config, agent: torch.nn.Module) -> Config:
         threads = hardware.choose_threads(agent)
     return config.changed(
         device=config.device.changed(name=name, precision=precision),
-        train=config.train.changed(torch_threads=threads, ranks=distributed.world_size()),
+        train=config.train.changed(torch_threads=threads),
     )

@@ -25,7 +25,8 @@ class Run:
     """A run as its callbacks see it."""
 
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
-        self._trainer, self._folder = trainer, folder
+        self._trainer = trainer
+        self._folder = folder
         self._agents: dict[int, _LiveAgent] = {}
 
     @property
@@ -56,7 +57,7 @@ class Run:
 
     def stop(self, reason: str = "a callback stopped it") -> None:
         """The run evaluates, and ends as finished. Its summary has the reason as `gave_up`."""
-        self._trainer.scores.dismiss(reason)
+        self._trainer.stop_rule.stop(reason)
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """What each training environment's method returns, or its attribute holds."""
@@ -87,25 +88,22 @@ class Callbacks:
     """Those that the config names, and then those that were given from Python."""
 
     def __init__(self, config: Config, given: Iterable[Callback] | Callback | None = None) -> None:
-        given = list(given) if isinstance(given, Iterable) else [] if given is None else [given]
+        if not isinstance(given, Iterable):
+            given = [] if given is None else [given]
         self._all = [*map(_made, config.train.callbacks), *given]
         for callback in self._all:
             _check(callback)
         self._names = _numbered(self._all)
-        self._given = self._names[len(config.train.callbacks) :]
+        # The config does not name these, so the summary does, for a report to tell runs apart.
+        self.from_python = self._names[len(config.train.callbacks) :]
         self._rows: list[dict[str, Any]] = []
         self._unclaimed: dict[str, Any] = {}  # the states of those that a resumed run lacks
 
     def __bool__(self) -> bool:
         return bool(self._all)
 
-    def noted_in(self, config: Config) -> Config:
-        """So that a report can tell this run from one without them."""
-        names = tuple(dict.fromkeys([*config.train.python_callbacks, *self._given]))
-        return config.changed(train=config.train.changed(python_callbacks=names))
-
-    def warn_of_missing(self, config: Config) -> None:
-        if missing := [name for name in config.train.python_callbacks if name not in self._names]:
+    def warn_of_missing(self) -> None:
+        if missing := [name for name in self.from_python if name not in self._names]:
             warn(
                 f"The run goes on without its callbacks {', '.join(missing)}. To keep them, give "
                 "them again: rlgrad.resume(RUN, callbacks=[...])."
@@ -123,8 +121,9 @@ class Callbacks:
             for row in rows:
                 for callback in self._all:
                     callback(dict(row), run)
-            if reasons := [*filter(None, distributed.all_gather(run._trainer.scores.dismissal))]:
-                run.stop(reasons[0])
+            for reason in distributed.all_gather(run._trainer.stop_rule.state.reason):
+                if reason:
+                    run.stop(reason)
 
     def state_dict(self) -> dict[str, Any]:
         return self._unclaimed | {name: o.state_dict() for name, o in self._stateful().items()}
@@ -185,5 +184,5 @@ def _name(callback: Any) -> str:
 def _numbered(callbacks: Sequence[Any]) -> list[str]:
     """A saved state finds its callback by name, so others may be added or left out."""
     names = list(map(_name, callbacks))
-    counts = (names[:place].count(name) for place, name in enumerate(names))
+    counts = (names[:index].count(name) for index, name in enumerate(names))
     return [f"{name} {n + 1}" if n else name for name, n in zip(names, counts, strict=True)]

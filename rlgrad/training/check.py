@@ -3,8 +3,7 @@
 import copy
 import math
 import time
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -18,9 +17,10 @@ from tqdm import tqdm
 from rlgrad.config.keys import flatten
 from rlgrad.config.schema import Config
 from rlgrad.diagnostics.diagnose import idle_settings
-from rlgrad.envs.base import Envs
+from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.episode_stats import Episode, EpisodeStats
 from rlgrad.envs.make import build_envs
-from rlgrad.envs.steps import has_ended
+from rlgrad.envs.spaces import checksum
 from rlgrad.rollout.buffer import WholeEpisodes
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
@@ -32,7 +32,7 @@ from rlgrad.training.memory import check_fits
 
 _SECONDS = 1.5  # of random play, and about as many of training
 Line = tuple[str, str]  # a label and its text
-_MOST_STEPS, _MOST_EPISODES = 20_000, 100
+_MAX_STEPS, _MAX_EPISODES = 20_000, 100
 _REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
 
 
@@ -41,37 +41,36 @@ class Trial:
     low: NDArray[Any]  # of each number in the observations
     high: NDArray[Any]
     rewards: list[float] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
     speed: float = math.nan
-    opening: list[tuple[NDArray[Any], Any]] = field(default_factory=list)  # actions and outcomes
+    opening: list[tuple[Any, Any]] = field(default_factory=list)  # actions and outcomes
     states: dict[int, Any] = field(default_factory=dict)  # after so many steps of the opening
 
 
 def check(config: Config) -> Iterator[Line]:
-    """Only one copy is open at a time before the training part, since some simulators insist."""
+    """Until it trains, only one environment is open at a time, since some simulators insist."""
     Callbacks(config)
     seed, limit = derive_seed(config.seed, Stream.ENVS), config.train.max_episode_steps
 
-    def one_copy() -> closing[Envs]:
+    def one_env() -> closing[Envs]:
         return closing(build_envs(config.env, [seed], limit))
 
-    with one_copy() as envs:
+    with one_env() as envs:
         yield "Environment", config.env.label
-        yield "Observations", f"{envs.observation_space!s:.300}"
-        yield "Actions", f"{envs.action_space!s:.300}"
-        trial = play_at_random(envs, random_play(envs, seed), _SECONDS)
+        yield "Observations", f"{envs.spaces.observation_space!s:.300}"
+        yield "Actions", f"{envs.spaces.action_space!s:.300}"
+        trial = play_at_random(envs, seed)
         yield from _describe(trial, envs)
-    with one_copy() as envs:
+    with one_env() as envs:
         is_seeded = repeats(envs, trial)
-    with one_copy() as envs:
+    with one_env() as envs:
         is_exact = is_restorable(envs, trial)
     yield (
         "Seeding",
         "one seed gives one episode"
         if is_seeded
         else "one seed gives DIFFERENT episodes. Call super().reset(seed=seed), and draw all "
-        "chance from self.np_random.",
+        "random numbers from self.np_random.",
     )
     yield (
         "Resuming",
@@ -84,17 +83,18 @@ def check(config: Config) -> Iterator[Line]:
 
 def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
     for part in envs.packing.parts:
-        low, high = trial.low.ravel()[part.columns], trial.high.ravel()[part.columns]
+        low, high = trial.low[part.columns], trial.high[part.columns]
         text = f"{part.label} from {span(float(low.min()), float(high.max()))}"
         if constant := int((low == high).sum()):
             text += f"; {constant:,} of its {low.size:,} numbers never changed"
         yield "Range seen", text
     yield "Rewards", f"from {span(min(trial.rewards), max(trial.rewards))}"
-    if envs.steps["has_mask"][0]:
+    if envs.spaces.has_masks:
         yield "Masks", "given, and obeyed"
-    if trial.scores:
-        count, lengths = len(trial.scores), trial.lengths
-        yield "Random score", f"{number(fmean(trial.scores))} (episodes played: {count:,})"
+    if trial.episodes:
+        scores = [episode.score for episode in trial.episodes]
+        lengths = [episode.length for episode in trial.episodes]
+        yield "Random score", f"{number(fmean(scores))} (episodes played: {len(scores):,})"
         yield "Episode length", f"{number(fmean(lengths))} ({min(lengths):,} to {max(lengths):,})"
     else:
         yield "Random score", f"{number(sum(trial.rewards))} so far"
@@ -103,7 +103,7 @@ def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
             f"over {len(trial.rewards):,} steps: none ended. If none ever does, set "
             "train.max_episode_steps.",
         )
-    yield "Speed", f"{number(trial.speed)} steps/s for one copy, with no agent"
+    yield "Speed", f"{number(trial.speed)} steps/s for one environment, with no agent"
 
 
 def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
@@ -112,7 +112,7 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     short = config.changed(train=config.train.changed(total_steps=steps))
     with open_trainer(short) as trainer:
         envs, algorithm = trainer.collector.envs, trainer.algorithm
-        least = check_fits(config, envs.interface, envs.steps.dtype, algorithm)
+        least = check_fits(config, envs.spaces, envs.num_columns, algorithm)
         load_first_weights(trainer.agent, config)
         if trainer.agent.calibration_steps and not config.init_from:
             trainer.advance()
@@ -125,27 +125,29 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     bound = "at most" if trainer.config.train.stop_when_solved else "about"
     duration = tqdm.format_interval(total / speed)
     yield "Expected time", f"{bound} {duration} for {total:,} steps, at {number(speed)} steps/s"
-    grows = ", and more with long episodes" * isinstance(algorithm.wish, WholeEpisodes)
+    grows = ", and more with long episodes" if isinstance(algorithm.wish, WholeEpisodes) else ""
     yield "Expected memory", f"about {gigabytes(least + psutil.Process().memory_info().rss)}{grows}"
-    for sentence in idle_settings(flatten(config), trainer.scores.target is not None):
+    settings = flatten(config, resolved=True)
+    for sentence in idle_settings(settings, trainer.scores.target is not None):
         yield "Note", sentence
 
 
-def play_at_random(envs: Envs, act: Callable[[], NDArray[Any]], seconds: float) -> Trial:
-    trial = Trial(envs.steps["obs"][0].copy(), envs.steps["obs"][0].copy())
+def play_at_random(envs: Envs, seed: int) -> Trial:
+    act, stats = random_play(envs, seed), EpisodeStats(envs)
+    trial = Trial(_first_obs(envs), _first_obs(envs))
     start, spent = time.perf_counter(), 0.0
-    while spent < seconds and envs.steps_taken < _MOST_STEPS and len(trial.scores) < _MOST_EPISODES:
+    while (
+        spent < _SECONDS and envs.steps_taken < _MAX_STEPS and len(trial.episodes) < _MAX_EPISODES
+    ):
         actions = act()
-        step = envs.step(actions)[0]
-        trial.low, trial.high = np.fmin(trial.low, step["obs"]), np.fmax(trial.high, step["obs"])
-        trial.rewards.append(float(step["reward"]))
-        if (over := envs.finished()).any():
-            scores, lengths, _ = envs.results(over)
-            trial.scores += scores.tolist()
-            trial.lengths += lengths.tolist()
-        if spent < _REPEATED_SHARE * seconds:
-            trial.opening.append((actions, _outcome(envs)))
-            if (count := len(trial.opening)).bit_count() == 1:
+        step = envs.step(actions)
+        trial.low = np.fmin(trial.low, _first_obs(envs))
+        trial.high = np.fmax(trial.high, _first_obs(envs))
+        trial.rewards.append(float(step.reward[0]))
+        trial.episodes += stats.add_one(step)
+        if spent < _REPEATED_SHARE * _SECONDS:
+            trial.opening.append((actions, _outcome(envs, step)))
+            if (count := len(trial.opening)).bit_count() == 1:  # a power of two
                 trial.states[count] = copy.deepcopy(envs.state_dict())
         spent = time.perf_counter() - start
     trial.speed = envs.steps_taken / spent
@@ -155,8 +157,7 @@ def play_at_random(envs: Envs, act: Callable[[], NDArray[Any]], seconds: float) 
 def repeats(envs: Envs, trial: Trial, first: int = 0) -> bool:
     """Whether the same actions have the same outcomes here."""
     for actions, outcome in trial.opening[first:]:
-        envs.step(actions)
-        if _outcome(envs) != outcome:
+        if _outcome(envs, envs.step(actions)) != outcome:
             return False
     return True
 
@@ -167,6 +168,9 @@ def is_restorable(envs: Envs, trial: Trial) -> bool:
     return not envs.load_state_dict(trial.states[count]) and repeats(envs, trial, first=count)
 
 
-def _outcome(envs: Envs) -> tuple[int, float, bool]:
-    step = envs.steps[0]
-    return zlib.crc32(step["obs"].tobytes()), float(step["reward"]), bool(has_ended(envs.steps)[0])
+def _first_obs(envs: Envs) -> NDArray[Any]:
+    return np.concatenate([part[0].numpy(force=True) for part in envs.obs], axis=None)
+
+
+def _outcome(envs: Envs, step: Step) -> tuple[int, float, bool]:
+    return checksum([_first_obs(envs)]), float(step.reward[0]), bool(step.episode_over[0])

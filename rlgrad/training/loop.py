@@ -13,6 +13,7 @@ from rlgrad.errors import TrainingError
 from rlgrad.runs import console
 from rlgrad.runs.console import Progress
 from rlgrad.runs.folder import folder_kind
+from rlgrad.runs.trust import remember
 from rlgrad.system import distributed
 from rlgrad.system.device import keep_freed_memory
 from rlgrad.system.seeding import Stream, derive_seed
@@ -21,7 +22,7 @@ from rlgrad.system.text import quiet, say, score_text
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks
-from rlgrad.training.environments import second_copy_fault
+from rlgrad.training.environments import second_env_fault
 from rlgrad.training.evaluation import Evaluation, confirm, evaluate, standard_error
 from rlgrad.training.recorder import Recorder
 from rlgrad.training.trainer import Trainer
@@ -37,7 +38,6 @@ def train(
     holds a run. Ctrl-C and SIGTERM save the run and then raise `KeyboardInterrupt`.
     """
     called = Callbacks(config, callbacks)
-    config = called.noted_in(config)
     with quiet(config.log.quiet), distributed.joined(), open_trainer(config) as trainer:
         load_first_weights(trainer.agent, config)
         with closing(folder_kind().create(Path(folder).expanduser())) as run:
@@ -57,6 +57,7 @@ def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
 
     try:
         with StopRequest() as stop:
+            remember(config)
             folder.begin(config.model_dump(mode="json"), trainer.steps)
             say(console.describe_start(config, trainer.scores.target, trainer.steps, folder.path))
             _learn(trainer, recorder, stop)
@@ -87,7 +88,7 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
             if recorder.evaluation_due:
                 progress.say(evaluate_in_training(trainer, recorder, stop))
                 continue
-            if trainer.scores.is_worth_confirming(trainer.steps):
+            if trainer.stop_rule.wants_confirmation(trainer.steps):
                 progress.say(try_to_confirm(trainer, recorder, stop))
                 continue
             episodes, metrics = trainer.advance()
@@ -115,7 +116,7 @@ def evaluate_in_training(trainer: Trainer, recorder: Recorder, stop: StopRequest
 
 def evaluate_at_end(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
     # A callback may still call the environments, unless they have to make room.
-    if not recorder.callbacks or second_copy_fault(trainer.config, trainer.collector.envs):
+    if not recorder.callbacks or second_env_fault(trainer.config, trainer.collector.envs):
         trainer.collector.envs.close()
     if episodes := trainer.config.eval.episodes:
         say(f"Evaluating on {console.fresh_episodes(episodes)}...")

@@ -34,18 +34,24 @@ _FIRST_LOOK = 16_384  # steps
 
 class Recorder:
     def __init__(self, trainer: Trainer, folder: RunFolder, callbacks: Callbacks) -> None:
-        self._trainer, self.folder = trainer, folder
-        self.callbacks, self._run = callbacks, Run(trainer, folder)
-        self._logged_at = self._timed_at = self._evaluated_at = self._episode_at = 0
-        self.saved_at, self._saved_when = -1, time.monotonic()
-        self._unlogged: dict[str, float] = {}
+        self.folder = folder
+        self.callbacks = callbacks
         self.best = BestWeights(trainer.agent, folder)
+        self.saved_at = -1
+        self._trainer = trainer
+        self._run = Run(trainer, folder)
+        self._saved_when = time.monotonic()
+        self._logged_at = self._timed_at = self._evaluated_at = self._episode_at = 0
+        self._unlogged: dict[str, float] = {}
+        self._info_seen: dict[str, bool] = {}
         self._evaluations: dict[str, Any] = {"eval": None}  # as the summary holds them
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
-        source = source_hash(trainer.collector.envs.first_env, env_factory(trainer.config.env))
+        first_env = trainer.collector.envs.first_env
+        # Against itself, any policy scores about the same.
+        self._is_competitive = trainer.pool is not None and not first_env.is_cooperative
+        source = source_hash(first_env, env_factory(trainer.config.env))
         self._env_sources = [source] if source else []  # a resumed run adds one for each edit
-        self._watch = Watch(folder, flatten(trainer.config))
-        self._info_seen: dict[str, bool] = {}
+        self._watch = Watch(folder, flatten(trainer.config, resolved=True))
 
     @property
     def evaluation_due(self) -> bool:
@@ -76,8 +82,10 @@ class Recorder:
             self._log_update()
         self._call_back()
 
-        if config.eval.every_steps is None and not trainer.pool:  # self-play's scores say nothing
-            self.best.offer(trainer.scores.mean_for_best, trainer.steps)
+        if config.eval.every_steps is None and not self._is_competitive:
+            self.best.offer(
+                trainer.scores.mean_of_last(config.checkpoint.best_window), trainer.steps
+            )
         if not trainer.done and distributed.any_of(self._checkpoint_due(episodes)):
             self.save_checkpoints()
 
@@ -121,7 +129,9 @@ class Recorder:
     def record_confirmation(self, verdict: Verdict) -> None:
         trainer = self._trainer
         seconds = trainer.stopwatch.seconds
-        trainer.scores.add_confirmation(verdict.is_confirmed, verdict.steps, trainer.steps, seconds)
+        trainer.stop_rule.add_confirmation(
+            verdict.is_confirmed, verdict.steps, trainer.steps, seconds
+        )
         if verdict.is_confirmed:
             trainer.update_temperature()  # as in the episodes that confirmed it
             self._log_update()
@@ -151,13 +161,15 @@ class Recorder:
             "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
             **self._evaluations,
             "eval_env": evaluation_changes(flatten(trainer.config)),
-            "solved": trainer.scores.solved,
-            "gave_up": trainer.reason_to_give_up if trainer.progress < 1 else None,
-            "self_play": trainer.pool is not None,
+            "solved": trainer.stop_rule.state.solved,
+            "gave_up": trainer.stop_rule.gave_up(trainer.steps) if trainer.progress < 1 else None,
+            "self_play": self._is_competitive,
             "target_score": trainer.scores.target,
             "shared_encoder": trainer.algorithm.uses_values and trainer.agent.value_encoder is None,
             "device": trainer.config.device.name,
             "precision": trainer.config.device.precision,
+            "ranks": distributed.world_size(),
+            "python_callbacks": self.callbacks.from_python,
             "cpu": cpu_name(),
             "versions": self._versions,
             "env_sources": self._env_sources,
@@ -180,28 +192,31 @@ class Recorder:
             "unlogged": self._unlogged,
             "env_sources": self._env_sources,
             "callbacks": self.callbacks.state_dict(),
+            "python_callbacks": self.callbacks.from_python,
         }
         return {"best_score": self.best.score, "recorder": own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        own = state.get("recorder", {})  # the earliest checkpoints lack this part
+        own = state["recorder"]
         self._timed_at = steps = state["steps"]
-        self._logged_at = own.get("logged_at", steps)
-        self._evaluated_at = own.get("evaluated_at", steps)
-        self._unlogged = own.get("unlogged", {})
-        self._episode_at = own.get("episode_at", 0)
-        written = max(own.get("logged_at", 0), self._episode_at)
+        self._logged_at = own["logged_at"]
+        self._evaluated_at = own["evaluated_at"]
+        self._unlogged = own["unlogged"]
+        self._episode_at = own["episode_at"]
+        written = max(self._logged_at, self._episode_at)
         if not distributed.rank() and (found := last_logged(self.folder.path, steps)) < written:
             warn(
                 f"metrics.jsonl lacks steps {found + 1:,} to {written:,}, so its curves will have "
                 "a gap. Training is not affected."
             )
-        earlier = own.get("env_sources", [])
+        earlier = own["env_sources"]
         if earlier and self._env_sources and self._env_sources != earlier[-1:]:
-            warn("The environment's code has changed since this checkpoint.")
+            warn("The environment's code or data has changed since this checkpoint.")
         self._env_sources = [s for s in earlier if s not in self._env_sources] + self._env_sources
         self.best.load()
-        self.callbacks.load_state_dict(own.get("callbacks", {}))
+        self.callbacks.load_state_dict(own["callbacks"])
+        names = [*own["python_callbacks"], *self.callbacks.from_python]
+        self.callbacks.from_python = list(dict.fromkeys(names))
 
     def _due(self, last: int, interval: int | None) -> bool:
         """Whether a multiple of the interval has passed, so that lateness does not add up."""
@@ -233,7 +248,8 @@ class Watch:
     """Each look reads all the metrics, so it waits until the steps have doubled."""
 
     def __init__(self, folder: RunFolder, settings: Mapping[str, Any]) -> None:
-        self._folder, self._settings = folder, settings
+        self._folder = folder
+        self._settings = settings
         self._next_look = 0
         self._found: list[dict[str, str]] = []
         self._told: set[str] = set()

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,11 @@ from rlgrad.config.schema import BUDGET_KEYS, Config
 from rlgrad.config.types import EVALUATION, MACHINE, RECORD, RESUME
 from rlgrad.envs.make import with_given_env
 from rlgrad.errors import InputError, either, suggest
-from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of
+from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of, spaces_of
 from rlgrad.runs.console import describe_result, resume_command
 from rlgrad.runs.folder import folder_kind
-from rlgrad.runs.migrate import stored_config
 from rlgrad.runs.reading import read_config, read_summary
+from rlgrad.runs.trust import check_trusted
 from rlgrad.system import distributed
 from rlgrad.system.device import available_devices, cpu_has_bf16, denormals_flushed
 from rlgrad.system.processes import usable_cores
@@ -35,17 +36,20 @@ from rlgrad.training.trainer import Trainer
 
 # The other keys shape what a checkpoint holds, or what its contents mean.
 _CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
-_RECORDS = {"train.ranks", "train.python_callbacks"}
 
 
 def resume(
-    run: str | os.PathLike[str], *settings: Settings, env: Any = None, callbacks: Any = ()
+    run: str | os.PathLike[str],
+    *settings: Settings,
+    env: Any = None,
+    callbacks: Iterable[Callback] = (),
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Go on with a run in its own folder, and return what `summary.json` then holds.
 
     Example: `resume("runs/pong", "train.total_steps=2e6")`. Raises `InputError`, before anything
     is written, for a change that the run cannot take. `env` and `callbacks` are for a run
-    that was given them from Python.
+    that was given them from Python. Someone else's run that names code needs `trust`.
     """
     overrides = as_overrides(settings, for_hydra=False)
     for override in overrides:
@@ -59,11 +63,11 @@ def resume(
     if "device" in changes:
         changes["device.name"] = changes.pop("device")
 
-    return resume_run(Path(run).expanduser(), changes, env, callbacks)
+    return resume_run(Path(run).expanduser(), changes, env, callbacks, trust)
 
 
 def resume_run(
-    run: Path, overrides: Mapping[str, Any], env: Any = None, callbacks: Iterable[Callback] = ()
+    run: Path, overrides: Mapping[str, Any], env: Any, callbacks: Iterable[Callback], trust: bool
 ) -> dict[str, Any]:
     """`run` is a run folder or a checkpoint in one. Nothing is written until all is checked."""
     # Flushing comes first, as in a new run: torch's threads keep the mode that they start in.
@@ -72,12 +76,12 @@ def resume_run(
         denormals_flushed(),
         closing(folder_kind()(folder_of(run))) as folder,
     ):
-        file, state = find_resumable(run)
+        file, state = find_resumable(run, partial(spaces_of, trust=trust, env=env))
         if len(set(distributed.all_gather(state and state["steps"]))) > 1:
             raise InputError(f"The ranks see different copies of {file}. Use a shared folder.")
-        saved, config = _configs(folder.path, state and state["config"], overrides)
+        saved, config = _configs(folder.path, state and state["config"], overrides, trust)
         called = Callbacks(config, callbacks)
-        config = with_given_env(called.noted_in(config), env)
+        config = with_given_env(config, env)
         with quiet(config.log.quiet), open_trainer(config) as trainer:
             recorder = Recorder(trainer, folder, called)
             changes = differences(saved, trainer.config)
@@ -85,28 +89,29 @@ def resume_run(
                 _restore(trainer, recorder, state, file)
             else:
                 load_first_weights(trainer.agent, config)
-            if trainer.config.train.stop_window > saved.train.stop_window:
-                trainer.scores.judge_again()
-            if {*changes, *overrides} & {*BUDGET_KEYS}:
-                trainer.scores.pardon()
+            trainer.stop_rule.reconsider(
+                has_new_budget=any(key in changes or key in overrides for key in BUDGET_KEYS),
+                has_wider_window=config.train.stop_window > saved.train.stop_window,
+            )
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
             summary = distributed.all_gather(read_summary(folder.path))[0]
-            is_unchanged = changes.keys() <= _RECORDS
-            if trainer.done and is_unchanged and summary.get("status") == "finished":
+            if trainer.done and not changes and summary.get("status") == "finished":
                 say(describe_result(summary, folder.path, config.eval.max_episode_steps))
-                say(f"To extend it: {resume_command(folder.path, *_way_to_extend(trainer))}")
+                lifted = trainer.stop_rule.way_to_extend(trainer.steps)
+                say(f"To extend it: {resume_command(folder.path, *lifted)}")
                 folder.catch_trackers_up(config.log.to)
                 return summary
-            _announce(changes, config)
-            called.warn_of_missing(config)
+            for key, (old, new) in changes.items():
+                say(f"{key}: {json.dumps(old)} -> {json.dumps(new)}")
+            called.warn_of_missing()
             if file.resolve() != checkpoint_path(folder.path, "last").resolve():
                 folder.set_last_aside()
             return run_to_end(trainer, recorder)
 
 
 def _configs(
-    folder: Path, in_checkpoint: Mapping[str, Any] | None, overrides: Mapping[str, Any]
+    folder: Path, in_checkpoint: Mapping[str, Any] | None, overrides: Mapping[str, Any], trust: bool
 ) -> tuple[Config, Config]:
     """The saved config and the new one. An edit of `config.yaml` counts as an override."""
     file = folder / "config.yaml"
@@ -114,9 +119,11 @@ def _configs(
         in_file = read_config(folder) if file.exists() else {}
     except InputError as error:
         raise InputError(f"{error} Mend it, or delete it to use the checkpoint's copy.") from None
-    saved = stored_config(in_checkpoint or in_file)
-    # What rlgrad records there may be newer than the checkpoint, and is no edit.
-    values, edits = flatten(saved), {k: v for k, v in flatten(in_file).items() if k not in _RECORDS}
+    saved = parse_config(in_checkpoint or in_file, components=())
+    if not trust:
+        check_trusted(saved, folder)
+    saved = parse_config(in_checkpoint or in_file)
+    values, edits = flatten(saved), flatten(in_file)
     overrides = by_declared_key(as_meant(overrides, values), values)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")
@@ -125,7 +132,10 @@ def _configs(
         values |= {"train.stop_when_solved": False, "train.stop_is_default": False}
     if changed & {*BUDGET_KEYS}:
         values["train.stop_below"] = []
-    values |= {key: edits[key] for key in changed & edits.keys()} | dict(overrides)
+    values |= {key: edits[key] for key in changed & edits.keys()}
+    if not trust:
+        check_trusted(parse_config(unflatten(values), components=()), file)
+    values |= overrides
     device = values["device.name"]
     if "device.name" not in overrides and device in {"cuda", "mps"} - {*available_devices()}:
         warn(f"The run was on {device}, which this machine lacks. Going on with device=auto.")
@@ -136,7 +146,8 @@ def _configs(
         warn("This CPU emulates bf16 slowly. device.precision=fp32 would be faster.")
     if (cores := usable_cores()) < (os.cpu_count() or 1):  # then it has only a share of the machine
         for key in {"train.torch_threads", "env.processes"} - changed:
-            values[key] = values[key] if values[key] == "auto" else min(values[key], cores)
+            if isinstance(values[key], int):
+                values[key] = min(values[key], cores)
     return saved, parse_config(unflatten(values))
 
 
@@ -178,26 +189,5 @@ def _check_budget(trainer: Trainer, changes: Mapping[str, tuple[Any, Any]]) -> N
         if trainer.done and old is not None and (new is None or new > old):
             raise InputError(
                 f"{key}={'null' if new is None else new} would not extend the run, since another "
-                f"limit ends it. Add {' '.join(_way_to_extend(trainer))}."
+                f"limit ends it. Add {' '.join(trainer.stop_rule.way_to_extend(trainer.steps))}."
             )
-
-
-def _way_to_extend(trainer: Trainer) -> list[str]:
-    """The overrides that lift each limit which the run has reached."""
-    limits, episodes = trainer.config.train, trainer.scores.episodes
-    reached = {
-        f"train.total_steps={2 * limits.total_steps}": trainer.steps >= limits.total_steps,
-        f"train.total_episodes={2 * episodes}": episodes >= (limits.total_episodes or episodes + 1),
-        "train.stop_when_solved=false": trainer.stops_early,
-        "train.stop_patience=null": bool(limits.stop_patience and trainer.reason_to_give_up),
-    }
-    lifted = [override for override, applies in reached.items() if applies]
-    return lifted or [f"train.total_steps={limits.total_steps}"]  # which pardons it
-
-
-def _announce(changes: Mapping[str, tuple[Any, Any]], config: Config) -> None:
-    for key, (old, new) in changes.items():
-        say(f"{key}: {json.dumps(old)} -> {json.dumps(new)}")
-    schedules = (config.optimizer.schedule, *config.algo.options.values())
-    if changes.keys() & BUDGET_KEYS and ("linear" in schedules or "score" in schedules):
-        say("Linear schedules move to where a run with this budget would have them at this step.")

@@ -1,28 +1,31 @@
 """Everything that changes during training, and the step that changes it: collect, then update."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rlgrad.algos import Algorithm
 from rlgrad.algos.gradient_noise import gradient_noise
-from rlgrad.algos.learner import Learner
+from rlgrad.algos.learner import Learner, of_all_ranks
 from rlgrad.config.schema import Config
 from rlgrad.envs.episode_stats import interleaved
+from rlgrad.functional.statistics import Moments, moments_of
 from rlgrad.nets.agent import Agent
-from rlgrad.nets.heads import apply_temperature
+from rlgrad.nets.inputs import Normalizer
 from rlgrad.rollout.buffer import Horizon, Rollout, Wish
 from rlgrad.rollout.collector import Collector
 from rlgrad.rollout.opponents import OpponentPool
-from rlgrad.rollout.rewards import update_normalizer
 from rlgrad.runs.scores import ScoredEpisode, Scores
 from rlgrad.system import distributed
 from rlgrad.system.device import torch_threads
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.stopwatch import Stopwatch
-from rlgrad.training.health_metrics import policy_change, probe
+from rlgrad.training.health_metrics import health_metrics, policy_change
+from rlgrad.training.stopping import StopRule
 
-_SHARED_PARTS = ("algorithm", "scores")  # the same on every rank
+_SHARED_PARTS = ("algorithm", "scores", "stop_rule")  # the same on every rank
+_MAX_KL_SAMPLES = 4096
 
 
 @dataclass
@@ -33,51 +36,72 @@ class Trainer:
     algorithm: Algorithm
     learner: Learner
     scores: Scores
+    stop_rule: StopRule
     pool: OpponentPool | None = None  # of opponents, in self-play
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     steps: int = 0  # of all ranks
-    temperature: float = 1.0  # that the agent's weights hold
+
+    @property
+    def progress(self) -> float:
+        return self.stop_rule.progress(self.steps)
+
+    @property
+    def done(self) -> bool:
+        return self.stop_rule.is_done(self.steps)
 
     def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
-        before, progress, every = self.steps, self.progress, self.config.log.every_steps
-        steps_left = self.config.train.total_steps - before
-        if self.steps == 0 and self.agent.calibration_steps and not self.config.init_from:
+        config, before = self.config, self.steps
+        progress = self.progress
+        steps_left = config.train.total_steps - before
+        if before == 0 and self.agent.calibration_steps and not config.init_from:
             return self._calibrate(min(self.agent.calibration_steps, (steps_left + 1) // 2)), {}
         if self.pool:
             self.pool.keep(self.agent, self.steps)
+
         rollout, episodes = self._collect(self.algorithm.wish, steps_left)
+        if before == 0 and config.init_from and self._refit(rollout):
+            return episodes, {}  # the agent could not see while it played this rollout
         if not distributed.any_of(bool(rollout.valid.any())):  # no return has ended yet
             return episodes, {}
-        self.learner.begin_update(self.steps, progress, self.scores.score_progress)
-        with torch_threads(int(self.config.train.torch_threads)):
+
+        self.learner.begin_update(self.steps, progress, self.progress, self.scores.progress)
+        with torch_threads(int(config.train.torch_threads)):
             metrics = self._update(rollout)
         with torch_threads(1):
-            if self.config.optimizer.schedule == "adaptive":
-                self.learner.adapt(metrics.get("train/kl") or policy_change(self.agent, rollout))
-            if self.steps // every > before // every:
-                metrics |= probe(self.agent, rollout, self.collector.envs.action_space, metrics)
+            if config.optimizer.schedule == "adaptive":
+                samples = min((self.steps - before) // distributed.world_size(), _MAX_KL_SAMPLES)
+                metrics["train/update_kl"] = policy_change(self.agent, rollout, samples)
+                self.learner.adapt(metrics["train/update_kl"])
+            if self.steps // config.log.every_steps > before // config.log.every_steps:
+                metrics |= health_metrics(self.agent, rollout, metrics)
             # Only now, so that the update has seen the observations as the policy that played did.
-            for normalizer, part in self.agent.inputs.normalized_parts(rollout.obs, rollout.valid):
-                update_normalizer(normalizer, part)
+            for normalizer, moments in self._observed(rollout):
+                normalizer.update(moments)
             self.collector.check_policy()
         self.stopwatch.lap("learning")
         return episodes, metrics
 
     def _collect(self, wish: Wish, max_steps: int) -> tuple[Rollout, list[ScoredEpisode]]:
-        envs, own_share = self.collector.envs, math.ceil(max_steps / distributed.world_size())
+        envs = self.collector.envs
+        own_share = math.ceil(max_steps / distributed.world_size())
         before = envs.steps_taken
         with torch_threads(1):  # the other cores belong to the environments now
             rollout, episodes = self.collector.collect(wish, own_share, self.stopwatch)
         played = distributed.all_gather((range(before, envs.steps_taken), episodes))
-        episodes = interleaved(played, self.steps)
+        scored = []
+        for episode in interleaved(played, self.steps):
+            self.stop_rule.before_episode(episode.step)
+            scored.append(self.scores.add(episode))
+            self.stop_rule.after_episode(episode.step, self.stopwatch.seconds)
         self.steps += sum(len(steps) for steps, _ in played)
-        return rollout, [self.scores.add(episode, self.stopwatch.seconds) for episode in episodes]
+        return rollout, scored
 
     def _update(self, rollout: Rollout) -> dict[str, float]:
-        noise, diagnostics = {}, self.config.diagnostics
-        if diagnostics.gradient_noise:
-            noise = gradient_noise(self.algorithm, rollout, self.learner, diagnostics.groups)
+        noise = {}
+        if self.config.diagnostics.gradient_noise:
+            groups = self.config.diagnostics.groups
+            noise = gradient_noise(self.algorithm, rollout, self.learner, groups)
         # A user's dropout and batch norm are on during the update, and at no other time.
         draw = self.steps * distributed.world_size() + distributed.rank()
         with seeded(derive_seed(self.config.seed, Stream.DROPOUT, draw), self.agent.device):
@@ -87,8 +111,20 @@ class Trainer:
         distributed.broadcast(self.learner.networks.buffers())
         return {**metrics, **noise, "train/learning_rate": self.learner.learning_rate}
 
+    def _observed(self, rollout: Rollout) -> Iterator[tuple[Normalizer, Moments]]:
+        """Each normaliser, with the moments of its part of all ranks' valid observations."""
+        for normalizer, part in self.agent.inputs.normalized_parts(rollout.obs.flatten(0, 1)):
+            moments = moments_of(part.to(normalizer.variance), rollout.valid.flatten())
+            yield normalizer, of_all_ranks(moments)
+
+    def _refit(self, rollout: Rollout) -> bool:
+        """Adapts another run's statistics to this task. Returns whether that changed any."""
+        played = replace(rollout, valid=rollout.valid | ~rollout.valid.any())
+        changes = [normalizer.refit(moments) for normalizer, moments in self._observed(played)]
+        return any(changes)
+
     def _calibrate(self, steps: int) -> list[ScoredEpisode]:
-        """Show the input layer some untrained play. Those steps count toward the budget."""
+        """Shows the input layer some untrained play. Those steps count toward the budget."""
         rollout, episodes = self._collect(Horizon(steps), steps)
         with torch_threads(1):
             self.agent.calibrate(rollout.obs.flatten(0, 1))
@@ -98,56 +134,32 @@ class Trainer:
 
     def update_temperature(self) -> bool:
         """`train.final_temperature` once the run is done, and 1 if it goes on. True on a change."""
-        wanted = self.config.train.final_temperature if self.done else 1.0
-        if has_changed := wanted != self.temperature:
-            apply_temperature(self.agent.policy_head, wanted / self.temperature)
-            self.temperature = wanted
-        return has_changed
-
-    @property
-    def progress(self) -> float:
-        """The spent share of whichever budget is nearer to its end."""
-        budget = self.config.train
-        by_episodes = self.scores.episodes / budget.total_episodes if budget.total_episodes else 0
-        return min(1.0, max(self.steps / budget.total_steps, by_episodes))
-
-    @property
-    def stops_early(self) -> bool:
-        if (stop := self.config.train.stop_when_solved) == "confirmed":
-            return self.scores.is_confirmed
-        return stop and self.scores.good_enough_to_stop
-
-    @property
-    def reason_to_give_up(self) -> str | None:
-        return self.scores.reason_to_give_up(self.steps, self.config.train.stop_patience)
-
-    @property
-    def done(self) -> bool:
-        return self.progress == 1 or self.stops_early or bool(self.reason_to_give_up)
+        before = self.agent.temperature
+        self.agent.set_temperature(self.config.train.final_temperature if self.done else 1.0)
+        return self.agent.temperature != before
 
     def state_dict(self) -> dict[str, Any]:
-        states = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
-        own = {"collector": self.collector.state_dict(), "shuffle": states["learner"]["generator"]}
-        first, *others = distributed.all_gather(
-            own | {"pool": self.pool and self.pool.state_dict()}
-        )
-        states |= self.agent.saved() | {"other_ranks": others}
-        states |= {"collector": first["collector"], "pool": first["pool"]}
-        states |= {"temperature": self.temperature}
-        return {"steps": self.steps, "seconds": self.stopwatch.seconds, **states}
+        state = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
+        own = {
+            "collector": self.collector.state_dict(),
+            "shuffle": state["learner"]["generator"],
+            "pool": self.pool and self.pool.state_dict(),
+        }
+        state |= self.agent.saved() | {"ranks": distributed.all_gather(own)}
+        return {"steps": self.steps, "seconds": self.stopwatch.seconds, **state}
 
     def load_state_dict(self, state: dict[str, Any]) -> int:
         """Returns the number of this rank's environments that had to restart their episode."""
+        self.steps = state["steps"]
+        self.stopwatch = Stopwatch(state["seconds"])
         self.agent.restore(state)
         for name in _SHARED_PARTS:
             getattr(self, name).load_state_dict(state[name])
-        self.steps, self.stopwatch = state["steps"], Stopwatch(state["seconds"])
-        self.temperature = state.get("temperature", 1.0)
-        first = {"collector": state["collector"], "shuffle": state["learner"]["generator"]}
-        own = dict(enumerate([first, *state.get("other_ranks", ())])).get(distributed.rank())
-        shuffle = own["shuffle"] if own else self.learner.state_dict()["generator"]
+        # A rank that the saved run did not have keeps its fresh environments and RNG.
+        is_new = distributed.rank() >= len(state["ranks"])
+        own = state["ranks"][0 if is_new else distributed.rank()]
+        shuffle = self.learner.state_dict()["generator"] if is_new else own["shuffle"]
         self.learner.load_state_dict(state["learner"] | {"generator": shuffle})
         if self.pool:
-            self.pool.load_state_dict((own or {}).get("pool") or state["pool"], self.agent)
-        # A rank that the saved run did not have keeps its fresh environments.
-        return self.collector.load_state_dict(own["collector"]) if own else 0
+            self.pool.load_state_dict(own["pool"], self.agent)
+        return 0 if is_new else self.collector.load_state_dict(own["collector"])

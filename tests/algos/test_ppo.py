@@ -21,7 +21,7 @@ class FixedLearner:
         self.progress, self.losses = progress, []
 
     def scheduled(self, start, schedule):
-        return scheduled(start, schedule, self.progress, 0)
+        return scheduled(start, schedule, 1 - self.progress, 0)
 
     def minibatches(self, rollout, size):
         yield torch.arange(2), rollout.batch(torch.arange(2))

@@ -16,7 +16,6 @@ from tests.helpers import (
     collect,
     open_trainer,
     rollout_from,
-    rows,
     toy_config,
     update_gradient,
 )
@@ -124,11 +123,25 @@ def test_the_factor_for_the_rate_against_worked_values():
     assert (adapted(90, 0, 0.01), adapted(0.011, 1, 0.01)) == (100, 0.01)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_an_adaptive_rate_finds_the_target_kl(algo, tmp_path):
+@pytest.mark.parametrize("algo", ["algo=ppo algo.epochs=1 algo.minibatch_size=128", "algo=a2c"])
+def test_an_adaptive_rate_finds_the_target_kl(algo):
+    """The exact KL between the policies before and after each update is the judge."""
     settings = ("optimizer.schedule=adaptive", "optimizer.lr=1e-4", "optimizer.target_kl=1e-3")
-    short = ("env.num_envs=4", "algo.horizon=16", "train.total_steps=1600", "eval.episodes=0")
-    train(make_config(f"algo={algo}", *settings, *short, "log.every_steps=1"), tmp_path)
-    kls = [row.get("train/kl", row.get("check/kl")) for row in rows(tmp_path, "loss/total")]
+    config = make_config(*algo.split(), *settings, "env.num_envs=8", "algo.horizon=32")
+    kls = []
+    with open_trainer(config) as trainer, torch.no_grad():
+        update = trainer._update
+
+        def measured(rollout):
+            before = trainer.agent(rollout.obs.flatten(0, 1))[0].log_probs
+            with torch.enable_grad():
+                metrics = update(rollout)
+            after = trainer.agent(rollout.obs.flatten(0, 1))[0].log_probs
+            kls.append((before.exp() * (before - after)).sum(1).mean().item())
+            return metrics
+
+        trainer._update = measured
+        followed = [trainer.advance()[1]["train/update_kl"] for _ in range(25)]
+    assert followed == pytest.approx(kls, rel=0.3)  # it is estimated from the sampled actions
     assert kls[0] < 1e-4
-    assert 3e-4 < sorted(kls[-9:])[4] < 3e-3
+    assert 4e-4 < sorted(kls[-9:])[4] < 2.5e-3

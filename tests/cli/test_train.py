@@ -137,9 +137,9 @@ def state_and_parent(stat):
     return state, int(parent)
 
 
-@pytest.mark.parametrize(("flags", "options"), [((), {}), (("--trust",), {"trust": True})])
-def test_trust_is_passed_on_only_when_it_is_given(flags, options, call):
+@pytest.mark.parametrize(("flags", "trust"), [((), False), (("--trust",), True)])
+def test_trust_is_passed_on_only_when_it_is_given(flags, trust, call):
     with mock.patch("rlgrad.training.resume.resume") as resume:
         assert call("resume=run", *flags, "seed=1", main=main)[0] == 0
-    resume.assert_called_once_with("run", "seed=1", **options)
+    resume.assert_called_once_with("run", "seed=1", trust=trust)
     assert "--trust" in call("--help", main=main)[1]

@@ -86,13 +86,14 @@ def test_agents_join_and_leave():
     with open_trainer(make_config(*PLAIN, "env.num_envs=1", env=Shifts)) as trainer:
         rollout, (episode,) = trainer.collector.collect(Horizon(5), 99, trainer.stopwatch)
         last = trainer.agent(rollout.obs.new_tensor([[4, 0], [4, 1]]))[1]
-    assert rollout.valid.T.tolist() == [[1, 1, 0, 0, 1], [0, 1, 1, 1, 0], [0] * 5]
+    assert rollout.valid.T.tolist() == [[0, 0, 1, 1, 1], [0, 0, 1, 1, 1], [0] * 5]
+    assert rollout.obs[2:, :2, 0].T.tolist() == [[0, 1, 0], [1, 2, 3]]
     assert (rollout.return_ends.nonzero().tolist(), rollout.truncated.nonzero().tolist()) == (
-        [[1, 0]],
-        [[3, 1]],
+        [[3, 0]],
+        [[4, 1]],
     )
-    assert (last - rollout.next_values[3, 1]).abs().min() < 1e-6
-    early, late, _ = rollout.rewards[:4].sum(0).tolist()
+    assert (last - rollout.next_values[4, 1]).abs().min() < 1e-6
+    early, late = rollout.rewards[:4, 0].sum().item(), rollout.rewards[:, 1].sum().item()
     assert episode[:3] == (5, (early + late) / 2, 4)
     assert episode.info["return/late"] == late
 
@@ -115,7 +116,7 @@ def test_a_run_resumes_bit_for_bit(env, tmp_path, capsys):
     resume(stop_after(3, config, tmp_path / "stopped"))
     assert_same_run(tmp_path / "whole", tmp_path / "stopped")
     assert "restored" not in capsys.readouterr().err
-    saved = checkpoint(tmp_path / "stopped")["pool"]
+    saved = checkpoint(tmp_path / "stopped")["ranks"][0]["pool"]
     assert (saved and len(saved["earlier"])) == (3 if env is tictactoe else None)
 
 
@@ -127,7 +128,7 @@ def test_the_pool_spans_the_whole_run():
             pool.keep(trainer.agent, steps)
     assert sorted(pool.earlier) == [0, 40, 70, 90]
     random = np.random.default_rng(0)
-    assert {pool.choose(random) for _ in range(99)} == {None, -1, *pool.earlier}
+    assert {pool.choose(random, False) for _ in range(99)} == {None, -1, *pool.earlier}
 
 
 def test_self_play_is_scored_against_a_fixed_opponent(tmp_path, call):
@@ -153,7 +154,6 @@ def test_a_check_tries_a_game(call):
     ("settings", "message"),
     [
         (["env.kwargs.widths=[2,3,2]"], r"late has Box\(0.0, 9.0, \(3,\)"),
-        (["env.self_play=true"], "for two players, and .* has 3"),
         (["eval.opponent=runs/first"], "is for self-play"),
     ],
 )

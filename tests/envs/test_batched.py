@@ -12,7 +12,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.train import main
-from rlgrad.envs.episode_stats import as_episodes
+from rlgrad.envs.base import Step
+from rlgrad.envs.episode_stats import EpisodeStats
 from rlgrad.envs.make import build_envs
 from rlgrad.rollout.buffer import Horizon
 from tests.helpers import PLAIN, assert_same_run, collect, open_trainer, rows
@@ -144,10 +145,13 @@ def test_many_copies_in_torch_learn_and_keep_the_log_small(tmp_path):
 
 
 def test_merged_episodes_against_worked_values():
-    infos = np.array([[1], [np.nan], [np.nan], [np.nan], [np.nan]])
-    results = np.array([1, 2, 5, 7, 9]), np.array([1.0, 2, 3, 4, 8]), np.full(5, 4), infos
-    first, second = as_episodes([results], ["a"], most=2)
-    assert (first, second[:3], second.weight) == ((2, 1.5, 4, {"a": 1}, 2), (9, 5, 4), 3)
+    """Five environments end an episode of one step, and only the first reports `a`."""
+    stats = torch.tensor([[1, 2, 3, 4, 8], [1, *[np.nan] * 4]]).T.double()
+    yes = torch.ones(5, dtype=torch.bool)
+    step = Step(*(x[None] for x in (yes, stats[:, 0], yes, ~yes, yes, yes, stats)))
+    with closing(build_envs(make_config("env.log_info.a=sum").env, range(5))) as envs:
+        first, second = EpisodeStats(envs).add(step, max_rows=2)
+    assert (first, second[:3], second.weight) == ((2, 1.5, 1, {"a": 1}, 2), (5, 5, 1), 3)
     assert np.isnan(second.info["a"])
 
 
@@ -163,7 +167,7 @@ def test_a_call_reaches_each_gathered_environment():
         (["env=Acrobot-v1"], "no batched form"),
         (["env=pong"], "is no gymnasium.vector.VectorEnv"),
         (["env.kwargs.lenght=3"], "lenght"),
-        (["train.max_episode_steps=9"], "resets its copies itself"),
+        (["train.max_episode_steps=9"], "resets its episodes itself"),
         (["algo=reinforce", "algo.baseline=leave_one_out"], "Groups need a plain environment"),
         (["eval.video=true"], "is batched"),
     ],

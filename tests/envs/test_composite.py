@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.eval import main as evaluate
-from rlgrad.envs.spaces import to_env_action
+from rlgrad.envs.packing import Packing
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint
 from rlgrad.inference.export import to_onnx
@@ -36,7 +36,8 @@ def test_a_joint_distribution_against_worked_values():
 
 
 def test_a_row_holds_the_choices_and_then_the_numbers():
-    action = to_env_action(np.array([1, 0, 1, 99, 1.6, -4]), Aim.action_space)
+    packing = Packing(EnvSpaces(Aim.observation_space, Aim.action_space))
+    (action,) = packing.env_actions(torch.tensor([[1, 0, 1, 99, 1.6, -4]]))
     assert Aim.action_space.contains(action)
     parts = (*action["arm"], action["tool"], action["turns"])
     assert [part.tolist() for part in parts] == [[20], [1, 0], 2, [[2, 0]]]
@@ -109,11 +110,10 @@ def test_each_network_sees_only_its_keys(memory):
     keys = ("network.policy_keys=[camera,secret.b]", "network.critic_keys=secret")
     with open_trainer(make_config(*keys, f"network.memory={memory}", env=Privileged)) as trainer:
         agent, moved = trainer.agent, {}
-        policy, value = agent(zeros := torch.zeros(1, 76))
-        for part in agent.inputs.parts:
-            obs = zeros.clone()
-            obs[:, part.columns] = 2
-            other, other_value = agent(obs)
+        policy, value = agent(agent.packing.blank(1))
+        for part in agent.packing.parts:
+            parts = [torch.full((1, *p.shape), 2.0 * (p is part)) for p in agent.packing.parts]
+            other, other_value = agent(agent.packing.pack(parts))
             moved[part.name] = not policy.logits.equal(other.logits), not value.equal(other_value)
     expected = {"camera": (1, 0), "secret.a": (0, 1), "secret.b": (1, 1), "speed": (0, 0)}
     assert moved == expected

@@ -250,12 +250,13 @@ class Weighted(Counter):
         super().__init__(reward=weights.sum())
 
 
-def test_an_argument_can_be_an_object_and_then_needs_trust(tmp_path):
+def test_an_argument_can_be_an_object_and_then_needs_trust(tmp_path, as_another_user):
     weights = "env.kwargs.weights={_target_:numpy.array,_args_:[[1,2]]}"
     assert train(make_config(*SHORT, weights, env=Weighted), tmp_path / "a")["eval"]["mean"] == 15
     func = "{_target_:operator.mul,_partial_:true,_args_:[0]}"
     wrappers = f"env.wrappers=[{{_target_:gymnasium.wrappers.TransformReward,func:{func}}}]"
     assert train(make_config(*SHORT, wrappers), tmp_path / "b")["eval"]["mean"] == 0
+    as_another_user()
     with pytest.raises(InputError, match=r"operator\.mul.*trust=True"):
         load_agent(tmp_path / "b")
 

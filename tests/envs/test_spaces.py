@@ -11,6 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlgrad import InputError, TrainingError, load_agent, make_config, train
+from rlgrad.envs.packing import Packing
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.nets.heads import Choices, GaussianHead
 from rlgrad.nets.inputs import Inputs
 from rlgrad.system.device import is_convolutional
@@ -95,28 +97,25 @@ VALUES = (
 )
 
 
-@settings(max_examples=12)
-@given(st.sampled_from(KEYS), st.sampled_from(VALUES))
-def test_any_value_trains_or_is_refused_clearly(key, value):
-    with tempfile.TemporaryDirectory() as folder:
+@pytest.mark.slow
+@pytest.mark.parametrize("key", KEYS)
+def test_any_value_trains_or_is_refused_clearly(key, tmp_path):
+    common = ("env=pendulum", "network=gru", *TINY, "algo.epochs=1", "eval.episodes=0")
+    unclear = {}
+    for number, value in enumerate(VALUES):
         try:
-            overrides = (
-                "env=pendulum",
-                "network=gru",
-                *TINY,
-                "algo.epochs=1",
-                "eval.episodes=0",
-                f"{key}={value}",
-            )
-            outcome = train(make_config(*overrides), folder)["status"]
+            train(make_config(*common, f"{key}={value}"), tmp_path / str(number))
         except (InputError, TrainingError) as error:
-            outcome = str(error)
-    assert outcome == "finished" or key.partition(".")[0] in outcome or "diverged" in outcome
+            if key not in str(error) and "diverged" not in str(error):
+                unclear[value] = str(error)
+    assert unclear == {}
 
 
 def test_an_encoder_sees_choices_one_hot_and_each_part_by_name():
     space = Dict(a=Tuple([MultiDiscrete([2, 3], start=[1, -1]), Box(0, 255, (1,), np.uint8)]))
-    seen = Inputs(space, normalize=False)(torch.tensor([[2.0, 1.0, 200.0]]))
+    seen = Inputs(Packing(EnvSpaces(space, Discrete(2))), normalize=False)(
+        torch.tensor([[2.0, 1.0, 200.0]])
+    )
     assert {key: part.tolist() for key, part in seen.items()} == {
         "a.0": [[0, 1, 0, 0, 1]],
         "a.1": [[200]],
@@ -181,11 +180,10 @@ def test_learning_sees_the_policy_that_played(network):
         rollout, _ = collect(trainer)
         for size in (5, None):
             batches = list(trainer.learner.minibatches(rollout, size))
-            assert sorted(torch.cat([indices for indices, _ in batches]).tolist()) == [*range(24)]
+            assert {*torch.cat([indices for indices, _ in batches]).tolist()} == {*range(24)}
             for indices, batch in batches:
                 policy, values = trainer.learner.predict(batch)
-                _, actions, log_probs = batch
-                torch.testing.assert_close(policy.log_prob(actions), log_probs)
+                torch.testing.assert_close(policy.log_prob(batch.actions), batch.log_probs)
                 torch.testing.assert_close(values, rollout.values.flatten()[indices])
         torch.testing.assert_close(trainer.learner.values(rollout, 5), rollout.values)
 

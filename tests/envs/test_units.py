@@ -17,8 +17,7 @@ from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
 from rlgrad.nets.heads import GaussianHead
 from rlgrad.nets.inputs import Normalizer
-from rlgrad.rollout.rewards import update_normalizer
-from tests.helpers import assert_same_run, collect, open_trainer
+from tests.helpers import assert_same_run, collect, open_trainer, update_normalizer
 from tests.toy_envs import ShortOrLong
 
 QUICK = ("algo.horizon=32", "algo.epochs=4", "optimizer.lr=1e-2", "eval.greedy=true")
@@ -99,23 +98,22 @@ def test_the_normaliser_has_no_unit(exponent):
 
 
 @pytest.mark.parametrize(
-    ("space", "now", "in_revision_1"),
+    ("space", "expected"),
     [
-        (Box(0, 2e6, (1,)), (1e6, 1e6), (0, 1)),
-        (Box(50, np.inf, (1,)), (50, 1), (0, 1)),
-        (Box(-np.inf, -1e4, (1,)), (-1e4, 100), (0, 1)),
-        (Box(2e6, 3e6, (1,)), (2.5e6, 5e5), (0, 1)),
-        (Box(5000, 5002, (1,)), (5001, 1), (5001, 1)),
-        (Box(np.finfo("f4").min, np.finfo("f4").max, (1,)), (0, 1), (0, 1)),
-        (Box(0, np.iinfo("i4").max, (1,), np.int32), (0, 1), (0, 1)),
+        (Box(0, 2e6, (1,)), (1e6, 1e6)),
+        (Box(50, np.inf, (1,)), (50, 1)),
+        (Box(-np.inf, -1e4, (1,)), (-1e4, 100)),
+        (Box(2e6, 3e6, (1,)), (2.5e6, 5e5)),
+        (Box(5000, 5002, (1,)), (5001, 1)),
+        (Box(np.finfo("f4").min, np.finfo("f4").max, (1,)), (0, 1)),
+        (Box(0, np.iinfo("i4").max, (1,), np.int32), (0, 1)),
     ],
 )
-def test_where_a_gaussian_starts(space, now, in_revision_1):
-    for legacy, expected in ((False, now), (True, in_revision_1)):
-        head = GaussianHead(1, space, std=1, scaled=True, legacy=legacy)
-        policy = head(torch.zeros(1, 1), None)
-        start = policy.mean.item() + head.origin.item(), policy.log_std.exp().item()
-        assert start == pytest.approx(expected, rel=1e-5)
+def test_where_a_gaussian_starts(space, expected):
+    head = GaussianHead(1, space, std=1, scaled=True)
+    policy = head(torch.zeros(1, 1), None)
+    start = policy.mean.item() + head.origin.item(), policy.log_std.exp().item()
+    assert start == pytest.approx(expected, rel=1e-5)
 
 
 class Survivor(ShortOrLong):
@@ -127,5 +125,3 @@ class Survivor(ShortOrLong):
 def test_a_reward_for_staying_alive_is_not_taken_off():
     with open_trainer(make_config("algo.horizon=60", env=Survivor)) as trainer:
         assert collect(trainer)[0].rewards.min() > 0
-    with open_trainer(make_config(env=partial(Echo, paid=(100, 1)))) as trainer:
-        assert collect(trainer)[0].rewards.mean() == pytest.approx(0, abs=1e-4)

@@ -2,15 +2,14 @@ import sys
 from contextlib import closing
 from functools import partial
 
-import numpy as np
 import pygame
 import pytest
+import torch
 
 from rlgrad import InputError, make_config, train
 from rlgrad.envs import Atari, make_gym
-from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.envs.render import Window
-from tests.helpers import checkpoint, same_weights, toy_config
+from tests.helpers import checkpoint, plain_envs, same_weights, toy_config
 
 SHORT = "train.total_steps=16"
 
@@ -23,16 +22,16 @@ def offscreen(monkeypatch):
 
 @pytest.mark.parametrize("make", [partial(Atari, "pong"), partial(make_gym, "CartPole-v1")])
 def test_the_window_shows_the_game_until_it_is_closed(make):
-    with closing(SubprocEnvs(make, [0, 1], viewers=[Window("test")])) as envs:
+    with closing(plain_envs(make, [0, 1], viewers=[Window("test")])) as envs:
         pictures = []
         for step in range(20):
-            envs.step(np.full(2, step % 2))
+            envs.step(torch.full([2], step % 2))
             pictures.append(pygame.surfarray.array3d(pygame.display.get_surface()))
         assert (pictures[-1] != pictures[1]).any()
         assert (pictures[-1][..., 0] != pictures[-1][..., 2]).any()  # in colour
         pygame.event.post(pygame.event.Event(pygame.QUIT))
-        envs.step(np.zeros(2))
-        assert envs.step(np.ones(2))["length"].min() > 0
+        envs.step(torch.zeros(2).long())
+        assert envs.step(torch.ones(2).long()).valid.all()
         assert pygame.display.get_surface() is None
 
 

@@ -7,6 +7,7 @@ from rlgrad.functional.statistics import (
     approximate_kl,
     clip_fraction,
     explained_variance,
+    moments_of,
     signal_and_variance,
     standardize,
 )
@@ -17,7 +18,9 @@ from rlgrad.functional.statistics import (
 )
 def test_standardize(samples, expected):
     samples = torch.tensor(samples)
-    assert standardize(samples, samples).tolist() == pytest.approx(expected)
+    assert standardize(samples, moments_of(samples, samples.isfinite())).tolist() == pytest.approx(
+        expected
+    )
 
 
 def test_signal_and_variance_against_worked_values():

@@ -51,7 +51,7 @@ def test_an_agent_whose_input_is_normalised_scores_the_same_when_loaded(tmp_path
     # This task is so easy that the score alone would survive a forgotten background.
     with open_trainer(config) as trainer:
         trainer.load_state_dict(checkpoint(tmp_path))
-        obs = torch.tensor(trainer.collector.envs.steps["obs"])
+        obs = trainer.collector.envs.observe()
     loaded = load_trained(tmp_path, None, trust=True).agent
     assert torch.equal(loaded(obs)[0].logits, trainer.agent(obs)[0].logits)
 

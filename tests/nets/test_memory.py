@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from rlgrad import load_agent, make_config, train
-from rlgrad.functional.sequences import places, sequence_starts
+from rlgrad.functional.sequences import sequence_positions, sequence_starts
 from rlgrad.nets.recurrent import Memory
 from tests.helpers import collect, open_trainer, toy_config
 from tests.space_envs import Recall
@@ -14,7 +14,7 @@ def test_a_sequence_ends_with_its_episode_at_a_gap_and_at_its_length():
     steps = [(0, 0), (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (0, 1), (1, 1), (3, 1)]
     starts = sequence_starts(torch.tensor([2 * t + slot for t, slot in steps]), last, 3)
     assert starts.int().tolist() == [1, 0, 1, 0, 0, 1, 1, 0, 1]
-    sequences, positions = places(starts)
+    sequences, positions = sequence_positions(starts)
     assert sequences.tolist() == [0, 0, 1, 1, 1, 2, 3, 3, 4]
     assert positions.tolist() == [0, 1, 0, 1, 2, 0, 0, 1, 0]
 

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 
 from rlgrad.functional.returns import running_returns
 from rlgrad.nets.inputs import Normalizer
-from rlgrad.rollout.rewards import update_normalizer
 from rlgrad.training.evaluation import evaluate
-from tests.helpers import collect, open_trainer, toy_config
+from tests.helpers import collect, open_trainer, toy_config, update_normalizer
 
 
 @given(st.lists(st.lists(st.floats(-100, 100), min_size=1), min_size=1))

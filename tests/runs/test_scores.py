@@ -1,12 +1,15 @@
+from rlgrad.config.schema import TrainConfig
 from rlgrad.envs.episode_stats import Episode
 from rlgrad.runs.scores import Scores
+from rlgrad.training.stopping import StopRule
 
 
 def solved_by(target, scores):
-    record = Scores(target)
+    rule = StopRule(TrainConfig(), record := Scores(target))
     for number, score in enumerate(scores, start=1):
-        record.add(Episode(step=10 * number, score=score, length=10), seconds=number)
-    return record.solved
+        record.add(Episode(step=10 * number, score=score, length=10))
+        rule.after_episode(10 * number, seconds=number)
+    return rule.state.solved
 
 
 def test_solved_needs_twenty_episodes():
@@ -23,36 +26,36 @@ def test_without_a_target_nothing_is_solved():
 
 
 def test_the_best_score_has_its_own_window():
-    record, means = Scores(None, best_window=30), []
+    record, means = Scores(None, max_window=30), []
     for score in [0] * 10 + [3] * 21:
-        record.add(Episode(step=0, score=score, length=1), seconds=0)
-        means.append(record.mean_for_best)
+        record.add(Episode(step=0, score=score, length=1))
+        means.append(record.mean_of_last(30))
     assert (means, record.mean) == ([None] * 29 + [2, 2.1], 3)
 
 
-def test_closeness_runs_from_the_lowest_mean_to_the_target_and_back():
+def test_progress_runs_from_the_lowest_mean_to_the_target_and_back():
     record, found = Scores(18), []
     for score in (-20, -22, -2, 21, 8):
         for _ in range(5):
-            record.add(Episode(step=0, score=score, length=1), seconds=0)
+            record.add(Episode(step=0, score=score, length=1))
         record, state = Scores(18), record.state_dict()
         record.load_state_dict(state)
-        found.append(record.score_progress)
+        found.append(record.progress)
     assert found == [0, 0, 0.5, 1, 0.75]
 
 
 def test_a_failed_confirmation_waits_for_new_episodes_and_for_half_its_steps():
-    record = Scores(18, needs_confirmation=True)
+    rule = StopRule(TrainConfig(stop_when_solved="confirmed"), record := Scores(18))
 
     def play(count):
         for _ in range(count):
-            record.add(Episode(step=0, score=21, length=1), seconds=0)
+            record.add(Episode(step=0, score=21, length=1))
 
     play(4)
-    assert not record.is_worth_confirming(100)
+    assert not rule.wants_confirmation(100)
     play(1)
-    assert record.is_worth_confirming(100)
-    record.add_confirmation(passed=False, played=60, step=100, seconds=0)
-    assert not record.is_worth_confirming(999)
+    assert rule.wants_confirmation(100)
+    rule.add_confirmation(passed=False, played=60, steps=100, seconds=0)
+    assert not rule.wants_confirmation(999)
     play(5)
-    assert [record.is_worth_confirming(step) for step in (129, 130)] == [False, True]
+    assert [rule.wants_confirmation(step) for step in (129, 130)] == [False, True]

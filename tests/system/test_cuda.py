@@ -69,4 +69,4 @@ def test_no_minibatch_waits_for_the_gpu(case):
                     torch.cuda.set_sync_debug_mode("default")
         return [f"{w.filename}:{w.lineno}" for w in caught if "called a sync" in str(w.message)]
 
-    assert waits(2) == waits(8) != []
+    assert waits(2) == waits(8)

@@ -1,5 +1,6 @@
 """Every algorithm, network and kind of action on a GPU, without one."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,7 @@ from rlgrad.system.seeding import seeded
 from rlgrad.training import memory
 from tests.helpers import checkpoint, collect, open_trainer
 from tests.system.device_cases import CASES, config
-from tests.system.pretend_gpu import DEVICE, missing_on_mps, pretend_gpu, runs_on_mps
+from tests.system.pretend_gpu import missing_on_mps, pretend_gpu
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -43,9 +44,10 @@ def test_the_pretend_gpu_finds_each_kind_of_fault():
             np.asarray(there)
         with pytest.raises(TypeError, match="float64"):
             there.double()
-        assert there.take(torch.zeros(1, dtype=torch.long, device=DEVICE)).item() == 1
-    assert (record.waits, runs_on_mps("cudnn_convolution")) == (1, False)
-    assert missing_on_mps(record) == ["take"] or torch.__version__ >= "2.14"  # which may have it
+        assert there[0].item() == 1
+    assert (record.waits, missing_on_mps(record)) == (1, [])
+    record.used[torch.ops.aten.cudnn_convolution.default] += 1
+    assert missing_on_mps(record) == ["cudnn_convolution"]
 
 
 @pytest.mark.parametrize(
@@ -85,9 +87,18 @@ def test_a_recurrent_backward_pass_never_runs_in_eval_mode():
 
 
 def test_a_seed_reaches_the_gpus_generator_and_is_taken_back():
-    with mock.patch("torch.cuda") as cuda, seeded(7, torch.device("cuda")):
-        cuda.manual_seed.assert_called_once_with(7)
-    cuda.set_rng_state.assert_called_once_with(cuda.get_rng_state.return_value)
+    """A CPU generator stands in for the GPU's."""
+    gpu = torch.Generator().manual_seed(1)
+    cuda = SimpleNamespace(
+        get_rng_state=gpu.get_state, set_rng_state=gpu.set_state, manual_seed=gpu.manual_seed
+    )
+
+    def draw(generator):
+        return torch.rand(3, generator=generator).tolist()
+
+    with mock.patch("torch.cuda", cuda), seeded(7, torch.device("cuda")):
+        assert draw(gpu) == draw(torch.Generator().manual_seed(7))
+    assert draw(gpu) == draw(torch.Generator().manual_seed(1))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32"])
@@ -121,7 +132,7 @@ def test_a_run_that_its_gpu_cannot_hold_is_refused(monkeypatch, tmp_path):
 )
 def test_nccl_is_only_for_ranks_with_a_gpu_each(device, gpus, backends, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    for name, value in {"_is_joined": True, "_groups": {}, "gathered": lambda x: [x]}.items():
+    for name, value in {"_is_joined": True, "_groups": {}, "all_gather": lambda x: [x]}.items():
         monkeypatch.setattr(distributed, name, value)
     with mock.patch("torch.cuda") as cuda, mock.patch.object(distributed, "dist"):
         cuda.device_count.return_value = gpus

@@ -93,7 +93,7 @@ def test_one_process_can_go_on_with_the_run(folder, tmp_path):
 
 def test_three_ranks_stop_and_go_on_as_two(folder):
     stopped = torch.load(folder / "three.pt")
-    assert (stopped["steps"], len(stopped["other_ranks"])) == (96, 2)
+    assert (stopped["steps"], len(stopped["ranks"])) == (96, 3)
     last = checkpoint(folder / "three")
     assert (last["steps"], last["config"]["train"]["ranks"]) == (192, 2)
     assert summary(folder / "three")["status"] == "finished"

@@ -263,11 +263,11 @@ def test_a_run_moves_to_a_gpu_and_back(stopped):
 def test_an_environment_that_cannot_be_restored_restarts_its_episodes(tmp_path, capsys):
     overrides = ("algo=reinforce", "env.num_envs=2", "algo.horizon=7", "train.total_steps=28")
     stop_after(1, toy_config("Unrepeatable", *overrides, "algo.episodes_per_update=null"), tmp_path)
-    assert checkpoint(tmp_path)["collector"]["carry_over"]["valid"].sum() == 4
+    assert checkpoint(tmp_path)["ranks"][0]["collector"]["carry_over"]["valid"].sum() == 4
     resume(tmp_path, "train.total_steps=16")
     (line,) = capsys.readouterr().err.splitlines()
     assert "2 of 2 environments could not be restored" in line
-    state = checkpoint(tmp_path)["collector"]
+    state = checkpoint(tmp_path)["ranks"][0]["collector"]
     assert [slot["length"] for slot in state["envs"]] == [1, 1]
     assert state["carry_over"]["valid"].sum() == 2  # the abandoned steps wait for no return
 

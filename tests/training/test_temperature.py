@@ -26,7 +26,7 @@ def weights(run, name="last"):
 
 
 def test_half_the_temperature_squares_the_odds():
-    head = policy_head(1, Discrete(2), std=1, scaled=False, legacy=False)
+    head = policy_head(1, Discrete(2), std=1, scaled=False)
     head.logits.weight.data = torch.tensor([[math.log(2)], [0]])
     head.logits.bias.data = torch.tensor([math.log(1.5), 0])
     apply_temperature(head, 0.5)
@@ -35,7 +35,7 @@ def test_half_the_temperature_squares_the_odds():
 
 
 def test_a_quarter_of_it_halves_a_gaussians_deviation():
-    head = policy_head(1, Box(-np.inf, np.inf, (1,)), std=0.6, scaled=False, legacy=False)
+    head = policy_head(1, Box(-np.inf, np.inf, (1,)), std=0.6, scaled=False)
     apply_temperature(head, 0.25)
     assert head.log_std.exp().item() == pytest.approx(0.3)
 
@@ -87,8 +87,8 @@ def test_a_confirmation_is_tried_from_nine_tenths_of_the_way(score, is_tried):
     config = toy_config("Bandit", COLD, "train.stop_when_solved=confirmed", "env.target_score=18")
     with open_trainer(config) as trainer:
         for value in [-21] * 5 + [score] * 5:
-            trainer.scores.add(Episode(step=1, score=value, length=1, info={}), 0)
-        assert trainer.scores.is_worth_confirming(1) == is_tried
+            trainer.scores.add(Episode(step=1, score=value, length=1, info={}))
+        assert trainer.stop_rule.wants_confirmation(1) == is_tried
 
 
 @pytest.mark.parametrize("value", [0, 2, "nan"])

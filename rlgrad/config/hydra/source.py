@@ -272,8 +272,6 @@ class RlgradSource(ConfigSource):
         layers = [(origin, file.values)]
         if name == "config":
             declared = defaults(SCHEMA_FIELDS)
-            for record in ("train.ranks", "train.python_callbacks", "env.revision"):  # no settings
-                declared.pop(record, None)
             layers.insert(0, ("rlgrad/config/schema.py", unflatten(declared)))
         if name == "env/atari":
             declared = defaults(atari_fields())

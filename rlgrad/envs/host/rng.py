@@ -1,4 +1,4 @@
-"""The global random generators, as something that each copy of an environment owns."""
+"""Giving each environment its own state of the global RNGs."""
 
 import random
 import sys
@@ -11,10 +11,10 @@ _STRIDE = 0x9E3779B1  # odd, so the seeds of 2^32 episodes all differ
 
 
 class IsolatedRNG:
-    """Inside `with`, numpy's, Python's and torch's global generators are this copy's own.
+    """Inside `with`, the global RNGs of numpy, Python and torch are this environment's own.
 
-    So one seed gives one result, however the copies are dealt out to processes, and the caller's
-    generators stay as they were. Each episode seeds them anew, which lets a replay repeat it.
+    So one seed gives one result in any number of processes, and the caller's RNGs stay as they
+    were. Each episode seeds them anew, which lets a replay repeat it.
     """
 
     def __init__(self, seed: int) -> None:

@@ -1,7 +1,6 @@
 """Saving an environment: by its own `state_dict`, or by replaying its episode."""
 
 import copy
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +10,17 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlgrad.envs.factory import ResetOptions
 from rlgrad.envs.host.validation import Checked
-from rlgrad.envs.host.wrapper_state import WrapperStatistics, layers
-from rlgrad.envs.spaces import as_plain
+from rlgrad.envs.host.wrappers import WrapperStatistics, call_member, layers
+from rlgrad.envs.spaces import as_plain, checksum
 from rlgrad.errors import NotRestorableError
 
-_MOST_OF_ONE_METHOD = 200  # most calls set a value, and so make the earlier ones needless
-_MOST_NUMBERS = 1000  # in an argument that is kept
-BEFORE = -1  # the place of a call that came before the episode
+_MAX_CALLS_OF_A_METHOD = 200  # most calls set a value, and so make the earlier ones needless
+_MAX_NUMBERS = 1000  # in an argument that is kept
+BEFORE = -1  # the position of a call that came before the episode
 # Bounds the memory and the restore time of an episode that never ends.
-_MOST_ACTIONS_KEPT = 100_000
+_MAX_ACTIONS_KEPT = 100_000
 # What `gymnasium.make` and rlgrad put around an environment. Any other may have state of its own.
 _KNOWN_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, ResetOptions, TimeLimit)
-
-
-def call(env: gym.Env[Any, Any], name: str, args: Any, kwargs: Any) -> Any:
-    """A method's result or an attribute's value, as in Gymnasium's vector environments."""
-    member = env.get_wrapper_attr(name)
-    if not (callable(member) or args or kwargs):
-        return copy.deepcopy(member)
-    return member(*args, **kwargs)
 
 
 class CallRecord:
@@ -38,12 +29,12 @@ class CallRecord:
     def __init__(self) -> None:
         self.calls: list[list[Any]] = []
 
-    def add(self, place: int, name: str, args: Any, kwargs: Any) -> None:
+    def add(self, position: int, name: str, args: Any, kwargs: Any) -> None:
         if _can_be_stored([args, kwargs]):
             alike = [number for number, call in enumerate(self.calls) if call[1] == name]
-            if len(alike) == _MOST_OF_ONE_METHOD:
+            if len(alike) == _MAX_CALLS_OF_A_METHOD:
                 del self.calls[alike[0]]
-            self.calls.append(copy.deepcopy([place, name, args, kwargs]))
+            self.calls.append(copy.deepcopy([position, name, args, kwargs]))
 
     def begin_episode(self) -> None:
         for record in self.calls:
@@ -54,26 +45,28 @@ def _can_be_stored(value: Any) -> bool:
     if type(value) is dict:
         return _can_be_stored([*value, *value.values()])
     if type(value) in (list, tuple):
-        return len(value) <= _MOST_NUMBERS and all(map(_can_be_stored, value))
+        return len(value) <= _MAX_NUMBERS and all(map(_can_be_stored, value))
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "biuf" and value.size <= _MOST_NUMBERS
+        return value.dtype.kind in "biuf" and value.size <= _MAX_NUMBERS
     return value is None or type(value) in (bool, int, float, str)
 
 
 class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
     """Keeps how the episode began and the actions and calls since, and restores by a replay.
 
-    That is exact when an episode depends on chance, its wrappers' statistics and the actions
+    That is exact when an episode depends on its RNGs, its wrappers' statistics and the actions
     alone. A replay that ends in another observation, score or random state shows that it does not.
     """
 
     def __init__(self, env: gym.Env[Any, Any], before_step: Callable[[Any], Any]) -> None:
         super().__init__(env)
-        self._before_step, self._statistics = before_step, WrapperStatistics(env)
+        self._before_step = before_step
+        self._statistics = WrapperStatistics(env)
         self._start: dict[str, Any] = {}
         self._actions: list[Any] | None = []
         self._obs: Any = None
-        self._score, self._calls = 0.0, CallRecord()
+        self._score = 0.0
+        self._calls = CallRecord()
 
     def note_call(self, name: str, args: Any, kwargs: Any) -> None:
         self._calls.add(len(self._actions or ()), name, args, kwargs)
@@ -89,7 +82,7 @@ class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
         return self._obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self._actions is not None and len(self._actions) < _MOST_ACTIONS_KEPT:
+        if self._actions is not None and len(self._actions) < _MAX_ACTIONS_KEPT:
             self._actions.append(as_plain(action))
         else:
             self._actions = None
@@ -106,16 +99,16 @@ class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
         return {**self._start, **since, "outcome": self._outcome()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        def repeat_calls(place: int) -> None:
+        def repeat_calls(position: int) -> None:
             for record in calls:
-                if record[0] == place:
-                    call(self.env, *copy.deepcopy(record[1:]))
+                if record[0] == position:
+                    call_member(self.env, *copy.deepcopy(record[1:]))
 
-        calls = state.get("calls", [])  # earlier runs have none
+        calls = state["calls"]
         repeat_calls(BEFORE)
         if state["random"] is not None:
             self.np_random.bit_generator.state = state["random"]
-        self._statistics.load(state.get("statistics", {}))  # earlier runs have none
+        self._statistics.load(state["statistics"])
         self.reset(seed=state["seed"])
         self._calls.calls = calls
         repeat_calls(0)
@@ -124,13 +117,12 @@ class ReplayState(gym.Wrapper[Any, Any, Any, Any]):
             repeat_calls(played)
             if any(result[2:4]):
                 raise NotRestorableError
-        # The earliest checkpoints hold no outcome, so their replay cannot be checked.
-        if state.get("outcome") not in (None, self._outcome()):
+        if not state["outcome"].items() <= self._outcome().items():
             raise NotRestorableError
 
-    def _outcome(self) -> list[Any]:
-        checksum = zlib.crc32(np.asarray(self._obs).tobytes())
-        return [checksum, self._score, self.np_random.bit_generator.state]
+    def _outcome(self) -> dict[str, Any]:
+        rng = self.np_random.bit_generator.state
+        return {"obs": checksum(self._obs), "score": self._score, "rng": rng}
 
 
 def is_bundled(env: Any) -> bool:
@@ -170,16 +162,17 @@ class Saver:
             raise NotRestorableError
         else:
             self._outer.load_state_dict(state["env"])
-        if "random" in state:  # earlier runs have none
+        if self._inner is not None or not isinstance(self.env, ReplayState):
             self.env.np_random.bit_generator.state = state["random"]
 
 
 class SimulatorState:
-    """Of a batched simulator, which has no replay: its copies share one random stream."""
+    """Saves a batched simulator. It cannot be replayed, since its environments share one RNG."""
 
     def __init__(self, sim: Any) -> None:
-        self._sim, self._is_cartpole = sim, type(sim).__name__ == "CartPoleVectorEnv"
-        self._can_save = hasattr(sim, "state_dict") or (self._is_cartpole and is_bundled(sim))
+        self._sim = sim
+        is_cartpole = type(sim).__name__ == "CartPoleVectorEnv"
+        self._can_save = hasattr(sim, "state_dict") or (is_cartpole and is_bundled(sim))
 
     def saved(self) -> dict[str, Any] | None:
         if not self._can_save:

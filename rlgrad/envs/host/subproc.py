@@ -1,109 +1,127 @@
-"""Many copies of a plain environment, stepped together on several cores."""
+"""Environments on the CPU behind the step contract: numpy records, in this process and workers."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from rlgrad.envs.base import Envs, faults_named
+from rlgrad.envs.base import Envs, Step, faults_named
+from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.gym import registration
-from rlgrad.envs.host.autoreset import EnvGroup
+from rlgrad.envs.host.autoreset import EnvGroup, RecordLayout, Records
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.validation import close_safely
-from rlgrad.envs.host.worker import Worker, shared_steps
+from rlgrad.envs.host.worker import Worker, shared_records
 from rlgrad.envs.masks import mask_method
-from rlgrad.envs.spec import EnvSpaces
-from rlgrad.envs.steps import MakeEnv, StepOptions, Steps, Viewer, step_dtype
-from rlgrad.errors import suggest
+from rlgrad.envs.spec import EnvSpaces, StepOptions, Viewer
 
 
-class SubprocEnvs(Envs):
+class HostEnvs(Envs):
+    """Each column has a numpy record, and the contract's tensors are views of those."""
+
+    def _use_records(self, layout: RecordLayout, records: Records) -> None:
+        def view(name: str) -> Tensor:
+            return torch.from_numpy(records[name])
+
+        self._layout = layout
+        self._records = records
+        self._outcome = Step(*map(view, Step._fields))
+        self._outcome_arrays = [records[name] for name in Step._fields]
+        self.obs = list(map(view, layout.obs_fields))
+        self.final_obs = list(map(view, layout.final_fields))
+        self.mask = view("mask")
+
+    def _begin_step(self, actions: Tensor) -> None:
+        """Hands over the actions, and clears the outcome, so a column that sits out has none."""
+        for path, values in self.packing.action_values(actions).items():
+            self._records[self._layout.action_fields[path]] = values.numpy()
+        for array in self._outcome_arrays:
+            array.fill(0)
+        self._records["stats"] = np.nan
+
+
+class SubprocEnvs(HostEnvs):
     """One environment for each seed, dealt out to this process and `processes - 1` workers.
 
     This process steps its share instead of waiting, so two cores need only one worker.
-    Results do not depend on the number of processes. The viewers see the first one.
+    Results do not depend on the number of processes. The viewers see the first environment.
     """
 
     def __init__(
         self,
-        make_env: MakeEnv,
+        first: gym.Env[Any, Any],
+        make_env: EnvFactory,
         seeds: Sequence[int],
-        processes: int = 1,
-        options: StepOptions | None = None,
+        options: StepOptions,
         viewers: Sequence[Viewer] = (),
-        first: Any = None,
+        processes: int = 1,
     ) -> None:
-        options = options or StepOptions()
-        self._make_env, self._is_closed = make_env, False
+        self._is_closed = False
         self._processes = min(processes, len(seeds))
-        shares = [
-            {place: seeds[place] for place in range(start, len(seeds), self._processes)}
+        own_share, *other_shares = (
+            {index: seeds[index] for index in range(start, len(seeds), self._processes)}
             for start in range(self._processes)
-        ]
-        with ExitStack() as cleanup, faults_named(make_env, None):
+        )
+        with ExitStack() as cleanup, faults_named(make_env.name):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
-            if first is None:
-                first = first_copy(make_env, seeds[0], options, viewers)
-            spaces = first.observation_space, first.action_space
-            super().__init__(first, EnvSpaces(*spaces), len(seeds), options)
-            dtype = step_dtype(first, options)
+            spaces = EnvSpaces(first.observation_space, first.action_space)
+            super().__init__(first, make_env.name, spaces, len(seeds), options)
+            layout = RecordLayout(spaces, options)
 
-            with shared_steps(dtype, self.num_envs) as (self.steps, path):
+            with shared_records(layout.dtype, len(seeds)) as (records, path):
+                self._use_records(layout, records)
                 self._workers: list[Worker] = []
-                for share in shares[1:]:
-                    worker = Worker(make_env, registration(first), share, path, dtype, self.options)
+                for share in other_shares:
+                    worker = Worker(
+                        make_env, registration(first), share, path, layout.dtype, options
+                    )
                     self._workers.append(worker)
                     cleanup.callback(worker.close)
                 envs = chain([first], iter(make_env, None))
-                self._own = EnvGroup(envs, shares[0], self.steps, self.options, viewers)
+                self._own = EnvGroup(envs, own_share, records, options, viewers)
                 cleanup.callback(self._own.close)
                 for worker in self._workers:
                     worker.result()
             self._check_finite()
-            has_masks = bool(self.steps["has_mask"][0])
-            has_method = has_masks and not self.options.legacy and bool(mask_method(first))
-            self.interface = EnvSpaces(*spaces, has_masks, has_method)
+            if records["has_mask"][0]:
+                has_method = bool(mask_method(first))
+                self.spaces = replace(spaces, has_masks=True, has_mask_method=has_method)
             self._cleanup = cleanup.pop_all()
 
-    def step(self, actions: NDArray[Any], active: NDArray[np.bool_] | bool = True) -> Steps:
-        self.steps["action"] = actions
-        self.steps["active"] = active
-        with faults_named(self._make_env, self.steps_taken):
-            self._call_everywhere("step")
-            self._check_finite()
-        self.steps_taken += int(np.count_nonzero(self.steps["active"]))
-        return self.steps
+    def _step(self, actions: Tensor, active: Tensor | None) -> Step:
+        self._begin_step(actions)
+        self._records["valid"] = True if active is None else active.numpy()
+        self._call_everywhere("step")
+        return self._outcome
 
     def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
         own = [row[:count].tolist() for row, count in zip(seeds, counts, strict=True)]
-        with faults_named(self._make_env, self.steps_taken):
+        with faults_named(self.name, self):
             self._call_everywhere("restart", own)
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         if self._is_closed:
             return []
-        if not self.first_env.has_wrapper_attr(name):
-            known = [key for key in dir(self.first_env.unwrapped) if key[0] != "_"]
-            raise AttributeError(f"The environment has no '{name}'. {suggest(name, known)}")
         requests = [cloudpickle.dumps((name, args, kwargs))] * self.num_envs
-        with faults_named(self._make_env, self.steps_taken):
+        with faults_named(self.name, self):
             return self._call_everywhere("call", requests, own_first=True)
 
     def state_dict(self) -> list[dict[str, Any]]:
-        with faults_named(self._make_env, self.steps_taken):
+        with faults_named(self.name, self):
             return self._call_everywhere("state_dict")
 
-    def load_state_dict(self, states: list[dict[str, Any]], steps_taken: int = 0) -> list[int]:
-        self.steps_taken = steps_taken
-        with faults_named(self._make_env, self.steps_taken):
-            restored = self._call_everywhere("load_state_dict", states)
-        return [place for place, is_restored in enumerate(restored) if not is_restored]
+    def _restore(self, states: list[dict[str, Any]]) -> list[int]:
+        restored = self._call_everywhere("load_state_dict", states)
+        return [index for index, is_restored in enumerate(restored) if not is_restored]
 
     def close(self) -> None:
         self._is_closed = True
@@ -116,7 +134,8 @@ class SubprocEnvs(Envs):
 
         With `own_first`, an error that the caller catches has not reached the workers.
         """
-        count, results = self._processes, [None] * self.num_envs
+        count = self._processes
+        results = [None] * self.num_envs
         own = [items[::count] for items in arguments]
         if own_first:
             results[::count] = self._own.call(method, *own)
@@ -129,18 +148,11 @@ class SubprocEnvs(Envs):
         return results
 
 
-def first_copy(
-    make_env: MakeEnv, seed: int, options: StepOptions, viewers: Sequence[Viewer]
-) -> Any:
-    with faults_named(make_env, None), nullcontext() if options.legacy else IsolatedRNG(seed):
-        return make_env(render_mode="rgb_array") if viewers else make_env()
-
-
 @contextmanager
-def trial_copy(make_env: MakeEnv) -> Iterator[gym.Env[Any, Any]]:
-    """One copy of an environment, to look at before a run."""
-    with faults_named(make_env, None), IsolatedRNG(0):
-        env = make_env()
+def trial_env(make_env: EnvFactory, **arguments: Any) -> Iterator[Any]:
+    """One environment to look at before a run."""
+    with faults_named(make_env.name), IsolatedRNG(0):
+        env = make_env(**arguments)
     try:
         yield env
     finally:

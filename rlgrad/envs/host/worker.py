@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -16,8 +16,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.envs.host.autoreset import EnvGroup
-from rlgrad.envs.steps import MakeEnv, StepOptions, Steps
+from rlgrad.envs.host.autoreset import EnvGroup, Records
+from rlgrad.envs.spec import StepOptions
 from rlgrad.errors import EnvFaultError, InputError
 from rlgrad.system.processes import end_with, ignore_stops, start_helper
 
@@ -33,7 +33,7 @@ class Worker:
 
     def __init__(
         self,
-        make_env: MakeEnv,
+        make_env: Callable[[], gym.Env[Any, Any]],
         spec: EnvSpec | None,
         seeds: dict[int, int],
         path: str,
@@ -98,8 +98,7 @@ def serve() -> None:
         make_env, spec, seeds, path, dtype, options = pickle.loads(pickle.load(requests))
         if spec:
             gym.registry.setdefault(spec.id, spec)
-        steps = open_shared(path, dtype)
-        group = EnvGroup(iter(make_env, None), seeds, steps, options)
+        group = EnvGroup(iter(make_env, None), seeds, open_shared(path, dtype), options)
         _send(replies, (None, None))
         with contextlib.closing(group):
             while requests.peek(1):  # type: ignore[union-attr]
@@ -119,13 +118,16 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 
 @contextmanager
-def shared_steps(dtype: np.dtype[np.void], count: int) -> Iterator[tuple[Steps, str]]:
-    """With the path by which others can open it meanwhile. The mapping outlives the file."""
+def shared_records(dtype: np.dtype[np.void], count: int) -> Iterator[tuple[Records, str]]:
+    """Records that workers can write, and the path by which they can open them meanwhile.
+
+    Python's `SharedMemory` would start a tracker process beside each process that opens it.
+    """
     with tempfile.NamedTemporaryFile(prefix="rlgrad") as file:
         yield np.asarray(np.memmap(file, dtype, "w+", shape=count)), file.name
 
 
-def open_shared(path: str, dtype: np.dtype[np.void]) -> Steps:
+def open_shared(path: str, dtype: np.dtype[np.void]) -> Records:
     # Windows removes such a file with its last user, and lets only those in who agree to that.
     temporary = getattr(os, "O_TEMPORARY", 0)
     with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | temporary)) as file:

@@ -1,29 +1,33 @@
-"""Copies of a PettingZoo `ParallelEnv`, whose agents share one policy and have a column each."""
+"""PettingZoo's `ParallelEnv`, whose agents share one policy and have a column each."""
 
-import copy
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
-from rlgrad.envs.base import Envs, Flags, faults_named
-from rlgrad.envs.factory import EnvFactory, shared_interface
+from rlgrad.envs.base import Step, faults_named
+from rlgrad.envs.factory import EnvFactory, shared_spaces
+from rlgrad.envs.host.autoreset import RecordLayout, Records
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.validation import close_safely, one_number
-from rlgrad.envs.masks import find_mask, flat_mask
-from rlgrad.envs.spaces import as_plain, as_typed, choice_counts, to_env_action
-from rlgrad.envs.steps import StepOptions, Steps, Viewer, step_dtype
-from rlgrad.envs.tally import Tally
+from rlgrad.envs.host.subproc import HostEnvs
+from rlgrad.envs.host.validation import close_safely, info_numbers, one_number
+from rlgrad.envs.host.wrappers import call_member
+from rlgrad.envs.masks import find_mask
+from rlgrad.envs.spaces import as_plain, as_typed, checksum, observed_array
+from rlgrad.envs.spec import StepOptions, Viewer
 from rlgrad.errors import EnvFaultError
 
 
-class ParallelEnvs(Envs):
-    """Each agent's step counts as one. An episode is a whole game, and scores the agents' mean."""
+class ParallelEnvs(HostEnvs):
+    """An agent's step lasts from its action until it acts again, or until the game ends.
+
+    So its reward is all that it was paid meanwhile, and only the game's end ends its return.
+    While an agent is absent, its column is `pending`.
+    """
 
     def __init__(
         self,
@@ -33,68 +37,53 @@ class ParallelEnvs(Envs):
         options: StepOptions,
         viewers: Sequence[Viewer],
     ) -> None:
-        self.names, self.players = list(first.possible_agents), len(first.possible_agents)
-        super().__init__(first, shared_interface(first, make_env.name), len(seeds), options)
-        self.info_keys += [f"return/{name}" for name in self.names]
-        self.steps = np.zeros(self.num_envs, step_dtype(self.interface, options))
-        self.steps["mask"], self.make_env = True, make_env
+        self.agent_names = list(first.possible_agents)
+        self.make_env = make_env
+        spaces = shared_spaces(first, make_env.name)
+        super().__init__(first, make_env.name, spaces, len(seeds), options)
+        layout = RecordLayout(spaces, options)
+        records = np.zeros(self.num_columns, layout.dtype)
+        records["mask"] = True
+        self._use_records(layout, records)
+        self.pending = torch.from_numpy(records["pending"])
         self._games: list[_Game] = []
-        with ExitStack() as cleanup, faults_named(make_env, None):
+        with ExitStack() as cleanup, faults_named(self.name):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
-            for records, seed in zip(np.split(self.steps, self.copies), seeds, strict=True):
+            for block, seed in zip(np.split(records, len(seeds)), seeds, strict=True):
                 with IsolatedRNG(seed):
                     env = make_env() if self._games else first
                 cleanup.callback(close_safely, env)
-                self._games.append(_Game(self, env, seed, records, () if self._games else viewers))
+                own_viewers = () if self._games else viewers
+                self._games.append(_Game(self, env, seed, layout, block, own_viewers))
             self._check_finite()
             self._cleanup = cleanup.pop_all()
-        self.interface = replace(self.interface, has_masks=bool(self.steps["has_mask"].any()))
+        self.spaces = replace(spaces, has_masks=bool(records["has_mask"].any()))
 
-    def step(self, actions: NDArray[Any], active: Flags | bool = True) -> Steps:
-        steps = self.steps
-        steps["action"], steps["reward"] = actions, 0
-        steps["active"] = steps["terminated"] = steps["truncated"] = steps["return_ends"] = False
-        with faults_named(self.make_env, self.steps_taken):
-            for game, is_active in zip(
-                self._games, active & np.ones(self.copies, bool), strict=True
-            ):
-                game.result = None
-                if is_active:
-                    with game.chance:
-                        game.step()
-            self._check_finite()
-        self.steps_taken += int(np.count_nonzero(steps["active"]))
-        return steps
-
-    def finished(self) -> Flags:
-        return np.array([game.result is not None for game in self._games])
-
-    def results(self, copies: Flags) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        results = [game.result for game in self._games if game.result]
-        scores, lengths, infos = map(np.array, zip(*results, strict=True))
-        return scores, lengths, infos
+    def _step(self, actions: Tensor, active: Tensor | None) -> Step:
+        self._begin_step(actions)
+        for index, game in enumerate(self._games):
+            if active is None or active[index]:
+                with game.rng:
+                    game.step()
+        return self._outcome
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         answers = []
         for game in self._games:
-            member = getattr(game.env if hasattr(game.env, name) else game.env.unwrapped, name)
-            with game.chance:
-                answers.append(member(*args, **kwargs) if callable(member) else copy.copy(member))
+            with game.rng:
+                answers.append(call_member(game.env, name, args, kwargs))
         return answers
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [game.state_dict() for game in self._games]
 
-    def load_state_dict(self, states: list[dict[str, Any]], steps_taken: int = 0) -> list[int]:
-        self.steps_taken = steps_taken
-        restarted: list[int] = []
-        with faults_named(self.make_env, steps_taken):
-            for place, (game, state) in enumerate(zip(self._games, states, strict=True)):
-                with game.chance:
-                    if not game.load_state_dict(state):
-                        restarted += range(place * self.players, (place + 1) * self.players)
-        return restarted
+    def _restore(self, states: list[dict[str, Any]]) -> list[int]:
+        restored = []
+        for game, state in zip(self._games, states, strict=True):
+            with game.rng:
+                restored.append(game.load_state_dict(state))
+        return np.flatnonzero(~np.repeat(restored, len(self.agent_names))).tolist()
 
     def close(self) -> None:
         self._games = []
@@ -102,24 +91,36 @@ class ParallelEnvs(Envs):
 
 
 class _Game:
-    """One copy. Each episode has a seed of its own, so that its actions alone can restore it."""
+    """One environment. Each episode has its own seed, so that its actions alone can restore it."""
 
     def __init__(
-        self, envs: ParallelEnvs, env: Any, seed: int, records: Steps, viewers: Sequence[Viewer]
+        self,
+        envs: ParallelEnvs,
+        env: Any,
+        seed: int,
+        layout: RecordLayout,
+        block: Records,
+        viewers: Sequence[Viewer],
     ) -> None:
-        self._envs, self.env, self._seed, self._viewers = envs, env, seed, viewers
-        self._records, self._block = dict(zip(envs.names, records, strict=True)), records
-        self._choices, self.chance = choice_counts(envs.action_space), IsolatedRNG(seed)
-        self.result: tuple[float, int, list[float]] | None = None  # of an episode just ended
-        with self.chance:
+        self.env = env
+        self.rng = IsolatedRNG(seed)
+        self._envs = envs
+        self._seed = seed
+        self._layout = layout
+        self._block = block
+        self._records = dict(zip(envs.agent_names, block, strict=True))
+        self._viewers = viewers
+        with self.rng:
             self._begin(0)
 
     def _begin(self, episode: int) -> None:
-        self._episode, self._tally = episode, Tally(self._envs.options.log_info)
+        self._episode = episode
         self._moves: list[list[Any]] = []
-        self._returns: dict[Any, float] = {}
-        self._block["length"] = 0
-        self.chance.begin_episode(episode)
+        self._total = 0.0
+        self._unlearned = dict.fromkeys(self._records, 0.0)  # paid, but in no valid step yet
+        self._cut: set[Any] = set()  # the agents whose last step ran into a time limit
+        self._block["pending"] = False
+        self.rng.begin_episode(episode)
         seed = int(np.random.SeedSequence([self._seed, episode]).generate_state(1)[0] >> 1)
         options = self._envs.make_env.fresh_reset_options()
         obs, infos = self.env.reset(seed=seed, **{"options": options} if options else {})
@@ -128,53 +129,68 @@ class _Game:
         self._observe(obs, infos, self.env.agents)
 
     def step(self) -> None:
-        space = self._envs.action_space
-        self._play({a: to_env_action(self._records[a]["action"], space) for a in self._present})
+        self._play({name: self._layout.action(self._records[name]) for name in self._present})
         for viewer in self._viewers:
             viewer.show(self.env, not self._present)
         if not self._present:
-            each = [self._returns.get(name, math.nan) for name in self._envs.names]
-            score, infos = fmean(self._returns.values()), [*self._tally.results(), *each]
-            self.result = score, len(self._moves), infos
+            self._block["episode_over"] = True
             self._begin(self._episode + 1)
 
     def _play(self, actions: dict[Any, Any]) -> None:
         self._moves.append([as_plain(actions[name]) for name in self._present])
         obs, rewards, terminated, truncated, infos = self.env.step(actions)
         is_capped = len(self._moves) == self._envs.options.max_episode_steps
-        for name, reward in rewards.items():
-            self._returns[name] = self._returns.get(name, 0.0) + one_number(reward, "reward")
+        for name, reward in (dict.fromkeys(self._present, 0.0) | dict(rewards)).items():
+            reward = one_number(reward, "reward")
+            if reward or name in self._present:
+                self._record_of(name)["stats"][0] = reward
+                self._unlearned[name] += reward
+                self._total += reward
         for name in self._present:
-            record, has_left = self._records[name], name not in self.env.agents
-            is_cut = (is_capped or truncated.get(name)) and not terminated.get(name) and name in obs
-            record["active"], record["length"] = True, record["length"] + 1
-            record["reward"], record["truncated"] = (
-                one_number(rewards.get(name, 0), "reward"),
-                is_cut,
-            )
-            is_over = has_left or is_capped or terminated.get(name)
-            record["terminated"] = record["return_ends"] = is_over and not is_cut
-            record["info"] = self._tally.add(infos.get(name) or {})
-            if is_cut:
-                record["final_obs"] = self._envs.packing.pack(obs[name])
+            record = self._records[name]
+            record["pending"] = True
+            record["stats"][1:] = info_numbers(infos.get(name), self._envs.options.log_info)
+            self._cut.discard(name)
+            if (is_capped or truncated.get(name)) and not terminated.get(name) and name in obs:
+                self._cut.add(name)
+                self._layout.write_obs(record, self._arrays(obs[name]), is_final=True)
+
         staying = [a for a in self.env.agents if not (terminated.get(a) or truncated.get(a))]
         self._observe(obs, infos, [] if is_capped else staying)
+        for name in self._present or self._records:
+            self._complete_step(name)
 
-    def _observe(self, obs: Mapping[Any, Any], infos: Mapping[Any, Any], present: Any) -> None:
+    def _complete_step(self, name: Any) -> None:
+        record = self._records[name]
+        if not record["pending"]:  # it has not acted yet
+            return
+        record["pending"] = False
+        record["valid"] = True
+        record["reward"] = self._unlearned[name]
+        self._unlearned[name] = 0.0
+        if not self._present:
+            record["truncated"] = name in self._cut
+            record["terminated"] = record["return_ends"] = name not in self._cut
+
+    def _observe(
+        self, obs: Mapping[Any, Any], infos: Mapping[Any, Any], present: Iterable[Any]
+    ) -> None:
         self._present = list(present)
         for name in self._present:
-            if name not in self._records or name not in obs:
-                lack = (
-                    "has no observation" if name in self._records else "is not in possible_agents"
-                )
-                raise EnvFaultError(f"its agent {name!r} {lack}")
-            record = self._records[name]
-            record["obs"] = self._envs.packing.pack(obs[name])
-            self._returns.setdefault(name, 0.0)
-            if record["mask"].size:
-                mask, space = find_mask(obs[name], infos.get(name) or {}), self._envs.action_space
-                record["has_mask"] = mask is not None
-                record["mask"] = True if mask is None else flat_mask(mask, self._choices, space)
+            record = self._record_of(name)
+            if name not in obs:
+                raise EnvFaultError(f"its agent {name!r} has no observation")
+            self._layout.write_obs(record, self._arrays(obs[name]))
+            if self._layout.choices:
+                self._layout.write_mask(record, find_mask(obs[name], infos.get(name) or {}))
+
+    def _record_of(self, name: Any) -> Any:
+        if name not in self._records:
+            raise EnvFaultError(f"its agent {name!r} is not in possible_agents")
+        return self._records[name]
+
+    def _arrays(self, obs: Any) -> list[Any]:
+        return [observed_array(obs, part) for part in self._layout.parts]
 
     def state_dict(self) -> dict[str, Any]:
         return {"episode": self._episode, "moves": list(self._moves), "outcome": self._outcome()}
@@ -185,13 +201,15 @@ class _Game:
         for move in state["moves"]:
             if len(move) != len(self._present):
                 break
-            self.chance.begin_step()
-            actions = [as_typed(action, self._envs.action_space) for action in move]
+            self.rng.begin_step()
+            actions = [as_typed(action, self._envs.spaces.action_space) for action in move]
             self._play(dict(zip(self._present, actions, strict=True)))
-        if not (is_restored := self._outcome() == state["outcome"]):
-            self._begin(state["episode"] + 1)
-        return bool(is_restored)
+        if state["outcome"].items() <= self._outcome().items():
+            return True
+        self._begin(state["episode"] + 1)
+        return False
 
-    def _outcome(self) -> list[Any]:
-        seen = [self._records[name]["obs"].tobytes() for name in self._present]
-        return [len(self._moves), sum(self._returns.values()), seen]
+    def _outcome(self) -> dict[str, Any]:
+        fields = self._layout.obs_fields
+        seen = checksum([self._records[name][field] for name in self._present for field in fields])
+        return {"moves": len(self._moves), "score": self._total, "obs": seen}

@@ -1,0 +1,261 @@
+"""A batched simulator behind the step contract. Tensors stay on the simulator's device."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rlgrad.envs.base import Envs, Step, faults_named
+from rlgrad.envs.factory import EnvFactory
+from rlgrad.envs.host.rng import IsolatedRNG
+from rlgrad.envs.host.snapshot import SimulatorState, is_bundled
+from rlgrad.envs.host.validation import close_safely, look_up
+from rlgrad.envs.host.wrappers import RawRewards, call_member, layers
+from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
+from rlgrad.envs.spaces import choice_counts, nested, observed_array, observed_value
+from rlgrad.envs.spec import EnvSpaces, StepOptions
+from rlgrad.errors import EnvFaultError, InputError
+
+
+class VectorEnvAdapter(Envs):
+    """Whichever way the simulator resets, a step that only resets an environment is not valid."""
+
+    is_batched = True
+    _is_waiting: Tensor  # for the simulator to end an episode that rlgrad has capped
+    _is_resetting: Tensor  # in the simulator's next step
+
+    def __init__(
+        self,
+        sim: Any,
+        make_env: EnvFactory,
+        seed: int,
+        options: StepOptions,
+        autoreset: str | None = None,
+    ) -> None:
+        spaces = EnvSpaces(sim.single_observation_space, sim.single_action_space)
+        super().__init__(sim, make_env.name, spaces, sim.num_envs, options)
+        self.mode = _autoreset_mode(sim, make_env.name, autoreset)
+        self._sim = sim
+        self._make_env = make_env
+        self._is_closed = False
+        self._seed = seed % 2**31
+        self._state = SimulatorState(sim)
+        self._rng = None if is_bundled(sim) else IsolatedRNG(self._seed)
+        self._choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
+        with faults_named(self.name), self._rng or nullcontext():
+            self._raw_rewards = RawRewards(sim)
+            self._mask_method = mask_method(sim)
+            self._reset_all(self._seed)
+            self._check_finite()
+
+    def _step(self, actions: Tensor, active: Tensor | None) -> Step:
+        with self._rng or nullcontext():
+            obs, reward, terminated, truncated, info = self._sim.step(self._for_sim(actions))
+            terminated = self._rows(terminated, "terminated").bool()
+            ended = terminated | self._rows(truncated, "truncated").bool()
+            valid = ~(self._is_waiting | self._is_resetting)
+            if active is not None:
+                valid &= active
+            self._length += valid
+            is_capped = self._length == (self.options.max_episode_steps or -1)
+            is_over = valid & (ended | is_capped)
+            self._length.masked_fill_(is_over, 0)
+
+            terminated = terminated & valid
+            return_ends = terminated
+            if "return_ends" in info:
+                return_ends = valid & (terminated | (self._info(info, "return_ends", ended) > 0))
+            rewards = self._numbers(reward, "reward")
+            stats = [self._numbers(self._raw_rewards(reward), "reward")]
+            stats += [self._info(info, key, ended) for key in self.options.log_info]
+            step = Step(
+                valid=valid,
+                reward=rewards.where(valid, 0),
+                terminated=terminated,
+                truncated=is_over & ~terminated,
+                return_ends=return_ends,
+                episode_over=is_over,
+                stats=torch.stack(stats, 1).where(valid[:, None], torch.nan),
+            )
+
+            before = self.obs
+            self.obs, self.mask = self._read(obs, info, ended)
+            self.final_obs = self.obs
+            if self.mode is AutoresetMode.SAME_STEP:
+                self.final_obs = _merged(ended, self._final_obs(info, before), self.obs)
+            self._reset_some(ended, is_over & ~ended, active)
+        return step
+
+    def _final_obs(self, info: Any, before: list[Tensor]) -> list[Tensor]:
+        """Without the true last observations, those before the step stand in, as in rsl_rl."""
+        final = info.get("final_obs", info.get("final_observation"))
+        if final is None:
+            return before
+        if not isinstance(final, list) and getattr(final, "dtype", None) != np.dtype(object):
+            return self._parts(final)
+        parts = [values.clone() for values in before]
+        for row, obs in enumerate(final):  # None where no episode has ended
+            if obs is not None:
+                for values, part in zip(parts, self.packing.parts, strict=True):
+                    values[row] = torch.tensor(observed_array(obs, part))
+        return parts
+
+    def _reset_some(self, ended: Tensor, capped: Tensor, active: Tensor | None) -> None:
+        """`capped` are the episodes that rlgrad has ended, and the simulator has not."""
+        if self.mode is AutoresetMode.DISABLED:
+            if (chosen := ended | capped).any():
+                options = self._make_env.fresh_reset_options()
+                options["reset_mask"] = chosen.numpy(force=True).copy()
+                obs, info = self._sim.reset(options=options)
+                obs, mask = self._read(obs, info, ~chosen)
+                *self.obs, self.mask = _merged(chosen, [*obs, mask], [*self.obs, self.mask])
+            return
+        if self.mode is AutoresetMode.NEXT_STEP:
+            self._is_resetting = ended
+        if self.options.max_episode_steps:
+            self._is_waiting = (self._is_waiting | capped) & ~ended
+            is_playing = ~self._is_waiting if active is None else active & ~self._is_waiting
+            if self._is_waiting.any() and not is_playing.any():
+                # The capped episodes may never end, and no other would be lost.
+                self._reset_all(None)
+
+    def _reset_all(self, seed: int | None) -> None:
+        options = self._make_env.fresh_reset_options()
+        arguments = {"options": options} if options else {}
+        if "seed" in self._make_env.arguments and "envpool" in type(self._sim).__module__:
+            seed = None  # it was seeded when it was made, and would warn
+        obs, info = self._sim.reset(seed=seed, **arguments)
+        first = observed_value(obs, self.packing.parts[0])
+        self._takes_tensors = isinstance(first, Tensor)
+        self._device = first.device if self._takes_tensors else torch.device("cpu")
+        self._length = torch.zeros(self.num_envs, dtype=torch.long, device=self._device)
+        self._is_waiting = self._length.bool()
+        self._is_resetting = self._length.bool()
+        self._all_allowed = self._is_waiting.new_ones(self.num_envs, self._choices)
+        self.obs, self.mask = self._read(obs, info, self._is_resetting)
+
+    def _read(self, obs: Any, info: Any, ended: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The observations and their masks."""
+        mask = find_mask(obs, info, self._mask_method) if self._choices else None
+        if mask is None:
+            return self._parts(obs), self._all_allowed
+        self.spaces = replace(self.spaces, has_masks=True)
+        # Nobody acts on a last observation, so its mask may allow nothing.
+        ignored = ended.numpy(force=True) & (self.mode is not AutoresetMode.SAME_STEP)
+        for name in NAMES & info.keys():
+            ignored = ignored | ~np.asarray(_is_reported(info, name))
+        allowed = flat_mask(mask, self.spaces.action_space, (self.num_envs,), ignored)
+        return self._parts(obs), torch.from_numpy(allowed).to(self._device)
+
+    def _parts(self, obs: Any) -> list[Tensor]:
+        parts = self.packing.parts
+        return [self._rows(observed_value(obs, part), part.label, part.shape) for part in parts]
+
+    def _rows(self, value: Any, label: str, shape: tuple[int, ...] = ()) -> Tensor:
+        """A copy, since a simulator may reuse its memory."""
+        shape = (self.num_envs, *shape)
+        if not isinstance(value, Tensor):
+            value = np.array(value)
+        is_numeric = isinstance(value, Tensor) or value.dtype.kind in "biuf"
+        if not is_numeric or value.shape not in (shape, (*shape, 1)):
+            raise EnvFaultError(
+                f"its {label} is {value.dtype} of shape {tuple(value.shape)}, but should be "
+                f"numbers of shape {shape}, with a row for each environment"
+            )
+        tensor = value.detach().clone() if isinstance(value, Tensor) else torch.from_numpy(value)
+        return tensor.to(self._device).reshape(shape)
+
+    def _numbers(self, value: Any, label: str) -> Tensor:
+        rows = self._rows(value, label)
+        return rows.double() if rows.is_cpu else rows.float()
+
+    def _info(self, info: Any, key: str, ended: Tensor) -> Tensor:
+        """NaN for each environment that has not reported the key."""
+        column = torch.full((self.num_envs,), torch.nan, device=self._device)
+        if (values := look_up(info, key)) is not None:
+            is_reported = torch.as_tensor(_is_reported(info, key), device=self._device)
+            column = self._numbers(values, f"info['{key}']").where(is_reported, column)
+        if "final_info" in info:
+            return self._info(info["final_info"], key, ended).where(ended, column)
+        return column
+
+    def _for_sim(self, actions: Tensor) -> Any:
+        """As tensors on its device, if that is how it gives its observations."""
+        values = self.packing.action_values(actions)
+
+        def converted(path: tuple[Any, ...], space: Any) -> Any:
+            if self._takes_tensors:
+                return values[path].to(getattr(torch, space.dtype.name))
+            return values[path].numpy().astype(space.dtype)
+
+        return nested(self.spaces.action_space, converted)
+
+    def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
+        with faults_named(self.name, self), self._rng or nullcontext():
+            self._reset_all(int(seeds[0, 0]))
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """One answer for the simulator, or one for each of the environments that it gathers."""
+        if self._is_closed:
+            return []
+        with faults_named(self.name, self), self._rng or nullcontext():
+            is_own = any(hasattr(layer, name) for layer in layers(self._sim))
+            if not is_own and hasattr(self._sim.unwrapped, "call"):
+                return list(self._sim.unwrapped.call(name, *args, **kwargs))
+            return [call_member(self._sim, name, args, kwargs)]
+
+    def state_dict(self) -> dict[str, Any]:
+        tensors = [self._length, self._is_waiting, self._is_resetting, self.mask, *self.obs]
+        with faults_named(self.name, self), self._rng or nullcontext():
+            rng = self._rng and self._rng.state_dict()
+            return {"sim": self._state.saved(), "tensors": tensors, "global_rng": rng}
+
+    def _restore(self, states: dict[str, Any]) -> list[int]:
+        with self._rng or nullcontext():
+            if not self._state.restore(states["sim"]):
+                self._reset_all((self._seed + self.steps_taken) % 2**31)
+                return list(range(self.num_envs))
+            if self._rng and states["global_rng"]:
+                self._rng.load_state_dict(states["global_rng"])
+        tensors = [torch.as_tensor(x).to(self._device, copy=True) for x in states["tensors"]]
+        self._length, self._is_waiting, self._is_resetting, self.mask, *self.obs = tensors
+        return []
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            close_safely(self._sim)
+
+
+def _autoreset_mode(sim: Any, name: str, configured: str | None) -> AutoresetMode:
+    declared = getattr(sim.unwrapped, "autoreset_mode", None) or sim.metadata.get("autoreset_mode")
+    if declared:
+        return AutoresetMode(declared)
+    if configured:
+        return AutoresetMode[configured.upper()]
+    close_safely(sim)
+    raise InputError(
+        f"{name} does not say when it resets an episode that has ended. Add "
+        "env.autoreset=same_step if that very step returns the next episode's first observation, "
+        "next_step if the step after does, or disabled if it waits for reset(). Or declare it "
+        "in its metadata['autoreset_mode']."
+    )
+
+
+def _is_reported(info: Any, key: str) -> Any:
+    """Gymnasium flags the environments that have reported KEY under `_KEY`."""
+    outer, dot, inner = ("", "", key) if key in info else key.rpartition(".")
+    flags = look_up(info, f"{outer}{dot}_{inner}")
+    return True if flags is None else flags
+
+
+def _merged(chosen: Tensor, new: Sequence[Tensor], old: Sequence[Tensor]) -> list[Tensor]:
+    """For each pair, the `chosen` rows of the first and the other rows of the second."""
+    pairs = zip(new, old, strict=True)
+    return [a.where(chosen.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs]

@@ -1,0 +1,196 @@
+"""A score is the task's own: raw rewards, whole episodes and the right partner."""
+
+import json
+import sys
+import types
+from contextlib import closing
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+from rlgrad import InputError, load_agent, make_config, train
+from rlgrad.cli.eval import main as evaluate_command
+from rlgrad.cli.report import main as report
+from rlgrad.config.keys import choices
+from rlgrad.envs.make import build_envs
+from rlgrad.training.evaluation import evaluate
+from tests.helpers import PLAIN, collect, open_trainer, rows
+from tests.rules import tasks
+from tests.toy_envs import Counter
+
+FAST = ("algo.horizon=32", "optimizer.lr=1e-2", "eval.greedy=true")
+
+
+class Halved(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward / 2
+
+
+class PlusSteps(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward * (1 + self.env.buffer[0])
+
+
+class Twice(gym.Wrapper):
+    def step(self, action):
+        first, (obs, second, *rest) = self.env.step(action)[1], self.env.step(action)
+        return obs, first + second, *rest
+
+
+def counter(*layers):
+    """Four steps that pay 3 each."""
+    env = Counter(length=4, reward=3.0)
+    for layer in layers:
+        env = layer(env)
+    return env
+
+
+def vector(num_envs, inner=(), outer=lambda env: env):
+    return outer(SyncVectorEnv([partial(counter, *inner)] * num_envs))
+
+
+clip = partial(wrappers.ClipReward, min_reward=-1, max_reward=1)
+tenth = partial(wrappers.TransformReward, func=lambda reward: reward / 10)
+
+
+@pytest.mark.parametrize(
+    ("env", "score", "learned"),
+    [
+        (partial(counter, clip), 12, 1),
+        (partial(counter, Halved, tenth), 12, 0.15),
+        (partial(counter, clip, Twice), 12, 2),
+        (partial(vector, inner=[Halved]), 12, 1.5),
+        (
+            partial(
+                vector, inner=[Halved], outer=partial(wrappers.vector.ClipReward, max_reward=1)
+            ),
+            12,
+            1,
+        ),
+        (partial(vector, outer=partial(wrappers.vector.TransformReward, func=np.sign)), 12, 1),
+        # These change the task, and so its score.
+        (partial(counter, partial(wrappers.TransformReward, func=lambda r: -r)), -12, -3),
+        (partial(counter, partial(wrappers.TransformReward, func=lambda r: r - 1)), 8, 2),
+        (partial(counter, PlusSteps), 42, 6),
+    ],
+)
+def test_a_rescaled_reward_is_learned_from_and_the_raw_one_is_scored(env, score, learned):
+    with open_trainer(make_config(*PLAIN, "algo.horizon=12", env=env)) as trainer:
+        rollout, episodes = collect(trainer)
+    assert {episode.score for episode in episodes} == {score}
+    assert rollout.rewards[0, 0] == pytest.approx(learned)
+
+
+@pytest.mark.parametrize("kind", ["", "vector."])
+def test_cartpole_inside_normalize_reward_scores_its_length(kind, tmp_path, call):
+    wrapper = f"env.wrappers=[gymnasium.wrappers.{kind}NormalizeReward]"
+    settings = ("env=CartPole-v1", wrapper, f"env.vectorized={bool(kind)}", "eval.greedy=true")
+    result = train(make_config(*settings, "train.total_steps=20k", "eval.episodes=8"), tmp_path)
+    assert result["eval"]["mean"] == 500
+    assert all(r["episode/return"] == r["episode/length"] for r in rows(tmp_path, "episode/return"))
+    at_random = call(tmp_path, "--random", "--episodes=200", "--json", main=evaluate_command)[1]
+    assert json.loads(at_random)["mean"] == pytest.approx(22, abs=3)
+
+
+def test_rescaling_that_cannot_be_undone_is_refused():
+    def hidden(num_envs):
+        return AsyncVectorEnv([partial(counter, clip)] * num_envs)
+
+    with pytest.raises(InputError, match="ClipReward inside an AsyncVectorEnv"):
+        build_envs(make_config(env=hidden).env, [0])
+
+
+def test_a_batched_atari_game_scores_its_own_points():
+    settings = ("env=ALE/SpaceInvaders-v5", "env.vectorized=true", "env.num_envs=4")
+    result = evaluate(None, make_config(*settings, "eval.episodes=4"))
+    assert result.mean > 80
+    assert all(score % 5 == 0 for score in result.returns)
+    with pytest.raises(InputError, match=r"env\.clip_rewards=true"):
+        evaluate(None, make_config(*settings, "env.kwargs.reward_clipping=true"))
+
+
+def test_a_partner_is_the_agent_itself(tmp_path, call):
+    config = make_config("env=pettingzoo", *FAST, "train.total_steps=5k", env=tasks.Hint)
+    result = train(config.changed(seed=1), tmp_path)
+    assert (result["eval"]["mean"], result["self_play"]) == (1, False)
+    beside_random = ("eval.opponent=random", "--episodes=200", "--json")
+    output = call(tmp_path, *beside_random, main=evaluate_command)[1]
+    assert json.loads(output)["mean"] == pytest.approx(0.25, abs=0.1)
+    env = load_agent(tmp_path).make_env()
+    assert env.reset(seed=0, options={"seat": 1})[0][0] == 1
+
+
+def test_three_opponents_are_scored_against_random_play(tmp_path):
+    settings = (*FAST, "train.total_steps=1500", "eval.episodes=300")
+    result = train(make_config("env=pettingzoo", *settings, env=tasks.Three), tmp_path)
+    assert result["eval"]["mean"] == pytest.approx(0.75, abs=0.06)
+
+
+def test_a_game_that_does_not_show_its_kind_is_asked_about():
+    with pytest.raises(InputError, match=r"env\.cooperative=true or"):
+        build_envs(make_config(env=tasks.Silent).env, [0])
+    assert evaluate(None, make_config("env.cooperative=true", env=tasks.Silent)).mean == 0
+
+
+def test_a_player_who_is_out_is_still_paid():
+    settings = ("env.cooperative=false", "env.reset_options.seat=0")
+    assert evaluate(None, make_config(*settings, env=tasks.PaidWhenOut)).mean == 5
+
+
+@pytest.mark.parametrize("declaration", ["env.kwargs.declares=true", "env.autoreset=same_step"])
+def test_no_first_step_is_lost_when_a_simulator_resets_at_once(declaration, tmp_path):
+    config = make_config(*FAST, declaration, "train.total_steps=4k", env=tasks.SameStepSimulator)
+    assert train(config, tmp_path)["eval"]["mean"] == pytest.approx(1.3)
+
+
+def test_an_undeclared_reset_mode_is_asked_for(tmp_path):
+    with pytest.raises(InputError, match=r"Add env\.autoreset=same_step"):
+        train(make_config(env=tasks.SameStepSimulator), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("env", ["acrobot", "pendulum", "lunar_lander", "half_cheetah", "pong"])
+def test_all_algorithms_are_evaluated_alike(env):
+    configs = [make_config(f"env={env}", f"algo={algo}") for algo in choices("algo")]
+    assert len({config.eval.model_dump_json() for config in configs}) == 1
+    assert configs[0].eval.greedy == (env != "pong")
+
+
+def test_a_report_warns_of_an_edited_data_file(tmp_path, call):
+    data = tmp_path / "prices.csv"
+
+    def warns_after(seed, text):
+        data.write_text(text)
+        settings = {"env.kwargs.data": data, "train.total_steps": 16, "seed": seed}
+        train(make_config(settings, env=tasks.Cue), tmp_path / "runs" / str(seed))
+        return "edited" in call(tmp_path / "runs", main=report)[2]
+
+    assert [warns_after(*run) for run in enumerate(["1", "1", "2"])] == [False, False, True]
+
+
+def test_an_envpool_is_seeded_or_warns(monkeypatch, recwarn):
+    """A stand-in with EnvPool's convention: a seed counts only when the pool is made."""
+
+    class Pool(tasks.SameStepSimulator):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None:
+                gym.logger.warn("EnvPool seeds are fixed")
+            return super().reset(seed=self.seed)
+
+    def make_gymnasium(num_envs, seed=0):
+        pool = Pool(num_envs, declares=True)
+        pool.seed = seed
+        return pool
+
+    Pool.__module__ = "envpool.pool"
+    monkeypatch.setitem(sys.modules, "envpool", module := types.ModuleType("envpool"))
+    module.make_gymnasium = make_gymnasium
+    named = make_config("env=gym", "env._target_=envpool.make_gymnasium")
+    with closing(build_envs(named.env, [7])) as envs:
+        assert (envs.first_env.seed, len(recwarn)) == (7, 0)
+    build_envs(make_config(env=lambda num_envs: make_gymnasium(num_envs)).env, [7]).close()
+    assert "EnvPool seeds are fixed" in str(recwarn.pop().message)
