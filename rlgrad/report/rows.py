@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlgrad.config.keys import SCHEMA_FIELDS, implied
 from rlgrad.errors import InputError, suggest
 from rlgrad.report.intervals import POINTS, Array
 from rlgrad.report.settings import Settings, differing_keys, matching, scalar, short
 from rlgrad.runs import reading
-from rlgrad.runs.migrate import FORMAT, completed
+from rlgrad.runs.migrate import FORMAT
 from rlgrad.runs.scores import WINDOW
 
 RETURN = "episode/return"
@@ -148,7 +147,7 @@ def _episode_curve(settings: Settings, rows: Array) -> tuple[Array, Array, int]:
     The third result is the number of episodes that begin together.
     """
     steps, values, lengths = rows
-    ranks = settings.get("train.ranks", 1)
+    ranks = settings["train.ranks"]
     batch = settings.get("algo.episodes_per_update")
     if isinstance(batch, int):  # the environments wait until the whole batch has ended
         batch = min(batch * ranks, len(steps))
@@ -180,22 +179,7 @@ def _open_runs(folders: Iterable[Path]) -> list[Run]:
                 f"There is no run in {folder}. Give a folder that rlgrad-train wrote to."
             )
         paths.update(found)
-    runs = [_open(path) for path in paths.values()]
-    _add_newer_keys([run.settings for run in runs if run.settings])
-    return runs
-
-
-def _add_newer_keys(configs: list[Settings]) -> None:
-    """A run that is older than a key gets its implied value, and so equals a run that kept that."""
-
-    def owner(config: Settings, key: str) -> str:
-        return "" if key in SCHEMA_FIELDS else str(config.get(f"{key.split('.')[0]}._target_"))
-
-    seen = dict.fromkeys((key, owner(config, key)) for config in configs for key in config)
-    for config in configs:
-        for key, target in seen:
-            if key in implied() and target == owner(config, key):
-                config.setdefault(key, implied()[key])
+    return list(map(_open, paths.values()))
 
 
 def _open(path: Path) -> Run:
@@ -205,7 +189,7 @@ def _open(path: Path) -> Run:
     if isinstance(version, int) and version > FORMAT:
         return Run(path, problem=f"has format {version}: install a newer rlgrad")
     try:
-        run = Run(path, completed(reading.read_config(path)), summary)
+        run = Run(path, reading.read_settings(path), summary)
     except InputError:
         problem = f"failed: {error}" if error else "its config.yaml is missing or damaged"
         return Run(path, problem=problem)

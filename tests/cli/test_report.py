@@ -16,6 +16,7 @@ from rlgrad.cli.report import main
 from rlgrad.cli.train import main as train_main
 from rlgrad.report.intervals import mean_interval
 from rlgrad.report.plots import line_style
+from rlgrad.runs.migrate import FORMAT
 from tests.helpers import board, contents
 
 SAMPLES = Path(__file__).parents[1] / "runs" / "samples" / "format_1"
@@ -43,7 +44,7 @@ def write_runs(folder, scores, *overrides, first_seed=0, changes=None, **summary
         ]
         (run / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         solved = {"steps": 100 * (seed + 1), "seconds": seed + 1} if score >= 10 else None
-        result = {"format": 1, "status": "finished", "steps": 1000, "eval": {"mean": score}}
+        result = {"format": FORMAT, "status": "finished", "steps": 1000, "eval": {"mean": score}}
         (run / "summary.json").write_text(json.dumps(result | {"solved": solved} | summary))
 
 
@@ -159,7 +160,7 @@ def test_environments_are_never_ranked_against_each_other(report):
 def test_runs_that_do_not_count_are_listed(two_groups, report, command):
     for seed, status in enumerate(("failed", "running", "interrupted"), start=4):
         write_runs("runs/b", [0], "algo=reinforce", first_seed=seed, status=status, eval=None)
-    write_runs("runs/newer", [0], format=2)
+    write_runs("runs/newer", [0], format=FORMAT + 1)
     write_runs("runs/unevaluated", [0], eval=None, first_seed=9)
     for name in ("config.yaml", "summary.json"):
         write_runs(f"runs/{name}", [0])
@@ -256,7 +257,7 @@ def test_a_figure_with_the_users_labels(kind, start, two_groups, command):
 
 def test_runs_of_format_1(report):
     result = report(SAMPLES, "--no-tensorboard")
-    assert (len(result["groups"]), len(result["left_out"])) == (8, 1)
+    assert (len(result["groups"]), len(result["left_out"])) == (12, 2)
     assert not (SAMPLES / "_report").exists()
 
 
@@ -281,20 +282,34 @@ def test_a_mistake_gets_a_short_message_and_writes_nothing(arguments, message, t
     assert set(Path().rglob("*")) == before
 
 
-def test_a_run_that_is_older_than_a_key_pools_with_a_newer_one(command):
-    env = {key: value for key, value in config_values()["env"].items() if key != "wrappers"}
-    write_runs("runs/old", [1], changes={"env": env})
+def without(section, *keys):
+    return {key: value for key, value in section.items() if key not in keys}
+
+
+def test_a_run_that_is_older_than_a_key_pools_with_a_newer_one(report):
+    env = without(config_values()["env"], "cooperative", "wrappers")
+    write_runs("runs/old", [1], changes={"env": env}, format=1)
     write_runs("runs/new", [2], first_seed=1)
-    assert [group["runs"] for group in json.loads(command("runs", "--json")[1])["groups"]] == [2]
+    assert [group["runs"] for group in report()["groups"]] == [2]
 
 
 @pytest.mark.parametrize(("patches", "runs"), [("[]", [2]), ("[4]", [1, 1])])
 def test_so_does_one_that_is_older_than_an_option_left_at_its_old_behaviour(patches, runs, report):
     settings = ("env=pong", f"network.patches={patches}")
-    network = {k: v for k, v in config_values(*settings)["network"].items() if k != "patches"}
-    write_runs("runs/old", [1], *settings, changes={"network": network})
+    config = config_values(*settings)
+    changes = {
+        "env": without(config["env"], "cooperative"),
+        "network": without(config["network"], "patches"),
+    }
+    write_runs("runs/old", [1], *settings, changes=changes, format=1)
     write_runs("runs/new", [2], *settings, first_seed=1)
     assert [group["runs"] for group in report()["groups"]] == runs
+
+
+def test_the_number_of_ranks_sets_a_group_apart(report):
+    write_runs("runs/a", [1], ranks=1)
+    write_runs("runs/b", [2], ranks=2)
+    assert names(report()) == ["train.ranks=2", "train.ranks=1"]
 
 
 @pytest.fixture
