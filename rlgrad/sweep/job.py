@@ -106,7 +106,8 @@ class JobRunner:
             for key, value in flatten(config).items()
             if MACHINE in role_of(key) and value != "auto"
         ]
-        return rlgrad.resume(folder, *machine, callbacks=self.callbacks)
+        # The run has the config that the user has just given, so its code is theirs.
+        return rlgrad.resume(folder, *machine, callbacks=self.callbacks, trust=True)
 
     def _time_left(self, number: int, seconds: float) -> str:
         """The estimate takes the later jobs to be as long as this one."""

@@ -9,10 +9,11 @@ import time
 
 import pytest
 
-from rlgrad import resume, train
+from rlgrad import InputError, resume, train
 from rlgrad.config.hydra.source import bundled_presets
+from rlgrad.runs import trust
 from rlgrad.system.processes import usable_cores
-from tests.helpers import COMMAND, checkpoint, contents, summary, toy_config
+from tests.helpers import COMMAND, after_updates, checkpoint, contents, summary, toy_config
 from tests.sweep.helpers import ROOT, SHORT, saved_config, toy
 
 two_linux_cores = pytest.mark.skipif(
@@ -86,3 +87,13 @@ def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):
     assert (result["status"], result["steps"]) == ("finished", 130)  # 20 episodes take 100 steps
     assert "has not improved since step 100" in capsys.readouterr().out
     assert resume(tmp_path, "train.stop_patience=50")["steps"] == 150
+
+
+def test_a_job_goes_on_where_its_code_is_not_on_record(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr(trust, "_record_of", lambda *_: tmp_path / "multirun.yaml" / "unwritable")
+    command = ("seed=0,1", *toy("Counter"), *SHORT)
+    with after_updates(1, lambda: signal.raise_signal(signal.SIGTERM)):
+        assert sweep(*command)[0] == 143
+    with pytest.raises(InputError, match="If you trust the run"):
+        resume(tmp_path / "seed=0")
+    assert sweep(*command)[0] == 0
