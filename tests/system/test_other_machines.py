@@ -20,13 +20,19 @@ import yaml
 from rlgrad import TrainingError, make_config, resume, train
 from rlgrad.cli import self_test
 from rlgrad.cli.train import main
-from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.runs import atomic as files
 from rlgrad.system import processes
 from rlgrad.system.processes import allocated_cores, usable_cores
 from rlgrad.system.signals import StopRequest
 from rlgrad.system.text import for_shell
-from tests.helpers import COMMAND, SHORT_PONG, checkpoint, open_trainer, rewrite_checkpoint
+from tests.helpers import (
+    COMMAND,
+    SHORT_PONG,
+    checkpoint,
+    open_trainer,
+    plain_envs,
+    rewrite_checkpoint,
+)
 from tests.toy_envs import Counter
 
 ROOT = Path(__file__).parents[2]
@@ -125,17 +131,17 @@ def test_on_windows_a_helper_is_out_of_the_reach_of_ctrl_c(monkeypatch):
 
 def test_a_worker_survives_ctrl_c_and_its_closed_pipe_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    envs = SubprocEnvs(Counter, [0, 1], processes=2)
+    envs = plain_envs(Counter, [0, 1], processes=2)
     assert not os.listdir(tmp_path)
     (worker,) = envs._workers
     worker._process.send_signal(signal.SIGINT)
-    assert envs.step([0, 0])["length"].tolist() == [1, 1]
+    assert envs.step(torch.tensor([0, 0])).reward.tolist() == [1, 1]
     worker._process.kill()
     closed = OSError(errno.EINVAL, "as Windows reports a closed pipe")
     worker._requests.close()
     worker._requests = mock.Mock(**{"write.side_effect": closed, "close.side_effect": closed})
     with pytest.raises(TrainingError, match="its worker process died"):
-        envs.step([0, 0])
+        envs.step(torch.tensor([0, 0]))
     envs.close()
 
 
@@ -196,7 +202,7 @@ def test_a_printed_command_suits_the_shell(monkeypatch):
 
 def test_an_emulator_state_in_another_format_only_restarts_the_episodes(tmp_path, capsys):
     def spoil(state):
-        for env in state["collector"]["envs"]:
+        for env in state["ranks"][0]["collector"]["envs"]:
             env["env"]["emulator"] = b"another format"
 
     train(make_config(*SHORT_PONG, "env.processes=1", "train.total_steps=32"), tmp_path)

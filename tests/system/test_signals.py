@@ -3,9 +3,10 @@ import signal
 from contextlib import closing
 
 import pytest
+import torch
 
-from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.system import signals
+from tests.helpers import plain_envs
 from tests.toy_envs import Counter
 
 
@@ -28,6 +29,6 @@ def test_a_signal_that_has_to_wait_says_for_what(monkeypatch, capsys):
             return super().step(action)
 
     monkeypatch.setattr(signals, "_SECONDS_BEFORE_A_WORD", 0)
-    with signals.StopRequest() as stop, closing(SubprocEnvs(Hangs, [0])) as envs:
-        envs.step([0])
+    with signals.StopRequest() as stop, closing(plain_envs(Hangs, [0])) as envs:
+        envs.step(torch.tensor([0]))
     assert re.search("Waiting for the environments.*Ctrl-C again", capsys.readouterr().err)
