@@ -4,8 +4,10 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
-_MOST_CHOICES_LISTED = 14
+_MAX_CHOICES_LISTED = 14
 _is_command: ContextVar[bool] = ContextVar("is_command", default=False)
 
 
@@ -35,7 +37,7 @@ class NotRestorableError(Exception):
 def suggest(wrong: object, choices: Iterable[str]) -> str:
     """Name the choice nearest to `wrong`, and all of them if they are few."""
     names = sorted(set(choices))
-    few = len(names) <= _MOST_CHOICES_LISTED
+    few = len(names) <= _MAX_CHOICES_LISTED
     folded = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(str(wrong).lower(), folded, n=1, cutoff=0.6 if few else 0)
     sentences = [f"Did you mean '{folded[name]}'?" for name in nearest]
@@ -51,12 +53,16 @@ def unwritable_folder(path: object, error: OSError) -> InputError:
 
 
 @contextmanager
-def in_a_command() -> Iterator[None]:
-    token = _is_command.set(True)
+def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Gives a context variable this value, and afterwards its earlier one."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _is_command.reset(token)
+        variable.reset(token)
+
+
+in_a_command = partial(holding, _is_command, True)
 
 
 def either(for_a_command: str, for_python: str) -> str:

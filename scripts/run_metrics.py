@@ -9,4 +9,4 @@ from rlgrad.runs.reading import read_lines, series
 
 def read_series(run: Path, key: str) -> np.ndarray:
     """The steps and the values of the rows that hold `key`, [2, rows]."""
-    return series(read_lines(run), key)
+    return series(read_lines(run), key)[:2]

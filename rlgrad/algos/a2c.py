@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import Learner, standardized
-from rlgrad.config.types import Count, Fraction, Weight
+from rlgrad.algos.learner import EntropySchedule, Learner, standardized
+from rlgrad.config.types import Count, Fraction, Metrics, Weight
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.losses import reinforce_loss, value_loss
-from rlgrad.functional.returns import generalized_advantages
-from rlgrad.functional.schedules import EntropySchedule
+from rlgrad.functional.objectives import generalized_advantages, reinforce_loss, value_loss
 from rlgrad.functional.statistics import explained_variance
 from rlgrad.rollout.buffer import Horizon, Rollout
 
@@ -35,7 +33,7 @@ class A2C(Algorithm):
     def uses_values(self) -> bool:
         return True
 
-    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+    def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
         advantages = self._advantages(rollout)  # [T, N]

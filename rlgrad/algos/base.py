@@ -7,6 +7,7 @@ import gymnasium as gym
 from torch import Tensor, nn
 
 from rlgrad.algos.learner import Learner
+from rlgrad.config.types import Metrics, State
 from rlgrad.functional.distributions import Distribution
 from rlgrad.rollout.buffer import Rollout, Wish
 
@@ -20,7 +21,7 @@ class Algorithm(ABC):
         """What to collect for one update."""
 
     @abstractmethod
-    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+    def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         """Improve the agent and return metrics."""
 
     @property
@@ -46,8 +47,8 @@ class Algorithm(ABC):
         """
         raise NotImplementedError
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         return

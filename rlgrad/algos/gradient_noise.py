@@ -43,7 +43,8 @@ def gradient_noise(
     if isinstance(wish := algorithm.wish, WholeEpisodes):
         units, unit_count = _number_episodes(rollout, wish.group_size)
     else:
-        units, unit_count = _number_envs(rollout)
+        unit_count = rollout.valid.shape[1]
+        units = torch.arange(unit_count, device=rollout.valid.device)
     groups = min(max_groups, unit_count)
     if groups < 2:  # the end of the budget cut the batch short
         return {}
@@ -63,12 +64,6 @@ def gradient_noise(
         "gradient/variance": variance.item(),
         "gradient/signal_to_noise": (signal / variance).item(),
     }
-
-
-def _number_envs(rollout: Rollout) -> tuple[Tensor, int]:
-    """Each step's environment, [T, N], and how many there are."""
-    envs = rollout.valid.shape[1]
-    return torch.arange(envs, device=rollout.valid.device).expand_as(rollout.valid), envs
 
 
 def _number_episodes(rollout: Rollout, group_size: int = 1) -> tuple[Tensor, int]:

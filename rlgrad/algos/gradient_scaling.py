@@ -1,20 +1,17 @@
 """Gradient scaling: supervised learning on the agent's own actions, scaled in the backward pass."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-import gymnasium as gym
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import Learner, standardized, step_share
-from rlgrad.config.types import Count, Fraction, Weight
-from rlgrad.envs.spaces import discrete_and_continuous
+from rlgrad.algos.learner import EntropySchedule, Learner, standardized, step_share
+from rlgrad.config.types import Count, Fraction, Metrics, Weight
+from rlgrad.envs.spaces import Space, discrete_and_continuous
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Categorical, Distribution
-from rlgrad.functional.losses import Reduction, squared_errors, value_loss
-from rlgrad.functional.returns import discounted_returns
-from rlgrad.functional.schedules import EntropySchedule
+from rlgrad.functional.objectives import Reduction, discounted_returns, squared_errors, value_loss
 from rlgrad.functional.statistics import explained_variance
 from rlgrad.rollout.buffer import Rollout, Wish, finished_experience
 
@@ -42,14 +39,14 @@ class GradientScaling(Algorithm):
     def uses_values(self) -> bool:
         return self.signal == "advantage"
 
-    def check_actions(self, space: gym.Space[Any]) -> None:
+    def check_actions(self, space: Space) -> None:
         if self.loss == "squared_error" and discrete_and_continuous(space)[1] is not None:
             raise InputError(
                 "algo.loss=squared_error compares probabilities with a one-hot action, but this "
                 "environment's actions are continuous. Use algo.loss=cross_entropy."
             )
 
-    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+    def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
         supervised = self.policy_loss(rollout, indices, policy)

@@ -1,26 +1,64 @@
-"""What an algorithm trains with: the agent, its optimizer and a random stream for minibatches."""
+"""What an algorithm trains with: the agent, its optimizer, its schedules and minibatches."""
 
 import inspect
 import math
 from collections.abc import Iterator
 from functools import reduce
 from statistics import fmean
-from typing import Any
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from rlgrad.config.schema import OptimizerConfig
+from rlgrad.config.types import State
 from rlgrad.errors import DivergedError, InputError
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.losses import Reduction
-from rlgrad.functional.schedules import EntropySchedule, adapted, remaining_share, scheduled
-from rlgrad.functional.sequences import sequence_positions, sequence_starts
+from rlgrad.functional.objectives import Reduction
 from rlgrad.functional.statistics import Moments, merged, moments_of, standardize
 from rlgrad.nets.agent import Agent
+from rlgrad.nets.recurrent import sequence_positions, sequence_starts
 from rlgrad.rollout.buffer import Batch, Rollout
 from rlgrad.system import distributed
-from rlgrad.system.device import to_device
+from rlgrad.system.runtime import to_device
+
+Schedule = Literal["constant", "linear"]
+EntropySchedule = Schedule | Literal["score"]
+_CHANGE, _MAX_FACTOR = 1.5, 100
+
+
+def scheduled(
+    start: float, schedule: EntropySchedule, remaining: float, score_progress: float
+) -> float:
+    """`remaining` falls from 1 to 0 over the budget, and `score_progress` is 1 at the target.
+
+    constant: start
+    linear:   start * remaining
+    score:    start * min(remaining, 1 - score_progress)
+    """
+    factors = {"constant": 1, "linear": remaining, "score": min(remaining, 1 - score_progress)}
+    return start * factors[schedule]
+
+
+def remaining_share(before: float, progress: float, step: float) -> float:
+    """1 - progress, unless a larger budget has just raised that from `before`.
+
+    It then rises by one update's `step` of progress at a time, as fast as it will fall again.
+    A jump would throw a converged policy off.
+    """
+    return min(1 - progress, before + step)
+
+
+def adapted(factor: float, kl: float, target: float) -> float:
+    """The factor for a learning rate: divided by 1.5 if kl > 2 * target, and multiplied by 1.5 if
+    kl < target / 2, as in rsl_rl. It stays between 1 / 100 and 100.
+    """
+    if kl > 2 * target:
+        factor /= _CHANGE
+    elif kl < target / 2:
+        factor *= _CHANGE
+    return min(max(factor, 1 / _MAX_FACTOR), _MAX_FACTOR)
+
 
 _EPSILON = 1e-6
 
@@ -38,6 +76,7 @@ class Learner:
         self._optimizer = build_optimizer(config, list(self.networks.parameters()))
         self._parameters = [p for p in self.networks.parameters() if p.requires_grad]
         self._gradient, self._gradient_views = joined_gradients(self._parameters)
+        self.parameter_count = len(self._gradient)
         self._generator = torch.Generator().manual_seed(seed)
         self._samples = 1.0  # in the current minibatch: this rank's weight among the others
         self._remaining = 1.0  # of a linear schedule
@@ -77,10 +116,6 @@ class Learner:
             value = scheduled(start, schedule, self._remaining, self._score_progress)
             self._scheduled[start, schedule] = self._rate.new_tensor(value)
         return self._scheduled[start, schedule]
-
-    @property
-    def parameter_count(self) -> int:
-        return len(self._gradient)
 
     def minibatches(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
         """One shuffled pass over the valid samples, each batch with its indices into [T * N].
@@ -173,7 +208,7 @@ class Learner:
         self._optimizer.step()
         return norm
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "optimizer": self._optimizer.state_dict(),
             "generator": self._generator.get_state(),
@@ -182,7 +217,7 @@ class Learner:
             "remaining": self._remaining,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
         self._generator.set_state(state["generator"])
         self.networks[1:].load_state_dict(state["head"])

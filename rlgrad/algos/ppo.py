@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import Learner, standardized
-from rlgrad.config.types import Count, Fraction, Positive, Weight
+from rlgrad.algos.learner import EntropySchedule, Learner, Schedule, standardized
+from rlgrad.config.types import Count, Fraction, Metrics, Positive, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinforce_loss, value_loss
-from rlgrad.functional.returns import discounted_returns, generalized_advantages
-from rlgrad.functional.schedules import EntropySchedule, Schedule
+from rlgrad.functional.objectives import (
+    clipped_surrogate_loss,
+    discounted_returns,
+    generalized_advantages,
+    kl_penalty,
+    reinforce_loss,
+    value_loss,
+)
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
 from rlgrad.rollout.buffer import Batch, Horizon, Rollout, WholeEpisodes
 
@@ -52,7 +57,7 @@ class PPO(Algorithm):
     max_kl: Positive | None
     kl_weight: Weight = 0.0
 
-    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+    def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         clip = learner.scheduled(self.clip, self.clip_schedule)
         targets, advantages = self.prepare(rollout)  # [T * N] each
         explained = explained_variance(rollout.values.flatten(), targets, rollout.valid.flatten())
@@ -169,7 +174,7 @@ class PPO(Algorithm):
             )
 
 
-def _summary(steps: list[GradientStep], clip: Tensor, explained: Tensor) -> dict[str, float]:
+def _summary(steps: list[GradientStep], clip: Tensor, explained: Tensor) -> Metrics:
     keys = dict.fromkeys(key for step in steps for key in step.metrics)
     means = {
         key: torch.stack([step.metrics[key] for step in steps if key in step.metrics]).mean()

@@ -6,14 +6,18 @@ from typing import Literal
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import Learner, standardized, step_share
-from rlgrad.config.types import Count, Fraction, TwoOrMore, Weight
+from rlgrad.algos.learner import EntropySchedule, Learner, standardized, step_share
+from rlgrad.config.types import Count, Fraction, Metrics, TwoOrMore, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.baselines import leave_one_out
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
-from rlgrad.functional.returns import discounted_returns, trajectory_returns
-from rlgrad.functional.schedules import EntropySchedule
+from rlgrad.functional.objectives import (
+    Reduction,
+    discounted_returns,
+    reinforce_loss,
+    trajectory_returns,
+    value_loss,
+)
 from rlgrad.functional.statistics import explained_variance
 from rlgrad.rollout.buffer import Rollout, WholeEpisodes, Wish, finished_experience
 
@@ -44,7 +48,7 @@ class Reinforce(Algorithm):
     def uses_values(self) -> bool:
         return self.baseline == "value"
 
-    def update(self, rollout: Rollout, learner: Learner) -> dict[str, float]:
+    def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
         actor = self.policy_loss(rollout, indices, policy)

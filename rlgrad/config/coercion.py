@@ -7,7 +7,7 @@ keeps what it has.
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from rlgrad.config.components import import_named, options_schema
 from rlgrad.config.keys import SCHEMA_FIELDS
+from rlgrad.config.types import Settings
 from rlgrad.errors import InputError
 
 _TRUTHS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
@@ -42,7 +43,7 @@ def parse_scalar(text: str) -> Any:
     return _WORDS.get(word, text)
 
 
-def as_meant(typed: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+def as_meant(typed: Settings, config: Settings) -> Settings:
     """Both are by dotted key. `config` names the `_target_` whose signature types each option.
 
     With an empty one, nothing is imported, and only rlgrad's own keys are read.
@@ -55,7 +56,7 @@ def as_meant(typed: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, A
     return meant
 
 
-def _read(key: str, value: Any, config: Mapping[str, Any]) -> Any:
+def _read(key: str, value: Any, config: Settings) -> Any:
     key = key.replace("eval.env.", "env.", 1)
     section, _, name = key.partition(".")
     target = config.get(f"{section}._target_")

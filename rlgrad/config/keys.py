@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from rlgrad.config.components import RESOLVED, import_named, options_schema
 from rlgrad.config.schema import OPEN_KEYS, Config, EvalEnvConfig
-from rlgrad.config.types import AGENT, LEARNING, SCORE, Role
+from rlgrad.config.types import AGENT, LEARNING, SCORE, Role, Settings
 
 Fields = Mapping[str, FieldInfo]
 # An option of a `_target_` has its section's role, unless its annotation names another.
@@ -43,7 +43,7 @@ FOREIGN_NAMES = {
 }
 
 
-def flatten(config: Config | Mapping[str, Any], resolved: bool = False) -> dict[str, Any]:
+def flatten(config: Config | Settings, resolved: bool = False) -> Settings:
     """{"train": {"total_steps": 9}} -> {"train.total_steps": 9}. Deeper values stay whole.
 
     A value from the environment appears as its reference. `resolved` is for code that computes with
@@ -51,7 +51,7 @@ def flatten(config: Config | Mapping[str, Any], resolved: bool = False) -> dict[
     """
     if isinstance(config, Config):
         config = config.model_dump(mode="json", context=RESOLVED if resolved else None)
-    flat: dict[str, Any] = {}
+    flat: Settings = {}
     for key, value in config.items():
         if is_section(key) and isinstance(value, Mapping):
             flat |= flatten({f"{key}.{name}": item for name, item in value.items()})
@@ -64,8 +64,8 @@ def is_section(key: object) -> bool:
     return key == "eval.env" or "." not in str(key)
 
 
-def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def unflatten(flat: Settings) -> Settings:
+    values: Settings = {}
     for key, value in flat.items():
         *sections, name = key.split(".", declared_key(key).count("."))
         node = values
@@ -81,9 +81,9 @@ def declared_key(key: str) -> str:
     return ".".join(key.split(".")[: 3 if key.startswith("eval.env.") else 2])
 
 
-def by_declared_key(overrides: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+def by_declared_key(overrides: Settings, saved: Settings) -> Settings:
     """An override of an open key, or of a key inside one, is merged with its saved value."""
-    merged: dict[str, Any] = {}
+    merged: Settings = {}
     for key, value in overrides.items():
         if key.startswith(OPEN_KEYS):
             outer = declared_key(key)
@@ -116,7 +116,7 @@ def atari_fields() -> Fields:
 SCHEMA_FIELDS = fields_of(Config)
 
 
-def defaults(fields: Fields) -> dict[str, Any]:
+def defaults(fields: Fields) -> Settings:
     return {k: to_jsonable_python(f.default) for k, f in fields.items() if not f.is_required()}
 
 
@@ -127,19 +127,7 @@ def role_of(key: str, fields: Fields | None = None) -> Role:
     return next(named, _SECTION_ROLES.get(key.partition(".")[0], LEARNING))
 
 
-@cache
-def implied() -> dict[str, Any]:
-    """What a config means by lacking a key: a new key's default is always the old behaviour."""
-    options = {
-        f"{group}.{name}": value
-        for group in ("algo", "env", "network", "optimizer")
-        for values in bundled_values(group)
-        for name, value in values.items()
-    }
-    return options | defaults({**atari_fields(), **SCHEMA_FIELDS})
-
-
-def default_of(key: str, settings: Mapping[str, Any]) -> Any:
+def default_of(key: str, settings: Settings) -> Any:
     """A key's value before presets and overrides, in a run with these settings by dotted key.
 
     An option's default is in the bundled file that has the same `_target_`, if there is one.
@@ -175,7 +163,7 @@ def for_evaluation(config: Config) -> Config:
     return config.changed(env=env, eval=config.eval.changed(env=EvalEnvConfig()))
 
 
-def evaluation_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
+def evaluation_changes(settings: Settings) -> Settings:
     """From a config by dotted key: the `env` keys that the evaluation has other values for."""
     own = {f"env.{key}": settings.get(f"eval.env.{key}") for key in EvalEnvConfig.model_fields}
     values = {key: value for key, value in own.items() if value is not None}
@@ -193,5 +181,5 @@ def choices(group: str) -> dict[str, Path]:
 
 
 @cache
-def bundled_values(group: str) -> list[dict[str, Any]]:
+def bundled_values(group: str) -> list[Settings]:
     return [yaml.safe_load(path.read_bytes()) or {} for path in choices(group).values()]

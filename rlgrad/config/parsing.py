@@ -27,7 +27,7 @@ from rlgrad.config.keys import (
 )
 from rlgrad.config.references import digest_of, read_variable, resolved, variables_in
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
-from rlgrad.config.types import AGENT, LEARNING, PLAY, RESUME
+from rlgrad.config.types import AGENT, LEARNING, PLAY, RESUME, Settings
 from rlgrad.errors import InputError, config_listing, suggest
 from rlgrad.system.text import redacted, warn
 
@@ -37,7 +37,7 @@ _SUPPLIED_ARGUMENTS = {"algo": 0, "env": 0, "network": 1, "optimizer": 1}
 COMPONENTS = tuple(_SUPPLIED_ARGUMENTS)
 
 
-def parse_config(values: Mapping[str, Any], components: Iterable[str] = COMPONENTS) -> Config:
+def parse_config(values: Settings, components: Iterable[str] = COMPONENTS) -> Config:
     """Check plain values, resolve their references and freeze them. Raises `InputError`.
 
     Only the `components` have their `_target_` imported and its options checked, and only their
@@ -131,7 +131,7 @@ def _check_options(name: str, component: Component, supplied_arguments: int) -> 
 
 def validate(
     schema: type[_Model],
-    values: Mapping[str, Any],
+    values: Settings,
     section: str = "",
     also_known: Sequence[str] = (),
 ) -> _Model:

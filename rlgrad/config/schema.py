@@ -113,8 +113,6 @@ class TrainConfig(Section):
     stop_patience: Annotated[Count | None, LEARNING | RESUME] = None  # steps with no better score
     # Below 1, the finished agent draws its likelier actions more often than it did in training.
     final_temperature: Annotated[Temperature, LEARNING | RESUME] = 1.0
-    # Pairs of [step, score]: the run gives up if its mean score at that step is lower.
-    stop_below: Annotated[tuple[tuple[Count, Finite], ...], FORMAT] = ()
     callbacks: Annotated[tuple[Wrapper, ...], LISTED, LEARNING | RESUME] = ()  # each makes one
     torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
 

@@ -1,4 +1,4 @@
-"""What a key's declaration says besides its type: the bounds of its value, and its role."""
+"""The types in which keys and data are declared: a key's role, its bounds, and kinds of dicts."""
 
 from enum import Flag, auto
 from typing import Annotated, Any
@@ -57,3 +57,11 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _NUMBER]
 Temperature = Annotated[float, Field(ge=0.01, le=1, allow_inf_nan=False), _NUMBER]
+
+
+# The kinds of plain data that pass through the package.
+Settings = dict[str, Any]  # a config or a part of one, nested or by dotted key
+State = dict[str, Any]  # for a checkpoint
+Row = dict[str, Any]  # of metrics, or of a table
+Metrics = dict[str, float]  # of one update
+Summary = dict[str, Any]  # as `summary.json` holds it

@@ -1,49 +1,49 @@
 """Which findings to look for, and which of them to show."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from rlgrad.config.keys import default_of
-from rlgrad.diagnostics import scores, symptoms
+from rlgrad.config.types import Row, Settings
+from rlgrad.diagnostics import rules
 from rlgrad.diagnostics.history import Finding, History
 from rlgrad.system.text import redacted
 
 # A rule's name is its code. More training does not cure the first ones.
 HOPELESS = (
-    symptoms.reward_constant,
-    symptoms.observations_constant,
-    symptoms.episodes_never_end,
-    symptoms.steps_too_large,
-    symptoms.steps_too_small,
+    rules.reward_constant,
+    rules.observations_constant,
+    rules.episodes_never_end,
+    rules.steps_too_large,
+    rules.steps_too_small,
 )
 CAUSES = (
     *HOPELESS,
-    symptoms.observations_clipped,
-    symptoms.observations_unscaled,
-    symptoms.actions_at_bounds,
-    symptoms.entropy_collapsed,
-    symptoms.entropy_too_high,
-    symptoms.value_loss_dominates,
-    symptoms.critic_explains_nothing,
-    symptoms.discount_too_short,
+    rules.observations_clipped,
+    rules.observations_unscaled,
+    rules.actions_at_bounds,
+    rules.entropy_collapsed,
+    rules.entropy_too_high,
+    rules.value_loss_dominates,
+    rules.critic_explains_nothing,
+    rules.discount_too_short,
 )
-SHORTFALLS = (scores.no_better_than_random, scores.still_improving, scores.below_target)
-SURPRISES = (scores.fell_from_best, scores.evaluation_differs)  # even in a run that succeeded
+SHORTFALLS = (rules.no_better_than_random, rules.still_improving, rules.below_target)
+SURPRISES = (rules.fell_from_best, rules.evaluation_differs)  # even in a run that succeeded
 
 
-def diagnose(run: History) -> list[dict[str, str]]:
+def diagnose(run: History) -> list[Row]:
     """As `summary.json` holds them. A run that has not finished gets only the hopeless ones."""
     with np.errstate(all="ignore"):
-        rules: tuple[Callable[[History], Finding | None], ...]
+        chosen: tuple[Callable[[History], Finding | None], ...]
         if run.summary.get("self_play"):  # the scores of its training say nothing
-            rules = (symptoms.steps_too_large, symptoms.episodes_never_end)
+            chosen = (rules.steps_too_large, rules.episodes_never_end)
         elif run.summary.get("status") == "finished":
-            rules = SURPRISES if run.has_succeeded else (*CAUSES, *SHORTFALLS, *SURPRISES)
+            chosen = SURPRISES if run.has_succeeded else (*CAUSES, *SHORTFALLS, *SURPRISES)
         else:
-            rules = () if run.has_succeeded or run.has_improved else HOPELESS
-        found = _without_guesses({rule.__name__: f for rule in rules if (f := rule(run))})
+            chosen = () if run.has_succeeded or run.has_improved else HOPELESS
+        found = _without_guesses({rule.__name__: f for rule in chosen if (f := rule(run))})
     has_target = run.summary.get("target_score", "unknown") is not None
     rows = [(code, finding.level, finding.message) for code, finding in found.items()]
     rows += [("idle_setting", "note", text) for text in idle_settings(run.settings, has_target)]
@@ -63,7 +63,7 @@ def _without_guesses(found: dict[str, Finding]) -> dict[str, Finding]:
     }
 
 
-def idle_settings(settings: Mapping[str, Any], has_target: bool) -> Iterator[str]:
+def idle_settings(settings: Settings, has_target: bool) -> Iterator[str]:
     """A sentence for each that differs from its default."""
     has = settings.get
     no_values = has("algo.baseline", "value") != "value"

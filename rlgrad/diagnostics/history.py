@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rlgrad.config.types import Row, Settings, Summary
 
 Array = NDArray[np.float64]
 Level = Literal["warning", "note"]
@@ -35,9 +37,9 @@ class History:
 
     def __init__(
         self,
-        rows: Iterable[Mapping[str, Any]],
-        settings: Mapping[str, Any],
-        summary: Mapping[str, Any],
+        rows: Iterable[Row],
+        settings: Settings,
+        summary: Summary,
     ) -> None:
         self.settings, self.summary = settings, summary
         self.steps: int = summary.get("steps", 0)
@@ -81,8 +83,10 @@ class History:
 
     @cached_property
     def evaluation(self) -> Mean | None:
+        """None if it was played in another environment, whose scores say nothing of these."""
         returns = (self.summary.get("eval") or {}).get("returns")
-        return mean_of(np.array(returns, float)) if returns else None
+        is_comparable = returns and not self.summary.get("eval_env")
+        return mean_of(np.array(returns, float)) if is_comparable else None
 
     @cached_property
     def has_succeeded(self) -> bool:

@@ -1,7 +1,7 @@
 """Making one environment, with its arguments and its wrappers."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -9,25 +9,28 @@ import gymnasium as gym
 from gymnasium.utils import EzPickle
 
 from rlgrad.config.components import built
-from rlgrad.envs.host.wrappers import WrapperStatistics
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.config.types import Settings
+from rlgrad.envs.gym import unclipped_atari
+from rlgrad.envs.host.wrappers import ResetOptions, Statistics, WrapperStatistics
+from rlgrad.envs.spaces import Env, EnvSpaces
 from rlgrad.errors import InputError
 
-Wrap = tuple[Callable[..., Any], Mapping[str, Any]]  # a wrapper and its arguments
+Wrap = tuple[Callable[..., Any], Settings]  # a wrapper and its arguments
 
 
 @dataclass(frozen=True)
 class EnvFactory:
     name: str  # for messages
     make: Callable[..., Any]
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    arguments: Settings = field(default_factory=dict)
     wrappers: Sequence[Wrap] = ()
-    statistics: Mapping[str, Any] = field(default_factory=dict)  # for the wrappers, to stay fixed
-    reset_options: Mapping[str, Any] = field(default_factory=dict)
+    statistics: Statistics = field(default_factory=dict)  # for the wrappers, to stay fixed
+    reset_options: Settings = field(default_factory=dict)
     last_wrapper: Callable[[Any], Any] | None = None
 
     def __call__(self, **arguments: Any) -> Any:
-        env = self.make(**self._fresh(self.arguments) | arguments)
+        with unclipped_atari():
+            env = self.make(**self._fresh(self.arguments) | arguments)
         self._check(env)
         for wrapper, options in self.wrappers:
             try:
@@ -44,10 +47,10 @@ class EnvFactory:
         is_wrapped = self.reset_options and isinstance(env, gym.Env) and not is_batched(env)
         return ResetOptions(env, self.fresh_reset_options()) if is_wrapped else env
 
-    def fresh_reset_options(self) -> dict[str, Any]:
+    def fresh_reset_options(self) -> Settings:
         return self._fresh(self.reset_options)
 
-    def _fresh(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def _fresh(self, arguments: Settings) -> Settings:
         return {key: built(copy.deepcopy(value)) for key, value in arguments.items()}
 
     def _check(self, env: Any) -> Any:
@@ -63,18 +66,6 @@ class EnvFactory:
             if not hasattr(env, space):
                 raise InputError(f"{self.name} has no {space}. Set it in __init__.")
         return env
-
-
-class ResetOptions(gym.Wrapper[Any, Any, Any, Any]):
-    """For each reset that brings no options of its own."""
-
-    def __init__(self, env: gym.Env[Any, Any], options: dict[str, Any]) -> None:
-        super().__init__(env)
-        self._options = options
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        options = copy.deepcopy(self._options) if options is None else options
-        return self.env.reset(seed=seed, options=options)
 
 
 def as_factory(env: Any) -> Callable[..., Any]:
@@ -95,7 +86,7 @@ class _Template:
     So their attributes travel beside them, into a copy and into a worker alike.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: Env) -> None:
         self._env = env
 
     def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
@@ -111,12 +102,12 @@ class _Template:
             twin.unwrapped.render_mode = render_mode
         return twin
 
-    def __getstate__(self) -> tuple[gym.Env[Any, Any], dict[str, Any]]:
+    def __getstate__(self) -> tuple[Env, dict[str, Any]]:
         inner = self._env.unwrapped
         attributes = vars(inner).items() if isinstance(inner, EzPickle) else ()
         return self._env, {name: value for name, value in attributes if _can_be_copied(value)}
 
-    def __setstate__(self, state: tuple[gym.Env[Any, Any], dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[Env, dict[str, Any]]) -> None:
         self._env, attributes = state
         vars(self._env.unwrapped).update(attributes)
 

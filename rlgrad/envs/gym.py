@@ -3,8 +3,8 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -15,6 +15,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator, namespace
 
 from rlgrad.config.components import WHERE_MODULES_LIE, accepts, import_named
+from rlgrad.envs.spaces import Env
 from rlgrad.errors import InputError, suggest
 from rlgrad.system.text import warn
 
@@ -27,9 +28,7 @@ _NOISE = (
 )
 
 
-def make_gym(
-    id: str, render_mode: Literal["rgb_array"] | None = None, **kwargs: Any
-) -> gym.Env[Any, Any]:
+def make_gym(id: str, render_mode: Literal["rgb_array"] | None = None, **kwargs: Any) -> Env:
     """`gymnasium.make`, with a short message for an id or an argument that cannot be used."""
     module, _, name = id.rpartition(":")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # importing it registers the games
@@ -60,8 +59,6 @@ def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
         make_gym(id).close()  # which says what is wrong with the id
     if not (spec and spec.vector_entry_point):
         raise InputError(f"{name} has no batched form. Leave out env.vectorized=true.")
-    entry = spec.vector_entry_point
-    kwargs = unclipped(load_env_creator(entry) if isinstance(entry, str) else entry, kwargs)
     try:
         return gym.make_vec(name, num_envs, vectorization_mode="vector_entry_point", **kwargs)
     except TypeError as error:
@@ -70,15 +67,27 @@ def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
         raise InputError(f"env.kwargs do not fit the batched form of {name}: {error}") from None
 
 
-def unclipped(make: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    """ale-py's simulator clips its rewards by default, and the raw ones are then lost."""
-    if make is not ale_py.AtariVectorEnv:
-        return arguments
-    if arguments.get("reward_clipping"):
-        raise InputError(
-            "reward_clipping=true would clip the scores too. Use env.clip_rewards=true instead."
-        )
-    return arguments | {"reward_clipping": False}
+@contextmanager
+def unclipped_atari() -> Iterator[None]:
+    """ale-py's simulator clips its rewards by default, and has no way to get the raw ones back.
+
+    A user's own function may make it, so the default is replaced while an environment is made.
+    """
+    simulator: Any = ale_py.AtariVectorEnv
+    initialize = simulator.__init__
+
+    def unclipped(*args: Any, reward_clipping: bool = False, **kwargs: Any) -> None:
+        if reward_clipping:
+            raise InputError(
+                "reward_clipping=true would clip the scores too. Use env.clip_rewards=true instead."
+            )
+        initialize(*args, reward_clipping=False, **kwargs)
+
+    simulator.__init__ = unclipped
+    try:
+        yield
+    finally:
+        simulator.__init__ = initialize
 
 
 def _register(id: str) -> None:
@@ -146,7 +155,7 @@ def _remedy(name: str, error: Exception) -> str:
     return str(error)
 
 
-def registration(env: gym.Env[Any, Any]) -> EnvSpec | None:
+def registration(env: Env) -> EnvSpec | None:
     """For a worker, which has not run the script that may have registered this environment."""
     spec = gym.registry.get(getattr(env.unwrapped.spec, "id", ""))
     if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):

@@ -1,21 +1,22 @@
 """From the `env` section of a config to open environments, of whichever kind it names."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rlgrad.config.components import accepts, needs_count
 from rlgrad.config.schema import Config, EnvConfig
 from rlgrad.envs.base import Envs, faults_named
 from rlgrad.envs.factory import EnvFactory, as_factory, has_agents, is_batched, takes_turns
-from rlgrad.envs.gym import make_batched, make_gym, unclipped
+from rlgrad.envs.gym import make_batched, make_gym
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.subproc import SubprocEnvs
-from rlgrad.envs.host.validation import close_safely
-from rlgrad.envs.multi_agent.parallel import ParallelEnvs
+from rlgrad.envs.host.wrappers import Statistics
+from rlgrad.envs.multi_agent.parallel import AutoresetGame
 from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
-from rlgrad.envs.spec import StepOptions, Viewer
+from rlgrad.envs.spaces import StepOptions, Viewer
+from rlgrad.envs.validation import close_safely
 from rlgrad.envs.vector_adapter import VectorEnvAdapter
 from rlgrad.errors import InputError
 from rlgrad.system.processes import usable_cores
@@ -26,9 +27,9 @@ def build_envs(
     seeds: Sequence[int],
     max_episode_steps: int | None = None,
     viewers: Sequence[Viewer] = (),
-    statistics: Mapping[str, Any] | None = None,
+    statistics: Statistics | None = None,
     opponents: Opponents | None = None,
-    check: Callable[[Any], None] | None = None,
+    check: Callable[[Any], None] = lambda first: None,
 ) -> Envs:
     """An environment for each seed, unless a batched simulator has a number of its own.
 
@@ -43,11 +44,11 @@ def build_envs(
     with faults_named(make.name), IsolatedRNG(seeds[0]):
         first = make(render_mode="rgb_array") if viewers else make()
         first = for_play(first, env, make, opponents)
-    if check:
-        with ExitStack() as cleanup:
-            cleanup.callback(close_safely, first)
-            check(first)
-            cleanup.pop_all()
+    try:
+        check(first)
+    except InputError:
+        close_safely(first)
+        raise
     if is_batched(first):
         return VectorEnvAdapter(first, make, seeds[0], options, autoreset)
     if env.vectorized:
@@ -58,7 +59,8 @@ def build_envs(
         env = env.changed(cooperative=first.is_cooperative)
     make = replace(make, last_wrapper=lambda game: for_play(game, env, make, opponents))
     if has_agents(first):
-        return ParallelEnvs(first, make, seeds, options, viewers)
+        kind = partial(AutoresetGame, reset_options=make.fresh_reset_options)
+        return SubprocEnvs(first, make, seeds, options, viewers, kind=kind)
     if isinstance(first, SelfPlayEnv):  # no worker has the opponents' weights
         return SubprocEnvs(first, make, seeds, options, viewers)
     if env.self_play:
@@ -80,13 +82,11 @@ def for_play(game: Any, env: EnvConfig, make: EnvFactory, opponents: Opponents |
     return SelfPlayEnv(game, env.label, opponents, make.fresh_reset_options(), is_cooperative)
 
 
-def env_factory(
-    env: EnvConfig, statistics: Mapping[str, Any] | None = None, count: int = 1
-) -> EnvFactory:
+def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int = 1) -> EnvFactory:
     make = env.locate()
     if env.vectorized and make is make_gym:
         make = make_batched
-    arguments = unclipped(make, env.arguments)
+    arguments = env.arguments
     if needs_count(make) or (env.vectorized and accepts(make, "num_envs")):
         arguments = {"num_envs": count} | arguments
     wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]

@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Dict, Tuple
-from numpy.typing import NDArray
 
 from rlgrad.envs.host.wrappers import layers
 from rlgrad.envs.spaces import choice_counts
@@ -54,7 +53,7 @@ class MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
 
 def flat_mask(
     mask: Any, space: Any, batch: tuple[int, ...] = (), ignored: Any = False
-) -> NDArray[np.bool_]:
+) -> np.ndarray:
     """One flag for each value of each discrete element, [*batch, choices].
 
     `mask` is such an array, its pieces in the form of the action, or None, which allows all.
@@ -69,13 +68,13 @@ def flat_mask(
         )
     if not (flags >= 0).all():
         raise EnvFaultError(f"its action_mask is {mask!r:.60}, but should hold 0 and 1")
-    allowed: NDArray[np.bool_] = (flags.reshape(*batch, -1) != 0) | np.expand_dims(ignored, -1)
+    allowed: np.ndarray = (flags.reshape(*batch, -1) != 0) | np.expand_dims(ignored, -1)
     if not np.logical_or.reduceat(allowed, counts.cumsum() - counts, -1).all():
         raise EnvFaultError("its action_mask allows no action")
     return allowed
 
 
-def _joined(mask: Any, space: Any, batch: tuple[int, ...]) -> NDArray[Any]:
+def _joined(mask: Any, space: Any, batch: tuple[int, ...]) -> np.ndarray:
     if mask is None:
         return np.ones((*batch, choice_counts(space).sum()), bool)
     if batch and getattr(mask, "dtype", None) == np.dtype(object):  # one for each environment
@@ -94,7 +93,7 @@ def _joined(mask: Any, space: Any, batch: tuple[int, ...]) -> NDArray[Any]:
     return np.concatenate(pieces, -1)
 
 
-def _flattened(mask: Any, batch: tuple[int, ...]) -> NDArray[Any]:
+def _flattened(mask: Any, batch: tuple[int, ...]) -> np.ndarray:
     if not batch and isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
         return np.concatenate([_flattened(piece, batch) for piece in mask])
     flags = np.atleast_1d(mask.cpu() if hasattr(mask, "cpu") else mask)

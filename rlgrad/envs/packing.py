@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Tuple
-from numpy.typing import NDArray
 from torch import Tensor
 
 from rlgrad.envs.spaces import (
+    EnvSpaces,
     Part,
     Path,
     Simple,
@@ -20,11 +20,9 @@ from rlgrad.envs.spaces import (
     first_choices,
     holds_bytes,
     is_image,
-    nested,
     observation_parts,
-    typed,
 )
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.envs.validation import nested, typed
 
 _MAX_EXACT_CHOICE = 2**23  # well within the integers that float32 tells apart
 
@@ -41,8 +39,8 @@ class Packing:
         self.parts = observation_parts(spaces.observation_space)
         self.action_parts = action_parts(spaces.action_space)
         self.is_composite = isinstance(spaces.observation_space, Dict | Tuple)
-        self.origin: NDArray[np.float64] | None = None  # for a row of all parts
-        self.action_origin: NDArray[np.float64] | None = None
+        self.origin: np.ndarray | None = None  # for a row of all parts
+        self.action_origin: np.ndarray | None = None
         self._stores_bytes = any(is_image(part.space) for part in self.parts)
         self._far_starts = [far_start(part.space) for part in self.parts]
         self._dtypes = [torch.uint8 if holds_bytes(p.space) else torch.float32 for p in self.parts]
@@ -59,7 +57,7 @@ class Packing:
             )
         return narrowed
 
-    def origin_of(self, index: int) -> NDArray[Any] | None:
+    def origin_of(self, index: int) -> np.ndarray | None:
         """What is taken off the part with that index, if anything."""
         if self.origin is not None:
             part = self.parts[index]
@@ -124,7 +122,7 @@ class Packing:
         """A Box's bounds, or the first choices. They are copied to a device only once."""
         key, space = (part.name, actions.device), part.space
         if key not in self._limits:
-            limits = [space.low, space.high] if isinstance(space, Box) else [first_choices(space)]
+            limits = [space.low, space.high] if isinstance(space, Box) else [part.first]
             self._limits[key] = [actions.new_tensor(limit) for limit in limits]
         return self._limits[key]
 
@@ -160,7 +158,7 @@ class RandomActions:
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
 
 
-def far_start(space: Simple) -> NDArray[np.int64] | None:
+def far_start(space: Simple) -> np.ndarray | None:
     """The first choices of a space, if float32 could not tell its choices apart."""
     first = first_choices(space)
     return np.asarray(first) if abs(first).max(initial=0) > _MAX_EXACT_CHOICE else None

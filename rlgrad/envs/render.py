@@ -4,8 +4,8 @@ import io
 import os
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -13,14 +13,16 @@ import numpy as np
 from PIL import Image
 
 from rlgrad.config.components import accepts
+from rlgrad.envs.base import faults_named
 from rlgrad.envs.factory import EnvFactory, is_batched
-from rlgrad.envs.host.subproc import trial_env
+from rlgrad.envs.host.rng import IsolatedRNG
+from rlgrad.envs.spaces import Env
+from rlgrad.envs.validation import close_safely
 from rlgrad.errors import InputError
 
-_MIN_MP4_HEIGHT = 400  # H.264 halves the colours' resolution, which smears small sprites
+_MIN_HEIGHT = 400  # H.264 halves the colours' resolution, which smears small sprites
 _GIF_TICK_MS = 10
 _SHORTEST_GIF_FRAME_MS = 20  # browsers slow anything shorter down to 100
-_MIN_HEIGHT = 400
 
 
 def check_renders(make_env: EnvFactory, asked_by: str) -> None:
@@ -30,7 +32,10 @@ def check_renders(make_env: EnvFactory, asked_by: str) -> None:
         raise InputError(f"{needs} takes no render_mode argument. Leave it out.")
     quieten_pygame()
     try:
-        with trial_env(make_env, render_mode="rgb_array") as env:
+        with faults_named(make_env.name), IsolatedRNG(0):
+            env = make_env(render_mode="rgb_array")
+        with ExitStack() as cleanup:
+            cleanup.callback(close_safely, env)
             if is_batched(env):
                 raise InputError(f"{needs} is batched, and rlgrad draws no such. Leave it out.")
             env.reset(seed=0)
@@ -65,15 +70,15 @@ class Video:
 
     def __init__(self, max_steps: int) -> None:
         self.is_whole = False
-        self._most_steps = max_steps
+        self._max_steps = max_steps
         self._frames: list[bytes] = []  # as PNG: a long episode's raw frames would take gigabytes
         self._fps = 30.0
 
     def __len__(self) -> int:
         return len(self._frames)
 
-    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None:
-        if self.is_whole or len(self) == self._most_steps:
+    def show(self, env: Env, episode_over: bool) -> None:
+        if self.is_whole or len(self) == self._max_steps:
             return
         frame = io.BytesIO()
         Image.fromarray(np.asarray(env.render())).save(frame, "PNG", compress_level=1)
@@ -96,7 +101,7 @@ class Video:
 
     def mp4(self) -> bytes:
         width, height = _decode(self._frames[0]).size
-        scale = -(-_MIN_MP4_HEIGHT // height)
+        scale = -(-_MIN_HEIGHT // height)
         size = (width * scale + width * scale % 2, height * scale + height * scale % 2)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "video.mp4")
@@ -128,7 +133,7 @@ class Window:
         self._pygame, self._clock = pygame, pygame.time.Clock()
         self._is_open = True
 
-    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None:
+    def show(self, env: Env, episode_over: bool) -> None:
         if not self._is_open:
             return
         pygame = self._pygame

@@ -1,17 +1,19 @@
-"""Gymnasium's spaces as flat lists of parts, so that no other code walks a Dict or a Tuple."""
+"""What an environment is like: its spaces, as flat lists of parts and as stored data."""
 
 import math
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, Protocol, Self
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from numpy.typing import NDArray
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from rlgrad.errors import EnvFaultError, InputError
+from rlgrad.errors import InputError
 
+Env = gym.Env[Any, Any]
+Space = gym.Space[Any]
 Simple = Box | Discrete | MultiDiscrete | MultiBinary
 Path = tuple[Any, ...]  # the keys and positions that lead into a Dict or a Tuple
 _MIN_IMAGE_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
@@ -24,30 +26,15 @@ class Part(NamedTuple):
     path: Path
     name: str  # the path, joined by dots
     space: Simple
+    shape: tuple[int, ...]
+    size: int
     columns: slice  # its place in a row of all parts
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.space.shape or ()
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    dtype: np.dtype[Any]  # that holds an observed value without loss
+    first: np.ndarray  # the lowest value of each discrete element
 
     @property
     def label(self) -> str:
         return _label(self.path)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type that holds an observed value without loss.
-
-        Many environments declare float32 and return float64, so a small Box gets float64.
-        """
-        if holds_bytes(self.space):
-            return np.dtype(np.uint8)
-        is_large = self.size > _MAX_WIDENED_SIZE and np.can_cast(self.space.dtype, np.float32)
-        return np.dtype(np.float32 if is_large else np.float64)
 
 
 def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -59,22 +46,7 @@ def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, space
 
 
-def nested(space: Any, leaf_value: Callable[[Path, Any], Any], path: Path = ()) -> Any:
-    """A value in the form of `space`, from `leaf_value(path, leaf)` for each simple space in it."""
-    if isinstance(space, Dict):
-        return {key: nested(inner, leaf_value, (*path, key)) for key, inner in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(nested(inner, leaf_value, (*path, i)) for i, inner in enumerate(space))
-    return leaf_value(path, space)
-
-
-def value_at(path: Path, value: Any) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
-def observation_parts(space: gym.Space[Any]) -> list[Part]:
+def observation_parts(space: Space) -> list[Part]:
     """Every part but text. Raises `InputError` for a space that no network can read."""
     for _, leaf in leaves(space):
         if not isinstance(leaf, Simple) and np.dtype(getattr(leaf, "dtype", None)).kind != "U":
@@ -91,11 +63,11 @@ def observation_parts(space: gym.Space[Any]) -> list[Part]:
     return parts
 
 
-def text_labels(space: gym.Space[Any]) -> list[str]:
+def text_labels(space: Space) -> list[str]:
     return [_label(path) for path, leaf in leaves(space) if not isinstance(leaf, Simple)]
 
 
-def action_parts(space: gym.Space[Any]) -> list[Part]:
+def action_parts(space: Space) -> list[Part]:
     """The discrete parts, and then the continuous ones. Raises `InputError` for any other."""
     found = [leaf for _, leaf in leaves(space)]
     if not (found and all(isinstance(s, Simple) and math.prod(s.shape or ()) for s in found)):
@@ -113,7 +85,14 @@ def _as_parts(found: Iterable[tuple[Path, Simple]]) -> list[Part]:
         name = ".".join(map(str, path))
         while any(part.name == name for part in parts):  # a key may hold a dot itself
             name += "_"
-        parts.append(Part(path, name, leaf, slice(start, start + math.prod(leaf.shape or ()))))
+        shape = leaf.shape or ()
+        size = math.prod(shape)
+        # Many environments declare float32 and return float64, so a small Box gets float64.
+        is_large = size > _MAX_WIDENED_SIZE and np.can_cast(leaf.dtype, np.float32)
+        floats = np.float32 if is_large else np.float64
+        dtype = np.dtype(np.uint8 if holds_bytes(leaf) else floats)
+        columns = slice(start, start + size)
+        parts.append(Part(path, name, leaf, shape, size, columns, dtype, first_choices(leaf)))
     return parts
 
 
@@ -121,41 +100,7 @@ def _label(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def observed_value(obs: Any, part: Part) -> Any:
-    try:
-        return value_at(part.path, obs)
-    except (KeyError, IndexError, TypeError):
-        raise EnvFaultError(f"its {part.label} is missing") from None
-
-
-def observed_array(obs: Any, part: Part) -> NDArray[Any]:
-    """That part of one observation. Raises `EnvFaultError` if its space does not describe it."""
-    value = observed_value(obs, part)
-    space = part.space
-    try:
-        array = np.asarray(value)
-    except ValueError:  # rows of unequal length
-        array = np.asarray(None)
-    if array.dtype.kind not in "biuf":
-        raise EnvFaultError(f"its {part.label} is {value!r:.60}, but its space is {space}")
-    if array.shape != part.shape:
-        raise EnvFaultError(
-            f"its {part.label} has shape {array.shape}, but its space has shape {part.shape}"
-        )
-    if isinstance(space, Discrete | MultiDiscrete):
-        index = array.ravel() - first_choices(space).ravel()
-        if not ((index >= 0) & (index < choice_counts(space)) & (index % 1 == 0)).all():
-            raise EnvFaultError(f"its {part.label} is {array}, which is not in {space}")
-    elif array.dtype != np.uint8 and holds_bytes(space) and not np.isin(array, range(256)).all():
-        raise EnvFaultError(f"its {part.label} holds other values than 0 to 255, as uint8 must")
-    return array
-
-
-def checksum(arrays: Sequence[Any]) -> int:
-    return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
-
-
-def holds_bytes(space: gym.Space[Any]) -> bool:
+def holds_bytes(space: Space) -> bool:
     return isinstance(space, Box) and space.dtype == np.uint8
 
 
@@ -168,7 +113,7 @@ def is_image(space: Simple) -> bool:
     return min(sides) >= _MIN_IMAGE_SIDE
 
 
-def choice_counts(space: gym.Space[Any]) -> NDArray[np.int64]:
+def choice_counts(space: Space) -> np.ndarray:
     """How many values each discrete element can take, flat. Empty for a Box."""
     if isinstance(space, Dict | Tuple):
         return np.concatenate([choice_counts(leaf) for _, leaf in leaves(space)])
@@ -178,7 +123,7 @@ def choice_counts(space: gym.Space[Any]) -> NDArray[np.int64]:
     return np.asarray(counts, np.int64).ravel()
 
 
-def first_choices(space: gym.Space[Any]) -> NDArray[np.int64]:
+def first_choices(space: Space) -> np.ndarray:
     """The lowest value of each element, in the space's shape."""
     return np.zeros(space.shape or (), np.int64) + np.asarray(getattr(space, "start", 0), np.int64)
 
@@ -196,27 +141,103 @@ def discrete_and_continuous(space: Any) -> tuple[Simple | None, Box | None]:
     return discrete, Box(low, high, dtype=np.float64)
 
 
-def bounds_of(box: Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def bounds_of(box: Box) -> tuple[np.ndarray, np.ndarray]:
     """Integers have no infinity, so half of the largest that the type holds counts as it."""
     low, high = box.low.astype(float), box.high.astype(float)
     huge = 2.0 ** (8 * box.low.itemsize - 2) if box.dtype in (np.int32, np.int64) else np.inf
     return np.where(-low > huge, -np.inf, low), np.where(high > huge, np.inf, high)
 
 
-def typed(value: Any, space: Simple) -> Any:
-    """A new value of the type that `space.sample()` gives, which an environment may change."""
-    return type(space.start)(value) if isinstance(space, Discrete) else np.array(value, space.dtype)
+class Viewer(Protocol):
+    """Is shown an environment after each step, before any reset."""
+
+    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None: ...
+
+    def close(self) -> None: ...
 
 
-def as_typed(plain: Any, space: gym.Space[Any]) -> Any:
-    """The way back from `as_plain`."""
-    return nested(space, lambda path, leaf: typed(value_at(path, plain), leaf))
+class StepOptions(NamedTuple):
+    max_episode_steps: int | None = None
+    action_mask: bool = False
+    log_info: Mapping[str, str] = {}  # sum, mean or last for each key
 
 
-def as_plain(action: Any) -> Any:
-    """An action as numbers, lists and dicts, for a checkpoint."""
-    if isinstance(action, dict):
-        return {key: as_plain(value) for key, value in action.items()}
-    if isinstance(action, tuple):
-        return [as_plain(value) for value in action]
-    return np.asarray(action).tolist()
+@dataclass(frozen=True)
+class EnvSpaces:
+    """What an agent has to know. Checkpoints hold it, so that loading builds no environment."""
+
+    observation_space: Space
+    action_space: Space
+    has_masks: bool = False  # whether the environment gives them
+    has_mask_method: bool = False
+
+    def saved(self) -> dict[str, Any]:
+        return {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}
+
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any]) -> Self:
+        values: dict[str, Any] = {k: _space(v) if type(v) is dict else v for k, v in saved.items()}
+        return cls(**values)
+
+    def mismatch(self, env: Any) -> str | None:
+        """Why an agent cannot play in that environment. Other bounds are no reason."""
+        for name in ("observation_space", "action_space"):
+            ours, theirs = getattr(self, name), getattr(env, name)
+            if _layout(ours) != _layout(theirs):
+                return f"its {name} is {theirs!s:.200}, and the agent's is {ours!s:.200}"
+        return None
+
+
+def _layout(space: Space) -> list[Any]:
+    parts = ((path, leaf) for path, leaf in leaves(space) if isinstance(leaf, Simple))
+    return [(path, leaf.shape, choice_counts(leaf).tolist()) for path, leaf in parts]
+
+
+def _plain(space: Any) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"kind": "Dict", "parts": [[_key(k), _plain(inner)] for k, inner in space.items()]}
+    if isinstance(space, Tuple):
+        return {"kind": "Tuple", "parts": [_plain(inner) for inner in space]}
+    common = {"shape": list(space.shape or ()), "dtype": np.dtype(space.dtype).name}
+    if isinstance(space, Box):
+        return {"kind": "Box", "low": _short(space.low), "high": _short(space.high), **common}
+    if isinstance(space, Discrete):
+        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), **common}
+    if isinstance(space, MultiDiscrete):
+        values = {"n": _short(space.nvec), "start": _short(space.start)}
+        return {"kind": "MultiDiscrete", **values, **common}
+    if isinstance(space, MultiBinary):
+        return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    return {"kind": "Text"}
+
+
+def _key(key: Any) -> Any:
+    """An enum's member equals its value, and only that can be stored."""
+    key = key.value if isinstance(key, Enum) else key
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _short(array: Any) -> Any:
+    """One number for all the pixels of an image."""
+    return array.flat[0].item() if np.unique(array).size == 1 else array.tolist()
+
+
+def _space(plain: Mapping[str, Any]) -> Space:
+    def full(key: str) -> Any:
+        return np.full(plain["shape"], plain[key], plain["dtype"])
+
+    match plain["kind"]:
+        case "Dict":
+            return Dict([(key, _space(inner)) for key, inner in plain["parts"]])
+        case "Tuple":
+            return Tuple(map(_space, plain["parts"]))
+        case "Box":
+            return Box(full("low"), full("high"), dtype=plain["dtype"])
+        case "Discrete":  # older versions of Gymnasium take no type
+            kind = {} if plain["dtype"] == "int64" else {"dtype": plain["dtype"]}
+            return Discrete(plain["n"], start=plain["start"], **kind)
+        case "MultiDiscrete":
+            return MultiDiscrete(full("n"), plain["dtype"], start=full("start"))
+        case "MultiBinary":
+            return MultiBinary(plain["n"])
+    return Text(1)

@@ -11,7 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from rlgrad.envs.base import Envs, Step
-from rlgrad.envs.spaces import Part, value_at
+from rlgrad.envs.spaces import Part
+from rlgrad.envs.validation import value_at
 
 _MAX_PART_SIZE = 1000  # a larger one is an image, which a video shows better
 

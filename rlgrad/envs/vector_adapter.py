@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
 from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.snapshot import SimulatorState, is_bundled
-from rlgrad.envs.host.validation import close_safely, look_up
-from rlgrad.envs.host.wrappers import RawRewards, call_member, layers
+from rlgrad.envs.host.snapshot import restore_simulator, simulator_state
+from rlgrad.envs.host.wrappers import RawRewards, call_member, is_bundled, layers
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
-from rlgrad.envs.spaces import choice_counts, nested, observed_array, observed_value
-from rlgrad.envs.spec import EnvSpaces, StepOptions
+from rlgrad.envs.spaces import EnvSpaces, StepOptions, choice_counts
+from rlgrad.envs.validation import close_safely, look_up, nested, observed_array, observed_value
 from rlgrad.errors import EnvFaultError, InputError
 
 
@@ -45,17 +44,17 @@ class VectorEnvAdapter(Envs):
         self._make_env = make_env
         self._is_closed = False
         self._seed = seed % 2**31
-        self._state = SimulatorState(sim)
         self._rng = None if is_bundled(sim) else IsolatedRNG(self._seed)
+        self._isolated = self._rng or nullcontext()
         self._choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
-        with faults_named(self.name), self._rng or nullcontext():
+        with faults_named(self.name), self._isolated:
             self._raw_rewards = RawRewards(sim)
             self._mask_method = mask_method(sim)
             self._reset_all(self._seed)
             self._check_finite()
 
     def _step(self, actions: Tensor, active: Tensor | None) -> Step:
-        with self._rng or nullcontext():
+        with self._isolated:
             obs, reward, terminated, truncated, info = self._sim.step(self._for_sim(actions))
             terminated = self._rows(terminated, "terminated").bool()
             ended = terminated | self._rows(truncated, "truncated").bool()
@@ -196,29 +195,29 @@ class VectorEnvAdapter(Envs):
 
         return nested(self.spaces.action_space, converted)
 
-    def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
-        with faults_named(self.name, self), self._rng or nullcontext():
+    def restart(self, seeds: np.ndarray, counts: np.ndarray) -> None:
+        with faults_named(self.name, self), self._isolated:
             self._reset_all(int(seeds[0, 0]))
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """One answer for the simulator, or one for each of the environments that it gathers."""
         if self._is_closed:
             return []
-        with faults_named(self.name, self), self._rng or nullcontext():
+        with faults_named(self.name, self), self._isolated:
             is_own = any(hasattr(layer, name) for layer in layers(self._sim))
             if not is_own and hasattr(self._sim.unwrapped, "call"):
                 return list(self._sim.unwrapped.call(name, *args, **kwargs))
             return [call_member(self._sim, name, args, kwargs)]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         tensors = [self._length, self._is_waiting, self._is_resetting, self.mask, *self.obs]
-        with faults_named(self.name, self), self._rng or nullcontext():
+        with faults_named(self.name, self), self._isolated:
             rng = self._rng and self._rng.state_dict()
-            return {"sim": self._state.saved(), "tensors": tensors, "global_rng": rng}
+            return {"sim": simulator_state(self._sim), "tensors": tensors, "global_rng": rng}
 
-    def _restore(self, states: dict[str, Any]) -> list[int]:
-        with self._rng or nullcontext():
-            if not self._state.restore(states["sim"]):
+    def _restore(self, states: State) -> list[int]:
+        with self._isolated:
+            if not restore_simulator(self._sim, states["sim"]):
                 self._reset_all((self._seed + self.steps_taken) % 2**31)
                 return list(range(self.num_envs))
             if self._rng and states["global_rng"]:

@@ -11,14 +11,12 @@ import numpy as np
 import onnx
 import torch
 from gymnasium.spaces import Box
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlgrad.envs import masks
 from rlgrad.envs.spaces import (
     Part,
     choice_counts,
-    first_choices,
     holds_bytes,
 )
 from rlgrad.errors import InputError
@@ -85,7 +83,7 @@ class _Choices(nn.Module):
         super().__init__()
         self.part = part
         self.max_choices = int(choice_counts(part.space).max())
-        self.first = nn.Buffer(torch.tensor(first_choices(part.space)))
+        self.first = nn.Buffer(torch.tensor(part.first))
 
     def forward(self, policy: Categorical | Joint) -> list[Tensor]:
         log_probs = (policy.choices if isinstance(policy, Joint) else policy).log_probs
@@ -100,7 +98,7 @@ class _Numbers(nn.Module):
 
     NAMES = ("mean", "std", "action")
 
-    def __init__(self, part: Part, origin: NDArray[Any] | None) -> None:
+    def __init__(self, part: Part, origin: np.ndarray | None) -> None:
         super().__init__()
         box: Any = part.space
         self.part = part

@@ -1,12 +1,11 @@
 """From a checkpoint to its agent, on the CPU and in fp32."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 
@@ -21,11 +20,11 @@ from rlgrad.config.keys import (
 )
 from rlgrad.config.parsing import import_target, parse_config
 from rlgrad.config.schema import Config
-from rlgrad.config.types import EVALUATION, PLAY, SCORE
+from rlgrad.config.types import EVALUATION, PLAY, SCORE, Settings
 from rlgrad.envs.factory import has_agents, is_batched
 from rlgrad.envs.make import build_envs, env_factory, for_play, with_given_env
 from rlgrad.envs.masks import MaskInInfo
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.policy import InferencePolicy
@@ -39,8 +38,7 @@ _CHANGEABLE = PLAY | SCORE | EVALUATION
 _KEEP = "Keep the observations, the actions and the network that the agent was trained with."
 
 
-@dataclass(frozen=True)
-class Trained:
+class Trained(NamedTuple):
     agent: Agent
     config: Config
     file: Path
@@ -62,7 +60,7 @@ def load_trained(
     run: Path,
     checkpoint: str | None,
     trust: bool,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Settings | None = None,
     env: Any = None,
     builds_env: bool = True,
     needs_trust: Collection[str] = ("env", "network"),
@@ -94,7 +92,7 @@ def load_trained(
     return trained
 
 
-def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _with_overrides(saved: Config, overrides: Settings) -> Settings:
     for key in overrides:
         if key == "env" or not role_of(declared_key(key)) & _CHANGEABLE:
             evals = [
@@ -112,7 +110,7 @@ def _with_overrides(saved: Config, overrides: Mapping[str, Any]) -> dict[str, An
         "eval.episodes": saved.eval.episodes or _DEFAULT_EPISODES,
         "env.processes": min(processes, usable_cores()),  # it may come from a larger machine
     }
-    values: dict[str, Any] = flatten(saved.model_dump()) | defaults
+    values: Settings = flatten(saved.model_dump()) | defaults
     return unflatten(values | by_declared_key(overrides, values))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlgrad.config.types import WIDTH, Count
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
-from rlgrad.nets.layers import orthogonal
+from rlgrad.nets.encoders import orthogonal
 
 _STILL_GAIN = 0.25  # what stands still counts this much, and what moves counts in full
 Input = Literal["unit_scale", "subtract_background", "subtract_channel_backgrounds", "motion"]
@@ -58,14 +58,11 @@ class SubtractBackground(CalibratedInput):
     What never moves becomes zero, so the few pixels that matter drive the first layer.
     """
 
-    background: Tensor
-    scale: Tensor
-
     def __init__(self, shape: tuple[int, ...], calibration_steps: int) -> None:
         """A shape without channels gives a stack of frames one background: that of the newest."""
         super().__init__(calibration_steps)
-        self.register_buffer("background", torch.zeros(shape))
-        self.register_buffer("scale", torch.tensor(255.0))
+        self.background = nn.Buffer(torch.zeros(shape))
+        self.scale = nn.Buffer(torch.tensor(255.0))
 
     def calibrate(self, frames: Tensor) -> None:
         frames = frames[:, -1] if self.background.dim() == 2 else frames

@@ -1,18 +1,57 @@
-"""Building the policy's encoder and the critic's, each for the parts that it may see."""
+"""Building encoders: the layers that they share, and one each for the policy and the critic."""
 
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Annotated, Any, Literal, TypeVar
 
 import torch
 from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
 from rlgrad.config.schema import NetworkConfig
+from rlgrad.config.types import WIDTH, Count
 from rlgrad.errors import InputError, suggest
-from rlgrad.nets.inputs import Inputs, Obs
-from rlgrad.nets.layers import is_lazy
+from rlgrad.nets.inputs import Inputs, Obs, View, viewed
 from rlgrad.system.device import is_convolutional
 
-View = list[str] | None  # the names of some parts of an observation. None: all.
+Widths = Annotated[tuple[Count, ...], WIDTH]
+Activation = Literal["relu", "tanh", "elu", "sigmoid"]
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
+_Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
+_HIDDEN_GAIN = math.sqrt(2)
+
+
+def orthogonal(layer: _Layer, gain: float = _HIDDEN_GAIN) -> _Layer:
+    nn.init.orthogonal_(layer.weight, gain)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def initialize_as_torch_does(network: nn.Module) -> None:
+    """Uniform within 1 / sqrt(inputs), in place of orthogonal."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.reset_parameters()
+
+
+def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
+    """A linear layer and an activation between each two neighbouring widths."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers.append(orthogonal(nn.Linear(inputs, outputs)))
+        layers.append(_ACTIVATIONS[activation]())
+    return layers
+
+
+def is_lazy(module: nn.Module) -> bool:
+    """Whether some of its weights wait for a first input, as `nn.LazyLinear`'s do."""
+    return any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()]))
+
+
+def shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: getattr(value, "shape", None) for name, value in weights.items()}
 
 
 def build_encoders(
@@ -41,11 +80,6 @@ def build_encoders(
     if is_lazy(critic) or not is_alike:  # the first input makes a lazy layer's weights
         critic_width = _count_features(critic, network.target, viewed(blank, critic_view))
     return [(encoder, policy_view, width), (critic, critic_view, critic_width)]
-
-
-def viewed(seen: Any, view: View) -> Obs:
-    some: Obs = seen if view is None else {name: seen[name] for name in view}
-    return some
 
 
 def _view(network: NetworkConfig, who: str, inputs: Inputs) -> View:

@@ -1,6 +1,7 @@
 """From a packed observation to what an encoder sees: one Box, or a flat Dict of them."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from rlgrad.envs.spaces import Simple, choice_counts, first_choices, is_image
 from rlgrad.functional.statistics import Moments, merged
 
 Obs = Tensor | dict[str, Tensor]
+View = list[str] | None  # the names of some parts of an observation. None: all.
+
+
 MAX_DEVIATIONS = 10
 _EPSILON = 1e-60
 _LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
@@ -137,3 +141,8 @@ def _layer(space: Simple, normalize: bool) -> tuple[nn.Module, Box]:
     if normalize and not is_image(space):
         return Normalizer(space.shape), Box(-np.inf, np.inf, space.shape)
     return nn.Identity(), space
+
+
+def viewed(seen: Any, view: View) -> Obs:
+    some: Obs = seen if view is None else {name: seen[name] for name in view}
+    return some

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from rlgrad.envs.spaces import holds_bytes, is_image
 from rlgrad.nets.cnn import CNN, UnitScale, image_shape
+from rlgrad.nets.encoders import Activation, Widths, dense_layers
 from rlgrad.nets.inputs import Obs
-from rlgrad.nets.layers import Activation, Widths, dense_layers
 
 _IMAGE_FEATURES = 256
 _CALIBRATION_STEPS = 512

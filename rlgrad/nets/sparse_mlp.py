@@ -12,7 +12,7 @@ from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.functional.autograd import sparse_product
 from rlgrad.nets.cnn import CalibratedInput, channels_first, image_shape
-from rlgrad.nets.layers import Widths, dense_layers
+from rlgrad.nets.encoders import Widths, dense_layers
 
 # A difference of this many shades from the background is an input of 1.
 _UNIT_CONTRAST = 32
@@ -26,13 +26,10 @@ class LitPixels(CalibratedInput):
     Rarely lit pixels get a higher gain, so that a large sprite does not drown out a small one.
     """
 
-    background: Tensor
-    gain: Tensor
-
     def __init__(self, height: int, width: int, calibration_steps: int) -> None:
         super().__init__(calibration_steps)
-        self.register_buffer("background", torch.zeros(height, width, dtype=torch.uint8))
-        self.register_buffer("gain", torch.zeros(height, width))
+        self.background = nn.Buffer(torch.zeros(height, width, dtype=torch.uint8))
+        self.gain = nn.Buffer(torch.zeros(height, width))
 
     def calibrate(self, frames: Tensor) -> None:
         newest = frames[:, -1].cpu()

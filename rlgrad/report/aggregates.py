@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from rlgrad.config.types import Settings
 from rlgrad.errors import InputError
 from rlgrad.report.groups import Group
 from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL, Array, probability_of_improvement
-from rlgrad.report.settings import Settings, environment_name
+from rlgrad.report.settings import environment_name
 
 Baselines = dict[str, tuple[float, float]]
 Scores = Sequence[Array]

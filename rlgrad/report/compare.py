@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from rlgrad.config.keys import evaluation_changes
+from rlgrad.config.types import Row
 from rlgrad.errors import InputError
 from rlgrad.report.aggregates import Baselines, aggregate, baseline_of
 from rlgrad.report.groups import (
@@ -27,7 +28,6 @@ from rlgrad.report.settings import is_number, scalar, short, show, swept_key
 from rlgrad.runs.reading import read_sweep_arguments
 from rlgrad.system.text import as_overrides, for_shell
 
-Row = dict[str, Any]
 _MIN_TRIALS = 8
 _REPLACED_ARGUMENTS = ("seed", "hydra.sweep.dir", "hydra.mode", "hydra/engine")
 

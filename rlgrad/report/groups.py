@@ -7,12 +7,11 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from rlgrad.config.keys import evaluation_changes, role_of
-from rlgrad.config.types import FORMAT, MACHINE, RECORD
+from rlgrad.config.types import FORMAT, MACHINE, RECORD, Settings
 from rlgrad.report.intervals import Array, pooled
 from rlgrad.report.rows import Run
 from rlgrad.report.settings import (
     CHOICES,
-    Settings,
     differing_keys,
     environment_name,
     is_rule,

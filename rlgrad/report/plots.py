@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from rlgrad.report.compare import Comparison, Report, Row, Sensitivity, seen_range, sort_key
+from rlgrad.config.types import Row
+from rlgrad.report.compare import Comparison, Report, Sensitivity, seen_range, sort_key
 from rlgrad.report.groups import Group, all_runs
 from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL
 from rlgrad.report.rows import AXES

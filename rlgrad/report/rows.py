@@ -1,6 +1,5 @@
 """Finding runs and reading their rows of metrics: whole, or reduced to a few short curves."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlgrad.config.types import Row, Settings, Summary
 from rlgrad.errors import InputError, suggest
 from rlgrad.report.intervals import POINTS, Array
-from rlgrad.report.settings import Settings, differing_keys, matching, scalar, short
+from rlgrad.report.settings import differing_keys, matching, scalar, short
 from rlgrad.runs import reading
 from rlgrad.runs.migrate import FORMAT
-from rlgrad.runs.scores import WINDOW
+from rlgrad.runs.reading import WINDOW
 
 RETURN = "episode/return"
 EVALUATION = "eval/mean"
@@ -56,7 +56,7 @@ class Question(NamedTuple):
 class Run:
     path: Path
     settings: Settings = field(default_factory=dict)
-    summary: dict[str, Any] = field(default_factory=dict)
+    summary: Summary = field(default_factory=dict)
     problem: str | None = None  # why it has no score of its own
     failed: bool = False
     score: float | None = None  # None if it does not count
@@ -78,7 +78,7 @@ class Run:
         return self.failed or not self.problem
 
 
-def read_metrics(*folders: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def read_metrics(*folders: str | os.PathLike[str]) -> list[Row]:
     """Every row of every run in or below the folders, ready for `pandas.DataFrame(...)`.
 
     Each has `run`, `step`, `seed`, its metrics, and the settings that differ between the runs.
@@ -204,15 +204,15 @@ def _open(path: Path) -> Run:
     return run
 
 
-def _rows(run: Run) -> list[dict[str, Any]]:
+def _rows(run: Run) -> list[Row]:
     return reading.parse_rows(reading.read_lines(run.path))
 
 
 def _read_curves(run: Run, question: Question) -> None:
     lines = reading.read_lines(run.path)
-    clock = np.c_[[0, 0], _series(lines, "time/seconds")[:2]]
+    clock = np.c_[[0, 0], reading.series(lines, "time/seconds")[:2]]
     for metric in {*question.curves, *question.panels, question.metric}:
-        steps, values, lengths = rows = _series(lines, metric)
+        steps, values, lengths = rows = reading.series(lines, metric)
         if not len(steps):
             continue
         # One episode says little, while any other row is a mean already.
@@ -230,18 +230,9 @@ def _read_curves(run: Run, question: Question) -> None:
         run.finals[EVALUATION] = run.summary["eval"]["mean"]
     run.solved = run.summary.get("solved")
     if question.target is not None:
-        steps, scores, _ = _series(lines, RETURN)
+        steps, scores, _ = reading.series(lines, RETURN)
         sums = np.r_[0, scores.cumsum()]
         reached = steps[WINDOW - 1 :][sums[WINDOW:] - sums[:-WINDOW] >= WINDOW * question.target]
         run.solved = None
         if len(reached):
             run.solved = {"steps": reached[0], "seconds": np.interp(reached[0], *clock)}
-
-
-def _series(lines: list[bytes], metric: str) -> Any:
-    """The step, the value and any episode's length, [3, rows]. Only these rows are parsed."""
-    quoted = json.dumps(metric).encode()
-    rows = reading.parse_rows([line for line in lines if quoted in line])
-    cells = [(row["step"], row.get(metric), row.get("episode/length", 0)) for row in rows]
-    table = np.array(cells, float).reshape(-1, 3)
-    return table[np.isfinite(table[:, 1])].T

@@ -7,12 +7,11 @@ from typing import Any
 
 from rlgrad.config.coercion import parse_scalar
 from rlgrad.config.keys import role_of
-from rlgrad.config.types import SCORE
+from rlgrad.config.types import SCORE, Settings
 from rlgrad.errors import InputError, suggest
 
 CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
 _SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
-Settings = dict[str, Any]  # by dotted key
 
 
 def show(value: Any) -> str:

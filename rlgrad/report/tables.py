@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from rlgrad.report.compare import Comparison, Report, Row, findings
+from rlgrad.config.types import Row
+from rlgrad.report.compare import Comparison, Report, findings
 from rlgrad.report.groups import differing_settings
 from rlgrad.report.settings import rounded, scalar, short, show
 from rlgrad.system.text import number, span

@@ -2,22 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from rlgrad.envs.base import Envs, Step
-from rlgrad.envs.episode_stats import Episode, EpisodeStats, episode_quotas
+from rlgrad.config.types import State
+from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step, episode_quotas
 from rlgrad.errors import DivergedError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.buffer import Buffer, CarryOver, FinishedReturns, Rollout, WholeEpisodes, Wish
 from rlgrad.rollout.rewards import RewardScaling
-from rlgrad.system.device import to_device
-from rlgrad.system.stopwatch import Stopwatch
+from rlgrad.system.runtime import Stopwatch, to_device
 
 _FIRST_ROWS_FOR_EPISODES = 256
 # Beyond this many environments or steps, a simulator's episodes share a few rows of the log.
@@ -113,7 +110,7 @@ class Collector:
             while len(buffer) < wish.steps and has_budget():
                 self._step(None, stopwatch)
 
-        self._agent.env_statistics = envs.statistics.measured()
+        self._agent.env_statistics = envs.statistics.measured() if envs.statistics.wrappers else {}
         steps = Step(*(buffer[name] for name in Step._fields))
         is_small = envs.num_envs <= _FEW_ENVS and envs.steps_taken <= _FEW_STEPS
         max_rows = _MAX_LOG_ROWS if envs.is_batched and not is_small else None
@@ -159,7 +156,7 @@ class Collector:
             rollout = rollout.without_gaps()
         return replace(rollout, rewards=rollout.rewards / return_size)
 
-    def _restart(self, group_size: int, quotas: NDArray[Any]) -> None:
+    def _restart(self, group_size: int, quotas: np.ndarray) -> None:
         seeds = torch.randint(2**31, (len(quotas), quotas.max()), generator=self._generator).numpy()
         self.envs.restart(seeds[np.arange(len(quotas)) // group_size], quotas)
         self._actor.state = torch.zeros_like(self._actor.state)
@@ -172,7 +169,7 @@ class Collector:
         if not (policy.log_prob(policy.sample(torch.Generator())) + row["values"]).isfinite().all():
             raise DivergedError("the network's output")
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "steps": self.envs.steps_taken,
             "generator": self._generator.get_state(),
@@ -184,7 +181,7 @@ class Collector:
             "rewards": self._rewards.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> int:
+    def load_state_dict(self, state: State) -> int:
         """Returns the number of environments that had to restart their episode."""
         device = self._agent.device
         restarted = self.envs.load_state_dict(state["envs"], state["steps"])

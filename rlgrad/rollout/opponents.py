@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rlgrad.config.schema import EnvConfig
+from rlgrad.config.types import State
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.policy import InferencePolicy
 
@@ -55,11 +56,11 @@ class OpponentPool:
         player.memory = memory
         return player.act(obs, info, greedy=self.is_greedy), player.memory
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         earlier = {steps: agent.saved() for steps, agent in self.earlier.items()}
         return {"earlier": earlier, "generator": self._generator.get_state()}
 
-    def load_state_dict(self, state: dict[str, Any], agent: Agent) -> None:
+    def load_state_dict(self, state: State, agent: Agent) -> None:
         self._generator.set_state(state["generator"])
         for steps, saved in state["earlier"].items():
             self.seat(twin := _frozen(agent), steps)

@@ -13,18 +13,11 @@ from torch import Tensor
 
 from rlgrad.config.schema import EnvConfig
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask
-from rlgrad.envs.spaces import (
-    Part,
-    choice_counts,
-    first_choices,
-    holds_bytes,
-    observed_array,
-    observed_value,
-    value_at,
-)
+from rlgrad.envs.spaces import Part, choice_counts, holds_bytes
+from rlgrad.envs.validation import observed_array, value_at
 from rlgrad.errors import EnvFaultError, InputError
 from rlgrad.nets.agent import Agent
-from rlgrad.system.device import torch_threads
+from rlgrad.system.runtime import torch_threads
 
 Info = Mapping[str, Any]
 
@@ -49,7 +42,7 @@ class InferencePolicy:
             seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(seed)
         )
         view = agent.views[0]
-        self._seen = [part for part in agent.packing.parts if not view or part.name in view]
+        self._seen = {p.name: p for p in agent.packing.parts if not view or p.name in view}
         self.memory: Tensor | None = None
 
     def reset(self, ended: Any = None) -> None:
@@ -102,7 +95,7 @@ class InferencePolicy:
 
     def _split(self, given: Any) -> list[Any] | None:
         """The observations of a batch. None if it is none."""
-        part = self._seen[0]
+        part, *_ = self._seen.values()
 
         def extra_axes(observation: Any) -> tuple[int, ...] | None:
             with suppress(KeyError, IndexError, TypeError, ValueError):
@@ -121,14 +114,12 @@ class InferencePolicy:
         return [_item(given, index) for index in range(axes[0])]
 
     def _stacked(self, observations: list[Any], part: Part) -> Tensor:
-        if part not in self._seen:  # what only the critic has seen may be absent
-            arrays = [first_choices(part.space)] * len(observations)
+        whole = self._agent.spaces.observation_space
+        if part.name not in self._seen:  # what only the critic has seen may be absent
+            arrays = [part.first] * len(observations)
+        elif holds_bytes(whole) and np.asarray(observations[0]).dtype.kind == "f":
+            raise InputError("The agent scales pixels itself. Give it whole numbers from 0 to 255.")
         else:
-            given = (np.asarray(observed_value(obs, part)) for obs in observations)
-            if not part.path and holds_bytes(part.space) and next(given).dtype.kind == "f":
-                raise InputError(
-                    "The agent scales pixels itself. Give it whole numbers from 0 to 255."
-                )
             arrays = [observed_array(obs, part) for obs in observations]
         return torch.from_numpy(np.array(arrays, part.dtype))
 

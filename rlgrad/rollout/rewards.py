@@ -1,15 +1,15 @@
 """Turning the environment's rewards into those that are learned from."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from rlgrad.config.schema import EnvConfig
+from rlgrad.config.types import State
 from rlgrad.envs.base import Step
 from rlgrad.functional.baselines import without_constant
-from rlgrad.functional.returns import running_returns
+from rlgrad.functional.objectives import running_returns
 from rlgrad.functional.statistics import Moments, moments_of
 from rlgrad.nets.inputs import Normalizer
 
@@ -79,11 +79,11 @@ class RewardScaling:
             return 0.0
         return float(mean)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         by_column = {"ages": self._ages, "returns": self._returns}
         return {"constant": self._constant, "max_age": self._max_age, **by_column}
 
-    def load_state_dict(self, state: dict[str, Any], is_restarted: Tensor) -> None:
+    def load_state_dict(self, state: State, is_restarted: Tensor) -> None:
         self._constant = state["constant"]
         self._max_age = state["max_age"]
         self._ages = torch.as_tensor(state["ages"]).where(~is_restarted, 0)

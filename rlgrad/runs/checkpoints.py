@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 from rlgrad.config.parsing import parse_config
+from rlgrad.config.types import Settings, State
 from rlgrad.envs.make import build_envs, with_given_env
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.errors import InputError, either
 from rlgrad.runs import migrate
 from rlgrad.runs.migrate import FORMAT
@@ -22,7 +23,7 @@ from rlgrad.runs.trust import check_trusted
 from rlgrad.system.text import warn
 
 _REQUIRED = {"format": int, "config": dict, "steps": int, "agent": dict}
-GetSpaces = Callable[[dict[str, Any]], EnvSpaces]
+GetSpaces = Callable[[Settings], EnvSpaces]
 _ARRAY = "numpy.dtype"  # the key that marks a numpy value
 _WHAT_TO_GIVE = "Give a run's folder, or a .pt file from its checkpoints."
 
@@ -35,7 +36,7 @@ def checkpoint_path(folder: Path, name: str) -> Path:
     return folder / "checkpoints" / f"{name}.pt"
 
 
-def encode(state: Mapping[str, Any]) -> bytes:
+def encode(state: State) -> bytes:
     buffer = io.BytesIO()
     torch.save(_to_plain({"format": FORMAT, **state}), buffer)
     return buffer.getvalue()
@@ -46,7 +47,7 @@ def foreign_classes(content: bytes) -> list[str]:
     return torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
 
 
-def spaces_of(stored: dict[str, Any], trust: bool = False, env: Any = None) -> EnvSpaces:
+def spaces_of(stored: Settings, trust: bool = False, env: Any = None) -> EnvSpaces:
     """Opens a stored config's environment, for a migration that needs its spaces."""
     config = parse_config(stored, components=())
     if not trust:
@@ -58,7 +59,7 @@ def spaces_of(stored: dict[str, Any], trust: bool = False, env: Any = None) -> E
 
 def find_checkpoint(
     run: Path, name: str = "last", get_spaces: GetSpaces = spaces_of
-) -> tuple[Path, dict[str, Any]]:
+) -> tuple[Path, State]:
     """The file `run`, or the checkpoint of that name in the folder `run`, and its content."""
     if not run.is_dir():
         return run, read_checkpoint(run, get_spaces)
@@ -96,7 +97,7 @@ def folder_of(run: Path) -> Path:
     return whole.parent.parent
 
 
-def find_resumable(run: Path, get_spaces: GetSpaces) -> tuple[Path, dict[str, Any] | None]:
+def find_resumable(run: Path, get_spaces: GetSpaces) -> tuple[Path, State | None]:
     """No state, for a run that was killed before its first checkpoint."""
     last, metrics = checkpoint_path(run, "last"), run / "metrics.jsonl"
     has_rows = metrics.exists() and metrics.stat().st_size > 0
@@ -115,18 +116,18 @@ def _describe_non_run(folder: Path) -> str:
     return f"{folder} is no run folder. {fix}"
 
 
-def read_checkpoint(path: Path, get_spaces: GetSpaces = spaces_of) -> dict[str, Any]:
+def read_checkpoint(path: Path, get_spaces: GetSpaces = spaces_of) -> Settings:
     """With its config and its agent in today's format."""
     return migrate.upgrade_agent(_read_stored(path), get_spaces, lambda: _last_beside(path))
 
 
-def _last_beside(path: Path) -> dict[str, Any] | None:
+def _last_beside(path: Path) -> State | None:
     with suppress(InputError):
         return _read_stored(path.with_name("last.pt"))
     return None
 
 
-def _read_stored(path: Path) -> dict[str, Any]:
+def _read_stored(path: Path) -> State:
     try:
         content = path.read_bytes()
     except FileNotFoundError:

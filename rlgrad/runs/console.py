@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 from tqdm import tqdm
 
 from rlgrad.config.schema import Config
+from rlgrad.config.types import Row, Summary
 from rlgrad.errors import either
-from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.system.text import as_overrides, for_shell, is_quiet, say, score_text, warn
 
 _SECONDS_BETWEEN_LINES = 10
+_clock = tqdm.format_interval
 
 
 class Progress:
@@ -44,7 +45,7 @@ class Progress:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             say(f"{done:4.0%}  {text}")
 
-    def report(self, episodes: Iterable[ScoredEpisode], every: int | None) -> None:
+    def report(self, episodes: Iterable[Any], every: int | None) -> None:
         for episode in episodes:
             if every and episode.number % every < episode.weight:
                 self.say(
@@ -56,7 +57,7 @@ class Progress:
         self._bar.clear()
         say(text)
 
-    def tell(self, findings: Iterable[Mapping[str, str]]) -> None:
+    def tell(self, findings: Iterable[Row]) -> None:
         for finding in findings:
             self.say(describe_finding(finding))
             warn_if_quiet([finding])
@@ -105,7 +106,7 @@ def fresh_episodes(count: int) -> str:
     return f"{count} fresh episode{'s' * (count > 1)}"
 
 
-def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> str:
+def describe_evaluation(result: Summary, max_episode_steps: int) -> str:
     text = (
         f"Evaluation:  mean {score_text(result['mean'])}, standard deviation "
         f"{score_text(result['std'])}, over {fresh_episodes(result['episodes'])}"
@@ -120,18 +121,18 @@ def describe_evaluation(result: Mapping[str, Any], max_episode_steps: int) -> st
     return text
 
 
-def describe_finding(finding: Mapping[str, str]) -> str:
+def describe_finding(finding: Row) -> str:
     label = f"{finding['level'].capitalize()}:"
     return f"{label:<13}{finding['message']} [{finding['code']}]"
 
 
-def warn_if_quiet(findings: Iterable[Mapping[str, str]]) -> None:
+def warn_if_quiet(findings: Iterable[Row]) -> None:
     for finding in findings:
         if is_quiet() and finding["level"] == "warning":
             warn(f"{finding['message']} [{finding['code']}]")
 
 
-def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps: int) -> str:
+def describe_result(summary: Summary, folder: Path, max_episode_steps: int) -> str:
     lines = [
         f"{summary['status'].capitalize()} after {summary['steps']:,} steps and "
         f"{summary['episodes']:,} episodes in {_clock(summary['seconds'])} "
@@ -158,7 +159,3 @@ def describe_result(summary: Mapping[str, Any], folder: Path, max_episode_steps:
     if summary["status"] == "interrupted":
         lines.append(f"Resume:      {resume_command(folder)}")
     return "\n".join(lines)
-
-
-def _clock(seconds: float) -> str:
-    return tqdm.format_interval(seconds)

@@ -3,7 +3,7 @@
 import copy
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ import filelock
 import yaml
 
 from rlgrad.config.keys import flatten
+from rlgrad.config.types import Row, Settings, State, Summary
 from rlgrad.errors import InputError, TrainingError, choose_another_folder, unwritable_folder
 from rlgrad.nets.agent import Agent
 from rlgrad.runs.atomic import move, write_atomically
@@ -66,7 +67,7 @@ class RunFolder:
             f"{choose_another_folder()}, or go on with that run: {resume_command(path)}"
         )
 
-    def begin(self, config: Mapping[str, Any], step: int = 0) -> None:
+    def begin(self, config: Settings, step: int = 0) -> None:
         """Start to write, from `step` on. Until this call the folder is as it was."""
         self._config = config
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
@@ -95,7 +96,7 @@ class RunFolder:
         for feed in self._feeds:
             feed.send(status, sys.maxsize if status == "finished" else self._saved_size)
 
-    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+    def log(self, step: int, metrics: Row) -> None:
         with self._writing():
             self._metrics.add(step, metrics)
 
@@ -103,12 +104,12 @@ class RunFolder:
         with self._writing():
             self._metrics.board.add_gif(step, tag, gif)
 
-    def log_findings(self, step: int, findings: Iterable[Mapping[str, str]]) -> None:
+    def log_findings(self, step: int, findings: list[Row]) -> None:
         lines = (f"- **{f['level']}** `{f['code']}`: {f['message']}" for f in findings)
         with suppress(AttributeError, OSError):  # a run that failed to begin or to write
             self._metrics.board.add_text(step, "findings", "\n".join(lines))
 
-    def save_checkpoint(self, name: str, state: Mapping[str, Any]) -> None:
+    def save_checkpoint(self, name: str, state: State) -> None:
         content = encode({"config": self._config, **state})
         previous = None
         if name == "last":
@@ -131,7 +132,7 @@ class RunFolder:
         with self._writing(), suppress(FileNotFoundError):
             move(checkpoint_path(self.path, "last"), checkpoint_path(self.path, "set_aside"))
 
-    def save_summary(self, summary: Mapping[str, Any]) -> None:
+    def save_summary(self, summary: Summary) -> None:
         if not holds_a_run(self.path):
             return  # its config was never written, and a summary alone would block the folder
         with self._writing():
@@ -181,13 +182,14 @@ def folder_kind() -> type[RunFolder]:
 class BestWeights:
     """They wait in memory for the next checkpoint, which is cheaper than writing each record."""
 
+    score: float | None = None
+    steps = 0
+    saved: State
+    _is_saved = False
+
     def __init__(self, agent: Agent, folder: RunFolder) -> None:
         self._agent = agent
         self._folder = folder
-        self.score: float | None = None
-        self.steps = 0
-        self.saved: dict[str, Any] = {}
-        self._is_saved = False
 
     def offer(self, score: float | None, steps: int) -> None:
         """The agent's current weights have this score."""

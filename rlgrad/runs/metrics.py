@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from rlgrad.config.types import Row
 from rlgrad.runs.tensorboard import Board
 
 
@@ -15,7 +15,7 @@ class MetricsLog:
     """Goes on after `step`. Later rows are dropped, since the run will write them again."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        self._evaluation: dict[str, Any] = {}  # the last one at that step
+        self._evaluation: Row = {}  # the last one at that step
         self._evaluation_start = kept = 0
         for row, start, end in _rows_up_to(folder, step):
             kept = end
@@ -59,7 +59,7 @@ def last_logged(folder: Path, step: int) -> int:
     return max((int(row["step"]) for row, _, _ in _rows_up_to(folder, step)), default=0)
 
 
-def _rows_up_to(folder: Path, step: int) -> Iterator[tuple[dict[str, Any], int, int]]:
+def _rows_up_to(folder: Path, step: int) -> Iterator[tuple[Row, int, int]]:
     """Each whole row up to `step`, with the bytes at which it starts and ends."""
     end = 0
     with suppress(FileNotFoundError), (folder / "metrics.jsonl").open("rb") as file:

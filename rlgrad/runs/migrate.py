@@ -5,44 +5,34 @@ torch, since reports read configs and summaries too. `docs/runs.md` describes to
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import yaml
 
 from rlgrad.config.keys import flatten, unflatten
+from rlgrad.config.types import State
 
 FORMAT = 2
-State = dict[str, Any]
 
-# What a format 1 config means by lacking a key. Never change these along with today's defaults.
-_KEYS: State = {
-    "init_from": None,
-    "env": {
-        **dict.fromkeys(("vectorized", "self_play", "action_mask", "scale_actions"), False),
-        **dict.fromkeys(("normalize_observations", "normalize_rewards"), False),
-        **{"kwargs": {}, "wrappers": [], "reset_options": {}, "log_info": {}},
-        **{"pool_size": 8, "pool_every_steps": 20_000},
-        **{"autoreset": "next_step", "cooperative": "auto"},
-    },
-    "network": {
-        **dict.fromkeys(("memory", "policy_keys", "critic_keys")),
-        **{"action_std": 1.0, "memory_size": 64, "sequence_length": 32},
-    },
-    "optimizer": {"target_kl": 0.01},
-    "device": {"deterministic": False},
-    "train": {
-        **{"callbacks": [], "final_temperature": 1.0},
-        **{"stop_is_default": False, "stop_patience": None, "stop_below": []},
-    },
-    "eval": {
-        "env": {"kwargs": {}, "wrappers": None, "reset_options": None},
-        **{"opponent": "random", "every_steps": None, "episodes_in_training": 10},
-        **{"video": False, "video_steps": 3000},
-    },
-    "log": {"to": [], "quiet": False},
-    "checkpoint": {"every_seconds": 120.0},
-}
+# What a stored config means by lacking a key. Never change these along with today's defaults.
+_KEYS = yaml.safe_load("""
+init_from: null
+env: {vectorized: false, self_play: false, action_mask: false, scale_actions: false,
+      normalize_observations: false, normalize_rewards: false, kwargs: {}, wrappers: [],
+      reset_options: {}, log_info: {}, pool_size: 8, pool_every_steps: 20000,
+      autoreset: next_step, cooperative: auto}
+network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
+          sequence_length: 32}
+optimizer: {target_kl: 0.01}
+device: {deterministic: false}
+train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null}
+eval: {env: {kwargs: {}, wrappers: null, reset_options: null},
+       every_steps: null, episodes_in_training: 10, video: false, video_steps: 3000}
+log: {to: [], quiet: false}
+checkpoint: {every_seconds: 120.0}
+""")
 _OPTIONS: dict[str, State] = {
     "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
     "rlgrad.algos.Reinforce": {"algo.group_size": 4},
@@ -51,19 +41,17 @@ _OPTIONS: dict[str, State] = {
 }
 
 
-def upgrade_config(config: Mapping[str, Any]) -> State:
+def upgrade_config(config: State) -> State:
     values = flatten(config)
-    if "env.cooperative" in values:  # which came with format 2
-        return dict(config)
+    if "env.cooperative" not in values:  # which came with format 2
+        for key in ("env.revision", "train.ranks", "train.python_callbacks", "train.stop_below"):
+            values.pop(key, None)
+        if values.get("eval.opponent", "random") == "random":  # the default then
+            values["eval.opponent"] = "auto"
     missing = flatten(_KEYS)
     for section in ("algo", "network"):
         missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
-    values |= {key: value for key, value in missing.items() if key not in values}
-    for key in ("env.revision", "train.ranks", "train.python_callbacks"):
-        values.pop(key, None)
-    if values["eval.opponent"] == "random":  # the default then
-        values["eval.opponent"] = "auto"
-    return unflatten(values)
+    return unflatten(values | {key: value for key, value in missing.items() if key not in values})
 
 
 def upgrade_summary(summary: State, read_stored_config: Callable[[], State]) -> State:
@@ -82,10 +70,12 @@ def upgrade_agent(
     state: State, get_spaces: Callable[[State], Any], read_last: Callable[[], State | None]
 ) -> State:
     """All of a checkpoint that acting needs. For the earliest, it asks for the spaces."""
+    stored = state["config"]
+    state = state | {"config": upgrade_config(stored)}
     if state["format"] == FORMAT:
         return state
-    env = state["config"]["env"]
-    state = state | {"config": upgrade_config(state["config"]), "format_1": state["config"]}
+    state["format_1"] = stored
+    env = stored["env"]
     if "interface" not in state:
         state["interface"] = get_spaces(state["config"]).saved()
     if "temperature" not in state and state["config"]["train"]["final_temperature"] != 1:
@@ -98,8 +88,7 @@ def upgrade_agent(
 
 
 def _agent(state: State, revision: int, scales_actions: bool) -> State:
-    from rlgrad.envs.spaces import bounds_of, choice_counts, discrete_and_continuous
-    from rlgrad.envs.spec import EnvSpaces
+    from rlgrad.envs.spaces import EnvSpaces, bounds_of, choice_counts, discrete_and_continuous
 
     weights = dict(state["agent"])
     for name in weights if revision == 1 else ():
@@ -136,7 +125,7 @@ def upgrade_training_state(state: State) -> State:
     if state["format"] == FORMAT:
         return state
     config, steps, scores = state["format_1"], state["steps"], state["scores"]
-    course = {"best": None, "best_at": 0, "at": 0, **scores.get("course", {})}
+    course = {"best": None, "best_at": 0, **scores.get("course", {})}
     waits = {"steps": 0, "next_step": 0, "next_episode": 0, **scores.get("confirmations", {})}
     reasons = {
         "is_dismissed": "a callback stopped it",
@@ -148,7 +137,6 @@ def upgrade_training_state(state: State) -> State:
         "reason": next((text for key, text in reasons.items() if course.get(key)), None),
         "best": course["best"],
         "best_step": course["best_at"],
-        "last_step": course["at"],
         "confirmation_steps": waits["steps"],
         "next_confirmation": (waits["next_step"], waits["next_episode"]),
     }
@@ -169,8 +157,7 @@ def upgrade_training_state(state: State) -> State:
 
 
 def _rank(own: State, state: State) -> State:
-    from rlgrad.envs.spaces import observation_parts
-    from rlgrad.envs.spec import EnvSpaces
+    from rlgrad.envs.spaces import EnvSpaces, observation_parts
 
     env, old = state["config"]["env"], own["collector"]
     parts = observation_parts(EnvSpaces.from_saved(state["interface"]).observation_space)
@@ -264,15 +251,3 @@ def _carried(old: State, parts: list[Any]) -> State:
         pieces = [rows[..., p.columns].astype("u1" if p.dtype == "u1" else "f4") for p in parts]
         new["obs"] = nothing.byte().new_tensor(np.concatenate([x.view("u1") for x in pieces], -1))
     return new
-
-
-def stored_config(
-    values: Mapping[str, Any], components: Any = ("algo", "env", "network", "optimizer")
-) -> Any:
-    from rlgrad.config.parsing import parse_config
-
-    return parse_config(upgrade_config(values), components)
-
-
-def completed(values: Mapping[str, Any]) -> State:
-    return flatten(upgrade_config(values))

@@ -10,13 +10,14 @@ from urllib.parse import parse_qs
 
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from rlgrad.config.keys import flatten
+from rlgrad.config.types import Row, Settings, Summary
 from rlgrad.errors import InputError
 from rlgrad.runs.migrate import upgrade_config, upgrade_summary
 
+WINDOW = 20  # the episodes whose mean counts as a run's current score
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
 _RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
@@ -27,11 +28,11 @@ def holds_a_run(path: Path) -> bool:
     return any((path / name).exists() for name in _RUN_FILES)
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> Settings:
     return upgrade_config(_stored_config(folder))
 
 
-def _stored_config(folder: Path) -> dict[str, Any]:
+def _stored_config(folder: Path) -> Settings:
     file = folder / "config.yaml"
     with suppress(OSError, yaml.YAMLError):
         if isinstance(values := yaml.load(file.read_bytes(), _LOADER), dict):
@@ -39,7 +40,7 @@ def _stored_config(folder: Path) -> dict[str, Any]:
     raise InputError(f"{file} is no readable config.")
 
 
-def read_settings(folder: Path) -> dict[str, Any]:
+def read_settings(folder: Path) -> Settings:
     """The config by dotted key, with the two facts from the summary that also change learning."""
     summary = read_summary(folder)
     return flatten(read_config(folder)) | {
@@ -48,10 +49,10 @@ def read_settings(folder: Path) -> dict[str, Any]:
     }
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
+def read_summary(folder: Path) -> Summary:
     """Empty if there is none yet, or if it is damaged."""
 
-    def stored_config() -> dict[str, Any]:
+    def stored_config() -> Settings:
         with suppress(InputError):
             return _stored_config(folder)
         return {}
@@ -86,22 +87,22 @@ def read_lines(folder: Path) -> list[bytes]:
     return []
 
 
-def parse_rows(lines: list[bytes]) -> list[dict[str, Any]]:
+def parse_rows(lines: list[bytes]) -> list[Row]:
     """Without the lines that are half written or damaged."""
-    try:
-        rows = from_json(b"[" + b",".join(lines) + b"]")
-    except ValueError:
-        middle = len(lines) // 2
-        return parse_rows(lines[:middle]) + parse_rows(lines[middle:]) if middle else []
+    rows = []
+    for line in lines:
+        with suppress(ValueError):
+            rows.append(from_json(line))
     return [row for row in rows if isinstance(row, dict) and "step" in row]
 
 
-def series(lines: list[bytes], key: str) -> NDArray[np.float64]:
-    """The steps and the values of the rows that hold `key`, [2, rows]."""
-    quoted = json.dumps(key).encode()
-    rows = [row for row in parse_rows([line for line in lines if quoted in line]) if key in row]
-    pairs = np.array([[row["step"] for row in rows], [row[key] for row in rows]], float)
-    return pairs[:, np.isfinite(pairs[1])]
+def series(lines: list[bytes], metric: str) -> Any:
+    """The step, the value and any episode's length, [3, rows]. Only these rows are parsed."""
+    quoted = json.dumps(metric).encode()
+    rows = parse_rows([line for line in lines if quoted in line])
+    cells = [(row["step"], row.get(metric), row.get("episode/length", 0)) for row in rows]
+    table = np.array(cells, float).reshape(-1, 3)
+    return table[np.isfinite(table[:, 1])].T
 
 
 def folder_name(text: str) -> str:

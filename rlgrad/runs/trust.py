@@ -22,6 +22,7 @@ from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, either
 
 SECTIONS = ("env", "network", "algo", "optimizer", "train.callbacks")
+_chosen: set[Path] = set()  # by this process, in case the home folder cannot be written
 
 
 def _classes_in(module: Any, base: type) -> set[str]:
@@ -53,7 +54,7 @@ def check_trusted(config: Config, file: Path, sections: Collection[str] = SECTIO
         name
         for section in sections
         for name in _foreign_code(config, section)
-        if not _record_of(config, section).exists()
+        if not ((record := _record_of(config, section)) in _chosen or record.exists())
     ]
     if names:
         raise InputError(
@@ -66,8 +67,9 @@ def remember(config: Config) -> None:
     """Notes that this user has chosen to run the code that the config names."""
     for section in SECTIONS:
         if _foreign_code(config, section):
+            record = _record_of(config, section)
+            _chosen.add(record)
             with suppress(OSError):  # the run then needs --trust later, which costs it nothing
-                record = _record_of(config, section)
                 record.parent.mkdir(parents=True, exist_ok=True)
                 record.touch()
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from rlgrad.config.hydra.arguments import CHOICE_KEYS, Command
-from rlgrad.config.hydra.overrides import is_swept, key_of
+from rlgrad.config.hydra.arguments import CHOICE_KEYS, Command, is_swept, key_of
 from rlgrad.config.hydra.sweeping import SEARCH, Sweep, count_values, list_seeds, prepare_engines
 from rlgrad.config.keys import GROUPS
 from rlgrad.errors import InputError, suggest

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -18,12 +18,12 @@ from rlgrad.config.hydra.compose import current_job, to_config
 from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.hydra.sweeping import job_index
 from rlgrad.config.keys import differences, flatten, role_of
+from rlgrad.config.parsing import parse_config
 from rlgrad.config.references import without_digests
 from rlgrad.config.schema import Config
-from rlgrad.config.types import FORMAT, MACHINE
+from rlgrad.config.types import FORMAT, MACHINE, Summary
 from rlgrad.errors import InputError, TrainingError, in_a_command
 from rlgrad.runs.atomic import remove
-from rlgrad.runs.migrate import stored_config
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
 from rlgrad.sweep.resources import Share, in_own_process
 from rlgrad.system.processes import preload_training
@@ -31,10 +31,9 @@ from rlgrad.system.signals import Interrupted, interrupt, stops_handled, under_s
 from rlgrad.system.text import for_shell, quiet, redacted, say
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     folder: Path
-    summary: dict[str, Any]
+    summary: Summary
     error: str | None = None
 
     @property
@@ -97,7 +96,7 @@ class JobRunner:
             return _failure(folder, error)
         return Outcome(folder, summary)
 
-    def _train(self, config: Config, folder: Path) -> dict[str, Any]:
+    def _train(self, config: Config, folder: Path) -> Summary:
         if not holds_a_run(folder):
             return rlgrad.train(config, folder, self.callbacks)
         # A job may go on on another machine. Where a key is `auto`, it keeps what it has resolved.
@@ -107,7 +106,10 @@ class JobRunner:
             if MACHINE in role_of(key) and value != "auto"
         ]
         # The run has the config that the user has just given, so its code is theirs.
-        return rlgrad.resume(folder, *machine, callbacks=self.callbacks, trust=True)
+        from rlgrad.runs.trust import remember  # here, since the sweep forks before torch loads
+
+        remember(config)
+        return rlgrad.resume(folder, *machine, callbacks=self.callbacks)
 
     def _time_left(self, number: int, seconds: float) -> str:
         """The estimate takes the later jobs to be as long as this one."""
@@ -119,8 +121,7 @@ def find_conflict(config: Config, folder: Path) -> str | None:
     """Why the run in `folder` is not this job, if it holds another."""
     if not holds_a_run(folder):
         return None
-    changes = differences(stored_config(read_config(folder), ()), config, ignored=MACHINE | FORMAT)
-    changes.pop("train.python_callbacks", None)  # a record of the search's pruner
+    changes = differences(parse_config(read_config(folder), ()), config, ignored=MACHINE | FORMAT)
     if not changes:
         return None
     key = min(changes)

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from rlgrad.config.hydra.arguments import key_of
 from rlgrad.config.hydra.compose import to_config
 from rlgrad.config.hydra.errors import plain_errors
-from rlgrad.config.hydra.overrides import key_of
 from rlgrad.config.hydra.sweeping import Sweep, sweeper_replaced
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.runs.reading import holds_a_run, read_error, read_summary

@@ -7,9 +7,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 from tqdm import tqdm
@@ -66,8 +65,7 @@ def _serve(work: Callable[[], Any], sender: Any, parent: int) -> None:
     sender.send(result)
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(NamedTuple):
     jobs: int  # that run at once
     cores: int  # for each job
     locks: Path  # a folder in which each running job holds one of `jobs` locks

@@ -15,7 +15,7 @@ import yaml
 from optuna.trial import TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
-from rlgrad.config.hydra.overrides import parse
+from rlgrad.config.hydra.arguments import parse
 from rlgrad.config.hydra.sweeping import SearchSettings
 from rlgrad.config.references import without_digests
 from rlgrad.errors import InputError, TrainingError
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from rlgrad.sweep.launcher import Launcher
 
 _RUNGS = 10  # a pruner judges a run after each tenth of its budget
-_WINDOW = 20  # by the mean of this many episodes
 
 for _name in ("optuna", "alembic"):  # they would announce each study and each part of a database
     logging.getLogger(_name).setLevel(logging.WARNING)
@@ -167,12 +166,12 @@ class Pruning:
             study_name="runs", pruner=self._pruner, direction=self._direction
         )
         for folder, length in [*self._lengths.items(), (run.folder, run.steps)]:
-            steps, scores = reading.series(reading.read_lines(folder), "episode/return")
+            steps, scores, _ = reading.series(reading.read_lines(folder), "episode/return")
             trial = study.ask()
             trails = False
             for rung in range(1, self._rung + 1):
                 step = rung * steps_per_rung
-                recent = scores[steps <= step][-_WINDOW:]
+                recent = scores[steps <= step][-reading.WINDOW :]
                 if step <= length and len(recent):
                     trial.report(recent.mean(), rung)
                     trails = trial.should_prune()

@@ -1,26 +1,20 @@
-"""Choosing and setting up the hardware: CPU threads, memory, GPUs and precision."""
+"""What the machine has, and the device, precision and threads that suit a network."""
 
-import ctypes
-import os
 import platform
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import psutil
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from rlgrad.errors import InputError
 from rlgrad.system.processes import usable_cores
 
 # Below this size a second thread costs more in hand-overs than it saves.
 _PARAMETERS_WORTH_THREADS = 100_000
-_MOST_AUTO_THREADS = 8
+_MAX_AUTO_THREADS = 8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def cpu_name() -> str:
@@ -79,7 +73,7 @@ def choose_device(network: nn.Module, device: str, precision: str) -> tuple[str,
 
 def choose_threads(network: nn.Module) -> int:
     is_large = sum(p.numel() for p in network.parameters()) >= _PARAMETERS_WORTH_THREADS
-    return min(usable_cores(), _MOST_AUTO_THREADS) if is_large else 1
+    return min(usable_cores(), _MAX_AUTO_THREADS) if is_large else 1
 
 
 def is_convolutional(network: nn.Module) -> bool:
@@ -95,67 +89,8 @@ def usable_memory() -> float:
     return float(min(limits))
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def keep_freed_memory() -> None:
-    """Tell glibc to keep up to 256 MB, for the rest of this process.
-
-    By default it hands a CNN's activations back to the system after each minibatch, and the next
-    one then pays a page fault for every 4 kB.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-
-
-@contextmanager
-def denormals_flushed() -> Iterator[None]:
-    """Adam's moments for rarely lit pixels decay into denormals, which CPUs handle slowly."""
-    np.finfo(np.float32), np.finfo(np.float64)  # numpy measures them once, and would warn if later
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-
-
-def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    if device.type == "cuda":  # from pinned memory a copy need not be waited for
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
 def gpu_memory(device: str) -> int:
     """In bytes."""
     if device == "cuda":
         return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
     return int(torch.mps.recommended_max_memory())
-
-
-@contextmanager
-def kernels(precision: str, is_deterministic: bool) -> Iterator[None]:
-    """Left alone, torch runs "fp32" convolutions in TF32, which keeps 10 bits of 23."""
-    with ExitStack() as stack:
-
-        def change(owner: Any, name: str, value: bool) -> None:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
-        if torch.cuda.is_available():
-            change(torch.backends.cudnn, "allow_tf32", precision == "tf32")
-            change(torch.backends.cuda.matmul, "allow_tf32", precision == "tf32")
-        if is_deterministic and not torch.are_deterministic_algorithms_enabled():
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as cuBLAS demands
-            change(torch.backends.cudnn, "benchmark", False)
-            stack.callback(torch.use_deterministic_algorithms, False)
-            torch.use_deterministic_algorithms(True, warn_only=True)
-        yield

@@ -9,20 +9,22 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import joblib
 import psutil
 
+from rlgrad.errors import holding
 from rlgrad.system.signals import stops_handled
 
 _NEW_PROCESS_GROUP = 0x200  # from Windows' winbase.h
 _SET_PARENT_DEATH_SIGNAL = 1  # from Linux's prctl.h
 _limit: ContextVar[int | None] = ContextVar("core_limit", default=None)
+cores_limited = partial(holding, _limit)
 
 
 def start_helper(code: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
@@ -79,15 +81,6 @@ def usable_cores() -> int:
 def _count_in(variable: str) -> int | None:
     first = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list
     return int(first) if first.isdecimal() else None
-
-
-@contextmanager
-def cores_limited(cores: int) -> Iterator[None]:
-    token = _limit.set(cores)
-    try:
-        yield
-    finally:
-        _limit.reset(token)
 
 
 def preload_training() -> None:

@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -48,13 +47,6 @@ def stops_handled(handler: Callable[[int, Any], Any]) -> ExitStack:
 
 def interrupt(number: int, _: object) -> None:
     raise Interrupted(number)
-
-
-def is_requeue(error: BaseException) -> bool:
-    """submitit exits from its signal handler, which can run in the middle of any code."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    module = frame.f_globals.get("__name__", "")
-    return isinstance(error, SystemExit) and module.startswith("submitit.")
 
 
 class StopRequest:

@@ -5,14 +5,18 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TextIO
 
 from tabulate import tabulate
 
+from rlgrad.errors import holding
+
 _is_quiet: ContextVar[bool] = ContextVar("is_quiet", default=False)
+quiet = partial(holding, _is_quiet)
+is_quiet = _is_quiet.get
 # For each value from the environment: a pattern that finds it in a text, and its reference.
 _concealed: dict[str, str] = {}
 _SHORTEST_WORD = 5
@@ -76,19 +80,6 @@ def _for_windows(word: str) -> str:
 
 def gigabytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB"
-
-
-@contextmanager
-def quiet(is_on: bool) -> Iterator[None]:
-    token = _is_quiet.set(is_on)
-    try:
-        yield
-    finally:
-        _is_quiet.reset(token)
-
-
-def is_quiet() -> bool:
-    return _is_quiet.get()
 
 
 def conceal(value: str, reference: str, key: str = "") -> None:

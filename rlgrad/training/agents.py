@@ -9,14 +9,13 @@ from rlgrad.config.schema import Config, EnvConfig
 from rlgrad.config.types import AGENT
 from rlgrad.envs.base import Envs
 from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
-from rlgrad.nets.layers import shapes
+from rlgrad.nets.encoders import shapes
 from rlgrad.rollout.opponents import FixedOpponent
 from rlgrad.runs.checkpoints import find_checkpoint
-from rlgrad.system import device as hardware
-from rlgrad.system.seeding import Stream, derive_seed, seeded
+from rlgrad.system.runtime import Stream, derive_seed, seeded, torch_threads
 from rlgrad.system.text import say, warn
 
 # One algorithm may learn values where the other does not. The policy must match.
@@ -25,7 +24,7 @@ _OPTIONAL = ("value_", "returns.")
 
 def build_agent(config: Config, spaces: EnvSpaces, has_values: bool) -> Agent:
     """Built on the CPU with one thread, so a seed gives the same first weights everywhere."""
-    with seeded(derive_seed(config.seed, Stream.WEIGHTS)), hardware.torch_threads(1):
+    with seeded(derive_seed(config.seed, Stream.WEIGHTS)), torch_threads(1):
         return Agent(spaces, config.network, has_values, **config.env.agent_options).eval()
 
 

@@ -14,14 +14,20 @@ from rlgrad.errors import InputError
 from rlgrad.rollout.collector import Collector
 from rlgrad.rollout.opponents import OpponentPool
 from rlgrad.rollout.rewards import RewardScaling
-from rlgrad.runs.scores import Scores
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import device as hardware
 from rlgrad.system import distributed
-from rlgrad.system.seeding import Stream, derive_seed, seeded
+from rlgrad.system.runtime import (
+    Stream,
+    denormals_flushed,
+    derive_seed,
+    kernels,
+    seeded,
+    torch_threads,
+)
 from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_envs, training_envs
-from rlgrad.training.stopping import StopRule
+from rlgrad.training.stopping import Scores, StopRule
 from rlgrad.training.trainer import Trainer
 
 _USUAL_GAMMA = 0.99  # for the size of a return, if the algorithm names no discount
@@ -43,7 +49,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
     def seed(stream: Stream) -> int:
         return derive_seed(config.seed, stream, distributed.rank())
 
-    with hardware.denormals_flushed(), hardware.torch_threads(1), ExitStack() as stack:
+    with denormals_flushed(), torch_threads(1), ExitStack() as stack:
         pool_seed = derive_seed(config.seed, Stream.OPPONENTS, 1 + distributed.rank())
         pool = OpponentPool(config.env, pool_seed)
         envs = stack.enter_context(closing(training_envs(config, algorithm, pool)))
@@ -60,7 +66,7 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
         agent.inputs.choose_origin(distributed.all_gather([x.cpu().clone() for x in envs.obs])[0])
         config = resolve_hardware(config, agent)
         distributed.connect(config.device.name)
-        stack.enter_context(hardware.kernels(config.device.precision, config.device.deterministic))
+        stack.enter_context(kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)
         pool.seat(agent)
 

@@ -4,21 +4,21 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rlgrad.config.components import Component, built
 from rlgrad.config.parsing import import_target
 from rlgrad.config.schema import Config
+from rlgrad.config.types import Row, State
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.rollout.policy import InferencePolicy
 from rlgrad.runs.folder import RunFolder
 from rlgrad.system import distributed
-from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.runtime import Stream, derive_seed
 from rlgrad.system.text import warn
 from rlgrad.training.trainer import Trainer
 
-Callback = Callable[[dict[str, Any], "Run"], Any]
+Callback = Callable[[Row, "Run"], Any]
 
 
 class Run:
@@ -27,6 +27,7 @@ class Run:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
         self._trainer = trainer
         self._folder = folder
+        self.folder = folder.path
         self._agents: dict[int, _LiveAgent] = {}
 
     @property
@@ -39,10 +40,6 @@ class Run:
         return self._trainer.progress
 
     @property
-    def folder(self) -> Path:
-        return self._folder.path
-
-    @property
     def agent(self) -> Any:
         """The network that is being trained. It can also `act`, without disturbing the run."""
         if self.steps not in self._agents:  # seeded for each step, so a resumed run draws the same
@@ -51,13 +48,13 @@ class Run:
             self._agents = {self.steps: _LiveAgent(agent, config.env, seed)}
         return self._agents[self.steps]
 
-    def log(self, metrics: Mapping[str, Any]) -> None:
+    def log(self, metrics: Row) -> None:
         """Adds a row at the current step. No callback is shown that row."""
         self._folder.log(self.steps, dict(map(_as_metric, metrics.items())))
 
     def stop(self, reason: str = "a callback stopped it") -> None:
         """The run evaluates, and ends as finished. Its summary has the reason as `gave_up`."""
-        self._trainer.stop_rule.stop(reason)
+        self._trainer.stop_rule.state.reason = reason
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """What each training environment's method returns, or its attribute holds."""
@@ -96,8 +93,8 @@ class Callbacks:
         self._names = _numbered(self._all)
         # The config does not name these, so the summary does, for a report to tell runs apart.
         self.from_python = self._names[len(config.train.callbacks) :]
-        self._rows: list[dict[str, Any]] = []
-        self._unclaimed: dict[str, Any] = {}  # the states of those that a resumed run lacks
+        self._rows: list[Row] = []
+        self._unclaimed: State = {}  # the states of those that a resumed run lacks
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -125,10 +122,10 @@ class Callbacks:
                 if reason:
                     run.stop(reason)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return self._unclaimed | {name: o.state_dict() for name, o in self._stateful().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._unclaimed = dict(state)
         for name, owner in self._stateful().items():
             if name in state:

@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 import psutil
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from rlgrad.config.keys import flatten
 from rlgrad.config.schema import Config
 from rlgrad.diagnostics.diagnose import idle_settings
-from rlgrad.envs.base import Envs, Step
-from rlgrad.envs.episode_stats import Episode, EpisodeStats
+from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step
 from rlgrad.envs.make import build_envs
-from rlgrad.envs.spaces import checksum
+from rlgrad.envs.validation import checksum
 from rlgrad.rollout.buffer import WholeEpisodes
-from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.runtime import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
@@ -38,8 +36,8 @@ _REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
 
 @dataclass
 class Trial:
-    low: NDArray[Any]  # of each number in the observations
-    high: NDArray[Any]
+    low: np.ndarray  # of each number in the observations
+    high: np.ndarray
     rewards: list[float] = field(default_factory=list)
     episodes: list[Episode] = field(default_factory=list)
     speed: float = math.nan
@@ -168,7 +166,7 @@ def is_restorable(envs: Envs, trial: Trial) -> bool:
     return not envs.load_state_dict(trial.states[count]) and repeats(envs, trial, first=count)
 
 
-def _first_obs(envs: Envs) -> NDArray[Any]:
+def _first_obs(envs: Envs) -> np.ndarray:
     return np.concatenate([part[0].numpy(force=True) for part in envs.obs], axis=None)
 
 

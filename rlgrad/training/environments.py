@@ -1,6 +1,5 @@
 """The environments of a run, and what can be checked of them before it starts."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -11,17 +10,15 @@ from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config, EvalEnvConfig
 from rlgrad.envs.base import Envs
 from rlgrad.envs.factory import describe
-from rlgrad.envs.host.snapshot import is_bundled
-from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.envs.host.wrappers import is_bundled
 from rlgrad.envs.make import build_envs, env_factory
 from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
 from rlgrad.envs.render import Window, check_renders
-from rlgrad.envs.spaces import text_labels
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.envs.spaces import EnvSpaces, text_labels
 from rlgrad.envs.vector_adapter import VectorEnvAdapter
 from rlgrad.errors import InputError
 from rlgrad.system import distributed
-from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.runtime import Stream, derive_seed
 from rlgrad.system.text import warn
 from rlgrad.training.memory import check_fits
 
@@ -43,27 +40,16 @@ def training_envs(config: Config, algorithm: Algorithm, opponents: Opponents | N
             warn(f"{', '.join(text)} is text, and is left out. To use it, encode it in a wrapper.")
 
     viewers = [Window("env.render=true")] if config.env.render and not distributed.rank() else []
-    seeds = _Seeds(config, _group_size(algorithm, config.env.num_envs))
+    seeds = _seeds(config, _group_size(algorithm, config.env.num_envs))
     limit = config.train.max_episode_steps
     return build_envs(config.env, seeds, limit, viewers, opponents=opponents, check=check)
 
 
-class _Seeds(Sequence[int]):
-    """Each is derived when it is asked for, since a batched simulator needs only the first.
-
-    The environments that play a group share one seed, so that they are alike in every way.
-    """
-
-    def __init__(self, config: Config, group_size: int) -> None:
-        self._seed = config.seed
-        first = distributed.rank() * config.env.num_envs
-        self._indices = [first + i - i % group_size for i in range(config.env.num_envs)]
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __getitem__(self, index: Any) -> Any:
-        return derive_seed(self._seed, Stream.ENVS, self._indices[index])
+def _seeds(config: Config, group_size: int) -> list[int]:
+    """The environments that play a group share one seed, so that they are alike in every way."""
+    first = distributed.rank() * config.env.num_envs
+    indices = (first + index - index % group_size for index in range(config.env.num_envs))
+    return [derive_seed(config.seed, Stream.ENVS, index) for index in indices]
 
 
 def _group_size(algorithm: Algorithm, num_envs: int) -> int:
@@ -89,7 +75,7 @@ def _evaluation_spaces(config: Config) -> EnvSpaces | None:
 def check_envs(config: Config, algorithm: Algorithm, envs: Envs) -> None:
     """Refuses what this kind of environment cannot do, so that no run finds out hours later."""
     name = config.env.label
-    is_plain = isinstance(envs, SubprocEnvs) and not isinstance(envs.first_env, SelfPlayEnv)
+    is_plain = not (envs.is_batched or envs.agent_names or isinstance(envs.first_env, SelfPlayEnv))
     if _group_size(algorithm, config.env.num_envs) > 1 and not is_plain:
         raise InputError(
             f"Groups need a plain environment, which can be given a seed for each episode, and "

@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -14,16 +13,14 @@ from torch import Tensor
 
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
-from rlgrad.envs.base import Envs
-from rlgrad.envs.episode_stats import Episode, EpisodeStats, episode_quotas
+from rlgrad.envs.base import Envs, Episode, EpisodeStats, episode_quotas
 from rlgrad.envs.make import build_envs
 from rlgrad.envs.packing import RandomActions
-from rlgrad.envs.spec import Viewer
+from rlgrad.envs.spaces import Viewer
 from rlgrad.envs.trajectory_csv import Trace
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.collector import Actor
-from rlgrad.system.device import torch_threads
-from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.runtime import Stream, derive_seed, torch_threads
 from rlgrad.training.agents import fixed_opponent
 
 # More would play faster, but every episode that is under way is wasted when the test gives up.
@@ -32,8 +29,7 @@ _MAX_CONFIRMATION_ENVS = 4
 _STANDARD_ERRORS = 4
 
 
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(NamedTuple):
     returns: list[float]
     capped: int  # episodes stopped at `eval.max_episode_steps`, which count with their score so far
     info: dict[str, float]  # the mean of each `env.log_info` key, over the episodes that had it

@@ -8,19 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlgrad.envs.spaces import choice_counts, discrete_and_continuous, holds_bytes
-from rlgrad.functional.statistics import approximate_kl
+from rlgrad.envs.spaces import Space, choice_counts, discrete_and_continuous, holds_bytes
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.inputs import MAX_DEVIATIONS, Normalizer
 from rlgrad.rollout.buffer import Rollout
 
-_KL_SAMPLES = 128
 _MAX_NUMBERS = 200_000  # of the observations that are examined
 
 
 @torch.no_grad()
 def health_metrics(agent: Agent, rollout: Rollout, metrics: dict[str, float]) -> dict[str, float]:
-    """Call after the update that gave `metrics`, and before the normalisers move."""
+    """For the rollout of the update that gave `metrics`."""
     indices = rollout.valid.flatten().nonzero().squeeze(1)
     if not len(indices):  # only another rank had any
         return {}
@@ -29,8 +27,6 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: dict[str, float]) ->
     count = min(len(indices), max(8, _MAX_NUMBERS // rollout.obs[0, 0].numel()))
     some = indices[torch.linspace(0, len(indices) - 1, count).long()]
     results |= _observations(agent, rollout.obs.flatten(0, 1)[some])
-    if "train/kl" not in metrics:
-        results["kl"] = policy_change(agent, rollout, _KL_SAMPLES)
     space = agent.spaces.action_space
     discrete, box = discrete_and_continuous(space)
     if box is not None:
@@ -65,17 +61,7 @@ def _observations(agent: Agent, obs: Tensor) -> dict[str, Any]:
     return results | ({"input_size": max(raw)} if raw else {})
 
 
-@torch.no_grad()
-def policy_change(agent: Agent, rollout: Rollout, samples: int) -> float:
-    """The KL of a whole update, on the last samples: earlier ones may have been carried over."""
-    end = rollout.valid.numel()
-    batch = rollout.batch(torch.arange(max(0, end - max(1, samples)), end, device=agent.device))
-    policy = agent.advance(batch.obs, batch.masks, batch.states)[0]
-    log_ratios = policy.log_prob(batch.actions) - batch.log_probs
-    return approximate_kl(log_ratios.clamp(-30, 30)).item()
-
-
-def _max_entropy(masks: Tensor, actions: gym.Space[Any]) -> float:
+def _max_entropy(masks: Tensor, actions: Space) -> float:
     """Of uniform play over the allowed choices."""
     counts = choice_counts(actions)
     if not masks.shape[1]:

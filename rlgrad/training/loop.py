@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from rlgrad.config.keys import evaluation_changes, flatten
 from rlgrad.config.schema import Config
+from rlgrad.config.types import Summary
 from rlgrad.envs.render import Video
 from rlgrad.errors import TrainingError
 from rlgrad.runs import console
@@ -15,8 +15,7 @@ from rlgrad.runs.console import Progress
 from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.trust import remember
 from rlgrad.system import distributed
-from rlgrad.system.device import keep_freed_memory
-from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.runtime import Stream, derive_seed, keep_freed_memory
 from rlgrad.system.signals import StopRequest
 from rlgrad.system.text import quiet, say, score_text
 from rlgrad.training.agents import load_first_weights
@@ -30,7 +29,7 @@ from rlgrad.training.trainer import Trainer
 
 def train(
     config: Config, folder: str | os.PathLike[str], callbacks: Iterable[Callback] = ()
-) -> dict[str, Any]:
+) -> Summary:
     """Train an agent, write the run into `folder`, and return what `summary.json` holds.
 
     Each callback is called as `f(row, run)` with every row of metrics.
@@ -44,12 +43,12 @@ def train(
             return run_to_end(trainer, Recorder(trainer, run, called))
 
 
-def run_to_end(trainer: Trainer, recorder: Recorder) -> dict[str, Any]:
+def run_to_end(trainer: Trainer, recorder: Recorder) -> Summary:
     """Train and evaluate, from step 0 or from where a checkpoint has put the two."""
     config, folder = trainer.config, recorder.folder
     keep_freed_memory()
 
-    def conclude(status: str) -> dict[str, Any]:
+    def conclude(status: str) -> Summary:
         summary = recorder.save_summary(status)
         say(console.describe_result(summary, folder.path, config.eval.max_episode_steps))
         console.warn_if_quiet(summary["findings"])
@@ -131,11 +130,11 @@ def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bo
         settings = config.eval.changed(episodes=config.eval.episodes_in_training)
         seed = derive_seed(config.seed, Stream.EVAL_IN_TRAINING)
         config = config.changed(eval=settings, seed=seed)
-    films = [Video(config.eval.video_steps)] if config.eval.video else []
+    video = Video(config.eval.video_steps)
     recorder.save_checkpoints()  # so that a signal need not wait for the evaluation
     with stop.at_once():
-        evaluation = evaluate(trainer.agent, config, films)
-        gif = films[0].gif() if films else None
+        evaluation = evaluate(trainer.agent, config, [video] if config.eval.video else [])
+        gif = video.gif() if video else None
     recorder.record_evaluation(evaluation, gif, final)
     return evaluation
 
@@ -160,4 +159,4 @@ def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: 
         say("The final policy seems worse than best.pt, which now plays the same episodes...")
         trainer.agent.restore(best.saved)  # the final ones are saved already
         with stop.at_once():
-            recorder.record_best_evaluation(evaluate(trainer.agent, trainer.config))
+            recorder.evaluations["eval_best"] = evaluate(trainer.agent, config).summary()

@@ -13,7 +13,7 @@ from rlgrad.config.schema import Config
 from rlgrad.config.types import SIZE
 from rlgrad.envs.host.autoreset import RecordLayout
 from rlgrad.envs.packing import Packing
-from rlgrad.envs.spec import EnvSpaces, StepOptions
+from rlgrad.envs.spaces import EnvSpaces, StepOptions
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.system.device import choose_device, gpu_memory, usable_memory

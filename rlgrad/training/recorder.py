@@ -3,27 +3,27 @@
 import math
 import platform
 import time
-from collections.abc import Mapping
 from importlib.metadata import version
 from statistics import fmean
-from typing import Any
 
 from rlgrad.config.keys import evaluation_changes, flatten
+from rlgrad.config.types import Metrics, Row, Settings, State, Summary
 from rlgrad.diagnostics.diagnose import diagnose
 from rlgrad.diagnostics.history import History
+from rlgrad.envs.base import Episode
 from rlgrad.envs.make import env_factory
 from rlgrad.runs import reading
 from rlgrad.runs.code_hash import source_hash
 from rlgrad.runs.folder import BestWeights, RunFolder
 from rlgrad.runs.metrics import last_logged
 from rlgrad.runs.migrate import FORMAT
-from rlgrad.runs.scores import ScoredEpisode
 from rlgrad.runs.trackers.feed import SERVICES
 from rlgrad.system import distributed
 from rlgrad.system.device import cpu_name
 from rlgrad.system.text import warn
 from rlgrad.training.callbacks import Callbacks, Run
 from rlgrad.training.evaluation import Evaluation, Verdict
+from rlgrad.training.health_metrics import health_metrics
 from rlgrad.training.trainer import Trainer
 
 _PACKAGES = ("rlgrad", "torch", "gymnasium", "ale-py", "numpy")
@@ -42,9 +42,9 @@ class Recorder:
         self._run = Run(trainer, folder)
         self._saved_when = time.monotonic()
         self._logged_at = self._timed_at = self._evaluated_at = self._episode_at = 0
-        self._unlogged: dict[str, float] = {}
+        self._unlogged: Metrics = {}
         self._info_seen: dict[str, bool] = {}
-        self._evaluations: dict[str, Any] = {"eval": None}  # as the summary holds them
+        self.evaluations: Summary = {"eval": None}  # as the summary holds them
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
         first_env = trainer.collector.envs.first_env
         # Against itself, any policy scores about the same.
@@ -57,7 +57,7 @@ class Recorder:
     def evaluation_due(self) -> bool:
         return self._due(self._evaluated_at, self._trainer.config.eval.every_steps)
 
-    def record(self, episodes: list[ScoredEpisode], metrics: dict[str, float]) -> None:
+    def record(self, episodes: list[Episode], metrics: Metrics) -> None:
         """Call after every update."""
         trainer, config = self._trainer, self._trainer.config
         for episode in episodes:
@@ -76,8 +76,10 @@ class Recorder:
                 self._info_seen[key] = self._info_seen.get(key) or not math.isnan(value)
             self._log(episode.step, row)
             self._episode_at = episode.step
-        self._unlogged = metrics or self._unlogged  # the last rollout may have no update
         due = bool(metrics) and self._due(self._logged_at, config.log.every_steps)
+        if due:
+            metrics |= health_metrics(trainer.agent, trainer.rollout, metrics)
+        self._unlogged = metrics or self._unlogged  # the last rollout may have no update
         if due or trainer.done:
             self._log_update()
         self._call_back()
@@ -89,7 +91,7 @@ class Recorder:
         if not trainer.done and distributed.any_of(self._checkpoint_due(episodes)):
             self.save_checkpoints()
 
-    def _log(self, step: int, metrics: dict[str, float]) -> None:
+    def _log(self, step: int, metrics: Metrics) -> None:
         self.folder.log(step, metrics)
         self.callbacks.add(step, metrics)
 
@@ -113,7 +115,7 @@ class Recorder:
         self._evaluated_at = steps = self._trainer.steps
         result = evaluation.summary()
         if final:
-            self._evaluations["eval"] = result
+            self.evaluations["eval"] = result
         info = {f"eval/info/{key}": value for key, value in evaluation.info.items()}
         self._log(steps, {"eval/mean": result["mean"], "eval/std": result["std"], **info})
         if gif:
@@ -139,9 +141,6 @@ class Recorder:
             self.best.offer(fmean(verdict.scores), trainer.steps)
             self.save_checkpoints(again=True)
 
-    def record_best_evaluation(self, evaluation: Evaluation) -> None:
-        self._evaluations["eval_best"] = evaluation.summary()
-
     def save_checkpoints(self, again: bool = False) -> None:
         if self.saved_at == self._trainer.steps and not again:
             return
@@ -150,7 +149,7 @@ class Recorder:
         self.saved_at, self._saved_when = self._trainer.steps, time.monotonic()
         self.save_summary("running")
 
-    def save_summary(self, status: str) -> dict[str, Any]:
+    def save_summary(self, status: str) -> Summary:
         trainer, seconds = self._trainer, self._trainer.stopwatch.seconds
         summary = {
             "format": FORMAT,
@@ -159,7 +158,7 @@ class Recorder:
             "episodes": trainer.scores.episodes,
             "seconds": round(seconds, 3),
             "steps_per_second": round(trainer.steps / seconds, 1) if seconds else 0.0,
-            **self._evaluations,
+            **self.evaluations,
             "eval_env": evaluation_changes(flatten(trainer.config)),
             "solved": trainer.stop_rule.state.solved,
             "gave_up": trainer.stop_rule.gave_up(trainer.steps) if trainer.progress < 1 else None,
@@ -178,13 +177,13 @@ class Recorder:
         self.folder.save_summary(summary)
         return summary
 
-    def new_findings(self) -> list[dict[str, str]]:
+    def new_findings(self) -> list[Row]:
         """Those that have turned up since the last call, while the run goes on."""
         if self._watch.is_due(self._trainer.steps):
             self.save_summary("running")
         return self._watch.take_news()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         own = {
             "logged_at": self._logged_at,
             "evaluated_at": self._evaluated_at,
@@ -196,7 +195,7 @@ class Recorder:
         }
         return {"best_score": self.best.score, "recorder": own}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         own = state["recorder"]
         self._timed_at = steps = state["steps"]
         self._logged_at = own["logged_at"]
@@ -222,7 +221,7 @@ class Recorder:
         """Whether a multiple of the interval has passed, so that lateness does not add up."""
         return interval is not None and self._trainer.steps // interval > last // interval
 
-    def _checkpoint_due(self, episodes: list[ScoredEpisode]) -> bool:
+    def _checkpoint_due(self, episodes: list[Episode]) -> bool:
         config = self._trainer.config.checkpoint
         every, seconds = config.every_episodes, config.every_seconds
         if {*self._trainer.config.log.to} & {*SERVICES}:  # they get only rows that are saved
@@ -233,7 +232,7 @@ class Recorder:
             or (seconds is not None and time.monotonic() - self._saved_when >= seconds)
         )
 
-    def _timings(self) -> dict[str, float]:
+    def _timings(self) -> Metrics:
         phases = self._trainer.stopwatch.take_phases()
         seconds, steps = sum(phases.values()), self._trainer.steps - self._timed_at
         self._timed_at = self._trainer.steps
@@ -247,17 +246,17 @@ class Recorder:
 class Watch:
     """Each look reads all the metrics, so it waits until the steps have doubled."""
 
-    def __init__(self, folder: RunFolder, settings: Mapping[str, Any]) -> None:
+    def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self._folder = folder
         self._settings = settings
         self._next_look = 0
-        self._found: list[dict[str, str]] = []
+        self._found: list[Row] = []
         self._told: set[str] = set()
 
     def is_due(self, steps: int) -> bool:
         return steps >= self._next_look and not distributed.rank()
 
-    def findings(self, summary: Mapping[str, Any]) -> list[dict[str, str]]:
+    def findings(self, summary: Summary) -> list[Row]:
         steps, has_ended = summary["steps"], summary["status"] != "running"
         if self.is_due(steps) or (has_ended and not distributed.rank()):
             is_early = steps < _FIRST_LOOK and not has_ended  # then only the settings count
@@ -269,7 +268,7 @@ class Watch:
             self._folder.log_findings(steps, self._found)
         return self._found
 
-    def take_news(self) -> list[dict[str, str]]:
+    def take_news(self) -> list[Row]:
         """Each is told once. A doubt about the learning waits for the end of the run."""
         news = [
             finding

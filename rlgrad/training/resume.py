@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from rlgrad.config.coercion import as_meant
-from rlgrad.config.hydra.api import Settings, as_overrides
-from rlgrad.config.hydra.arguments import CHOICE_KEYS
-from rlgrad.config.hydra.overrides import key_of, parse_overrides
+from rlgrad.config.hydra.api import Overrides, as_overrides
+from rlgrad.config.hydra.arguments import CHOICE_KEYS, key_of, parse_overrides
 from rlgrad.config.keys import by_declared_key, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
-from rlgrad.config.types import EVALUATION, MACHINE, RECORD, RESUME
+from rlgrad.config.types import EVALUATION, MACHINE, RECORD, RESUME, Settings, State, Summary
 from rlgrad.envs.make import with_given_env
 from rlgrad.errors import InputError, either, suggest
 from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of, spaces_of
@@ -24,8 +23,9 @@ from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.reading import read_config, read_summary
 from rlgrad.runs.trust import check_trusted
 from rlgrad.system import distributed
-from rlgrad.system.device import available_devices, cpu_has_bf16, denormals_flushed
+from rlgrad.system.device import available_devices, cpu_has_bf16
 from rlgrad.system.processes import usable_cores
+from rlgrad.system.runtime import denormals_flushed
 from rlgrad.system.text import quiet, say, warn
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
@@ -40,36 +40,19 @@ _CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
 
 def resume(
     run: str | os.PathLike[str],
-    *settings: Settings,
+    *settings: Overrides,
     env: Any = None,
     callbacks: Iterable[Callback] = (),
     trust: bool = False,
-) -> dict[str, Any]:
+) -> Summary:
     """Go on with a run in its own folder, and return what `summary.json` then holds.
 
     Example: `resume("runs/pong", "train.total_steps=2e6")`. Raises `InputError`, before anything
     is written, for a change that the run cannot take. `env` and `callbacks` are for a run
     that was given them from Python. Someone else's run that names code needs `trust`.
     """
-    overrides = as_overrides(settings, for_hydra=False)
-    for override in overrides:
-        key = key_of(override)
-        if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
-            raise InputError(
-                f"{override} does not go with {either('resume=', 'resume')}: one run goes on, in "
-                "its own folder and with its saved config. Leave it out."
-            )
-    changes = parse_overrides(overrides)
-    if "device" in changes:
-        changes["device.name"] = changes.pop("device")
-
-    return resume_run(Path(run).expanduser(), changes, env, callbacks, trust)
-
-
-def resume_run(
-    run: Path, overrides: Mapping[str, Any], env: Any, callbacks: Iterable[Callback], trust: bool
-) -> dict[str, Any]:
-    """`run` is a run folder or a checkpoint in one. Nothing is written until all is checked."""
+    overrides = _read_overrides(as_overrides(settings, for_hydra=False))
+    run = Path(run).expanduser()
     # Flushing comes first, as in a new run: torch's threads keep the mode that they start in.
     with (
         distributed.joined(),
@@ -110,8 +93,22 @@ def resume_run(
             return run_to_end(trainer, recorder)
 
 
+def _read_overrides(overrides: list[str]) -> Settings:
+    for override in overrides:
+        key = key_of(override)
+        if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
+            raise InputError(
+                f"{override} does not go with {either('resume=', 'resume')}: one run goes on, in "
+                "its own folder and with its saved config. Leave it out."
+            )
+    values = parse_overrides(overrides)
+    if "device" in values:
+        values["device.name"] = values.pop("device")
+    return values
+
+
 def _configs(
-    folder: Path, in_checkpoint: Mapping[str, Any] | None, overrides: Mapping[str, Any], trust: bool
+    folder: Path, in_checkpoint: Settings | None, overrides: Settings, trust: bool
 ) -> tuple[Config, Config]:
     """The saved config and the new one. An edit of `config.yaml` counts as an override."""
     file = folder / "config.yaml"
@@ -130,8 +127,6 @@ def _configs(
     changed = {key for key in edits if edits[key] != values[key]} | overrides.keys()
     if saved.train.stop_is_default and changed & {*BUDGET_KEYS, "train.stop_when_solved"}:
         values |= {"train.stop_when_solved": False, "train.stop_is_default": False}
-    if changed & {*BUDGET_KEYS}:
-        values["train.stop_below"] = []
     values |= {key: edits[key] for key in changed & edits.keys()}
     if not trust:
         check_trusted(parse_config(unflatten(values), components=()), file)
@@ -151,7 +146,7 @@ def _configs(
     return saved, parse_config(unflatten(values))
 
 
-def _check_changes(changes: Mapping[str, Any], saved: Mapping[str, Any], fix: str) -> None:
+def _check_changes(changes: Settings, saved: Settings, fix: str) -> None:
     changeable = [key for key in saved if role_of(key) & _CHANGEABLE]
     for key, value in changes.items():
         if key not in saved:
@@ -163,7 +158,7 @@ def _check_changes(changes: Mapping[str, Any], saved: Mapping[str, Any], fix: st
             )
 
 
-def _restore(trainer: Trainer, recorder: Recorder, state: dict[str, Any], file: Path) -> None:
+def _restore(trainer: Trainer, recorder: Recorder, state: State, file: Path) -> None:
     if not trainer.agent.fits(state["agent"]):
         raise InputError(
             f"The weights in {file} do not fit the network. Undo what has changed in the code of "

@@ -1,20 +1,85 @@
-"""When a run ends: at its budget, once it is solved, or when it gives up."""
+"""A run's latest scores, and when it ends: at its budget, once solved, or on giving up."""
 
+import math
+from collections import deque
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import islice
+from statistics import fmean
 
 from rlgrad.config.schema import TrainConfig
-from rlgrad.runs.scores import FRESH_WINDOW, WINDOW, Scores
+from rlgrad.config.types import State
+from rlgrad.envs.base import Episode
+from rlgrad.runs.reading import WINDOW
+
+FRESH_WINDOW = 5  # a mean of more episodes would trail the policy too far
+
+
+class Scores:
+    """Means of the latest scores. `smoothing` is that of the running score."""
+
+    def __init__(
+        self, target: float | None, max_window: int = WINDOW, smoothing: float = 0.99
+    ) -> None:
+        self.target = target
+        self.episodes = 0
+        self._smoothing = smoothing
+        self._recent: deque[float] = deque(maxlen=max(WINDOW, max_window))
+        self._running = 0.0
+        self._lowest = math.inf
+
+    def add(self, episode: Episode) -> Episode:
+        kept = self._smoothing**episode.weight if self.episodes else 0
+        self._running = kept * self._running + (1 - kept) * episode.score
+        self.episodes += episode.weight
+        self._recent.append(episode.score)
+        if (fresh := self.mean_of_last(FRESH_WINDOW)) is not None:
+            self._lowest = min(self._lowest, fresh)
+        return episode._replace(number=self.episodes, running_score=self._running)
+
+    @property
+    def mean(self) -> float | None:
+        """Of the last 20 scores, or of all if they are fewer."""
+        return self.mean_of_last(min(WINDOW, len(self._recent)))
+
+    def mean_of_last(self, count: int) -> float | None:
+        """None until there are that many: a few lucky episodes prove nothing."""
+        enough = 0 < count <= len(self._recent)
+        return fmean(islice(reversed(self._recent), count)) if enough else None
+
+    def is_on_target(self, window: int) -> bool:
+        mean = self.mean_of_last(window)
+        return self.target is not None and mean is not None and mean >= self.target
+
+    @property
+    def progress(self) -> float:
+        """How far the latest scores have come from their lowest mean toward the target, 0 to 1."""
+        if self.target is None or (mean := self.mean_of_last(FRESH_WINDOW)) is None:
+            return 0.0
+        lowest = min(self._lowest, mean)
+        return 1.0 if mean >= self.target else (mean - lowest) / (self.target - lowest)
+
+    def state_dict(self) -> State:
+        return {
+            "episodes": self.episodes,
+            "recent": list(self._recent),
+            "running": self._running,
+            "lowest": self._lowest,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.episodes = state["episodes"]
+        self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
+        self._running = state["running"]
+        self._lowest = state["lowest"]
 
 
 @dataclass
 class _State:
     solved: dict[str, float] | None = None  # as the summary holds it
     has_reached_target: bool = False  # over `train.stop_window` training episodes
-    reason: str | None = None  # for which a callback or `train.stop_below` has ended the run
+    reason: str | None = None  # for which a callback has ended the run
     best: float | None = None  # the highest mean of 20 episodes
     best_step: int = 0
-    last_step: int = 0  # of the latest episode
     confirmation_steps: int = 0
     next_confirmation: tuple[int, int] = (0, 0)  # the step and the episode that it waits for
 
@@ -26,26 +91,18 @@ class StopRule:
         self._needs_confirmation = config.stop_when_solved == "confirmed"
         self.state = _State()
 
-    def before_episode(self, step: int) -> None:
-        """Applies `train.stop_below`, to the scores up to an episode that ended at `step`."""
-        mean = self._scores.mean
-        for due, bar in self._config.stop_below:
-            if self.state.last_step <= due < step and mean is not None and mean < bar:
-                self.stop(f"its score at step {due:,} was below train.stop_below")
-        self.state.last_step = step
-
-    def after_episode(self, step: int, seconds: float) -> None:
+    def add(self, episode: Episode, seconds: float) -> Episode:
+        """Counts an episode. Returns it with its number and the running score."""
         state, scores = self.state, self._scores
+        episode = scores.add(episode)
         mean = scores.mean_of_last(WINDOW)
         if mean is not None and (state.best is None or mean > state.best):
             state.best = mean
-            state.best_step = step
+            state.best_step = episode.step
         if state.solved is None and not self._needs_confirmation and scores.is_on_target(WINDOW):
-            state.solved = {"steps": step, "seconds": round(seconds, 2)}
+            state.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
         state.has_reached_target |= scores.is_on_target(self._config.stop_window)
-
-    def stop(self, reason: str) -> None:
-        self.state.reason = reason
+        return episode
 
     def progress(self, steps: int) -> float:
         """The spent share of whichever budget is nearer to its end."""
@@ -113,8 +170,8 @@ class StopRule:
             overrides.append("train.stop_patience=null")
         return overrides or [f"train.total_steps={config.total_steps}"]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return asdict(self.state)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.state = _State(*(state[key] for key in asdict(self.state)))

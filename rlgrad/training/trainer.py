@@ -3,29 +3,28 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+
+import torch
 
 from rlgrad.algos import Algorithm
 from rlgrad.algos.gradient_noise import gradient_noise
 from rlgrad.algos.learner import Learner, of_all_ranks
 from rlgrad.config.schema import Config
-from rlgrad.envs.episode_stats import interleaved
-from rlgrad.functional.statistics import Moments, moments_of
+from rlgrad.config.types import Metrics, State
+from rlgrad.envs.base import Episode, interleaved
+from rlgrad.functional.statistics import Moments, approximate_kl, moments_of
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.inputs import Normalizer
 from rlgrad.rollout.buffer import Horizon, Rollout, Wish
 from rlgrad.rollout.collector import Collector
 from rlgrad.rollout.opponents import OpponentPool
-from rlgrad.runs.scores import ScoredEpisode, Scores
 from rlgrad.system import distributed
-from rlgrad.system.device import torch_threads
-from rlgrad.system.seeding import Stream, derive_seed, seeded
-from rlgrad.system.stopwatch import Stopwatch
-from rlgrad.training.health_metrics import health_metrics, policy_change
-from rlgrad.training.stopping import StopRule
+from rlgrad.system.runtime import Stopwatch, Stream, derive_seed, seeded, torch_threads
+from rlgrad.training.stopping import Scores, StopRule
 
 _SHARED_PARTS = ("algorithm", "scores", "stop_rule")  # the same on every rank
 _MAX_KL_SAMPLES = 4096
+_LOGGED_KL_SAMPLES = 128
 
 
 @dataclass
@@ -40,6 +39,7 @@ class Trainer:
     pool: OpponentPool | None = None  # of opponents, in self-play
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     steps: int = 0  # of all ranks
+    rollout: Rollout = field(init=False)  # the latest
 
     @property
     def progress(self) -> float:
@@ -49,7 +49,7 @@ class Trainer:
     def done(self) -> bool:
         return self.stop_rule.is_done(self.steps)
 
-    def advance(self) -> tuple[list[ScoredEpisode], dict[str, float]]:
+    def advance(self) -> tuple[list[Episode], Metrics]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
         config, before = self.config, self.steps
         progress = self.progress
@@ -60,6 +60,7 @@ class Trainer:
             self.pool.keep(self.agent, self.steps)
 
         rollout, episodes = self._collect(self.algorithm.wish, steps_left)
+        self.rollout = rollout
         if before == 0 and config.init_from and self._refit(rollout):
             return episodes, {}  # the agent could not see while it played this rollout
         if not distributed.any_of(bool(rollout.valid.any())):  # no return has ended yet
@@ -73,8 +74,9 @@ class Trainer:
                 samples = min((self.steps - before) // distributed.world_size(), _MAX_KL_SAMPLES)
                 metrics["train/update_kl"] = policy_change(self.agent, rollout, samples)
                 self.learner.adapt(metrics["train/update_kl"])
-            if self.steps // config.log.every_steps > before // config.log.every_steps:
-                metrics |= health_metrics(self.agent, rollout, metrics)
+            is_logged = self.steps // config.log.every_steps > before // config.log.every_steps
+            if is_logged and "train/kl" not in metrics:
+                metrics["check/kl"] = policy_change(self.agent, rollout, _LOGGED_KL_SAMPLES)
             # Only now, so that the update has seen the observations as the policy that played did.
             for normalizer, moments in self._observed(rollout):
                 normalizer.update(moments)
@@ -82,22 +84,19 @@ class Trainer:
         self.stopwatch.lap("learning")
         return episodes, metrics
 
-    def _collect(self, wish: Wish, max_steps: int) -> tuple[Rollout, list[ScoredEpisode]]:
+    def _collect(self, wish: Wish, max_steps: int) -> tuple[Rollout, list[Episode]]:
         envs = self.collector.envs
         own_share = math.ceil(max_steps / distributed.world_size())
         before = envs.steps_taken
         with torch_threads(1):  # the other cores belong to the environments now
             rollout, episodes = self.collector.collect(wish, own_share, self.stopwatch)
         played = distributed.all_gather((range(before, envs.steps_taken), episodes))
-        scored = []
-        for episode in interleaved(played, self.steps):
-            self.stop_rule.before_episode(episode.step)
-            scored.append(self.scores.add(episode))
-            self.stop_rule.after_episode(episode.step, self.stopwatch.seconds)
+        episodes = interleaved(played, self.steps)
+        scored = [self.stop_rule.add(episode, self.stopwatch.seconds) for episode in episodes]
         self.steps += sum(len(steps) for steps, _ in played)
         return rollout, scored
 
-    def _update(self, rollout: Rollout) -> dict[str, float]:
+    def _update(self, rollout: Rollout) -> Metrics:
         noise = {}
         if self.config.diagnostics.gradient_noise:
             groups = self.config.diagnostics.groups
@@ -123,7 +122,7 @@ class Trainer:
         changes = [normalizer.refit(moments) for normalizer, moments in self._observed(played)]
         return any(changes)
 
-    def _calibrate(self, steps: int) -> list[ScoredEpisode]:
+    def _calibrate(self, steps: int) -> list[Episode]:
         """Shows the input layer some untrained play. Those steps count toward the budget."""
         rollout, episodes = self._collect(Horizon(steps), steps)
         with torch_threads(1):
@@ -138,7 +137,7 @@ class Trainer:
         self.agent.set_temperature(self.config.train.final_temperature if self.done else 1.0)
         return self.agent.temperature != before
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         state = {name: getattr(self, name).state_dict() for name in (*_SHARED_PARTS, "learner")}
         own = {
             "collector": self.collector.state_dict(),
@@ -148,7 +147,7 @@ class Trainer:
         state |= self.agent.saved() | {"ranks": distributed.all_gather(own)}
         return {"steps": self.steps, "seconds": self.stopwatch.seconds, **state}
 
-    def load_state_dict(self, state: dict[str, Any]) -> int:
+    def load_state_dict(self, state: State) -> int:
         """Returns the number of this rank's environments that had to restart their episode."""
         self.steps = state["steps"]
         self.stopwatch = Stopwatch(state["seconds"])
@@ -163,3 +162,13 @@ class Trainer:
         if self.pool:
             self.pool.load_state_dict(own["pool"], self.agent)
         return 0 if is_new else self.collector.load_state_dict(own["collector"])
+
+
+@torch.no_grad()
+def policy_change(agent: Agent, rollout: Rollout, samples: int) -> float:
+    """The KL of a whole update, on the last samples: earlier ones may have been carried over."""
+    end = rollout.valid.numel()
+    batch = rollout.batch(torch.arange(max(0, end - max(1, samples)), end, device=agent.device))
+    policy = agent.advance(batch.obs, batch.masks, batch.states)[0]
+    log_ratios = policy.log_prob(batch.actions) - batch.log_probs
+    return approximate_kl(log_ratios.clamp(-30, 30)).item()

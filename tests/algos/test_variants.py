@@ -9,8 +9,8 @@ import torch
 
 from rlgrad import InputError, make_config, train
 from rlgrad.algos import PPO
+from rlgrad.algos.learner import adapted
 from rlgrad.functional.baselines import leave_one_out
-from rlgrad.functional.schedules import adapted
 from tests.algos.test_reinforce import UNBIASED, expected_return, tabular, trajectories
 from tests.helpers import (
     collect,

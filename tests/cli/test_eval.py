@@ -130,7 +130,7 @@ def test_watching_shows_every_step_of_every_episode(result, monkeypatch):
         ("cartpole algo.gamma=0.5", "algo.gamma cannot change an evaluation"),
         ("cartpole env.clip_rewards=true", "env.clip_rewards cannot change"),
         ("cartpole env=pong", "env cannot change"),
-        ("cartpole env.id=Acrobot-v1", "do not fit observations of shape (6,)"),
+        ("cartpole env.id=Acrobot-v1", "do not fit the environment: its observation_space"),
         ("pong env.stiky_actions=0.25", "Did you mean 'sticky_actions'?"),
         ("pong env.sticky_actions=2", "less than or equal to 1"),
         ("cartpole --video a.avi", "ends in .gif or .mp4"),
@@ -139,7 +139,8 @@ def test_watching_shows_every_step_of_every_episode(result, monkeypatch):
         ("own --trust --video a.gif", "--video needs pictures"),
     ],
 )
-def test_a_mistake_gets_a_short_message(arguments, message, command):
+def test_a_mistake_gets_a_short_message(arguments, message, command, as_another_user):
+    as_another_user()
     code, output, errors = command(*arguments.split())
     assert (code, output) == (2, "")
     assert message in errors.splitlines()[-1]
@@ -147,7 +148,10 @@ def test_a_mistake_gets_a_short_message(arguments, message, command):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [("own --onnx a.onnx", "add --trust"), ("pong --onnx pong/checkpoints/last.pt", "in .onnx")],
+    [
+        ("nowhere --onnx a.onnx", "does not exist"),
+        ("pong --onnx pong/checkpoints/last.pt", "in .onnx"),
+    ],
 )
 def test_export_refuses_the_same_way(arguments, message, command):
     code, _, errors = command(*arguments.split(), main=export_command.main)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -113,7 +114,10 @@ def test_a_signal_saves_even_when_the_reader_of_the_output_is_gone(cue, argument
 def test_the_printed_command_resumes_and_no_second_process_can_write_the_run(tmp_path):
     folder = tmp_path / "Zoë's run (lr=1)"
     command = [*COMMAND, "train.total_steps=1e9", "eval.episodes=0", f"hydra.run.dir={folder}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # nohup would ignore them
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_hangups
+    ) as process:
         try:
             next(line for line in process.stdout if "steps/s" in line)
             with pytest.raises(InputError, match="Another process is writing"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rlgrad import InputError, load_agent, make_config, train
 from rlgrad.config.hydra.api import as_overrides
-from rlgrad.config.hydra.overrides import parse_overrides
+from rlgrad.config.hydra.arguments import parse_overrides
 from tests.research_envs import Aim, Levels
 
 SHORT = {"train.total_steps": 64, "eval.episodes": 0, "env.num_envs": 2}
@@ -43,8 +43,9 @@ def test_a_path_and_a_dollar_stay_text():
     assert make_config({"env.reset_options": options}).env.reset_options == options | {"a": "x y/z"}
 
 
-def test_errors_suggest_python(tmp_path):
+def test_errors_suggest_python(tmp_path, as_another_user):
     train(make_config(SHORT, env=Levels), tmp_path)
+    as_another_user()
     mistakes = {
         lambda: train(make_config(), tmp_path): r"another folder, .*: rlgrad.resume\('",
         lambda: load_agent(tmp_path): "add trust=True",

@@ -87,7 +87,7 @@ def test_a_report_warns_of_an_edit_to_the_environment(project, call):
     assert "was edited" in warning
     assert re.findall(r"runs/\d", warning) in (["runs/0", "runs/2"], ["runs/1", "runs/2"])
     assert warning in errors
-    assert "code has changed" in call("resume=runs/0", main=train.main)[2]
+    assert "code or data has changed" in call("resume=runs/0", main=train.main)[2]
 
 
 def test_workers_find_what_a_script_has_registered(project):

@@ -8,7 +8,7 @@ import pytest
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
 from rlgrad.config.coercion import as_meant, parse_scalar
-from rlgrad.config.hydra.overrides import parse_overrides
+from rlgrad.config.hydra.arguments import parse_overrides
 from rlgrad.config.keys import flatten
 
 HOME = str(Path.home())

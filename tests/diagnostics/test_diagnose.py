@@ -55,7 +55,8 @@ CASES = [
      {"metrics": {"train/kl": 0.5}, "settings": {"algo.clip": 3, "algo.kl_weight": 0.25}}),
     ("steps_too_small", "1e-12.*optimizer.lr=0.001",
      {"metrics": {"train/kl": 1e-12}, "settings": {"optimizer.lr": 1e-8}}),
-    ("entropy_collapsed", "0.025.*algo.entropy_weight=0.02", {"metrics": {"train/entropy": 0.025}}),
+    ("entropy_collapsed", "0.025.*algo.entropy_weight=0.02",
+     {"metrics": {"train/entropy": 0.025, "check/entropy_share": 0.025}}),
     ("entropy_collapsed", "network.action_std=0.5",
      {"metrics": {"check/action_std": 1e-3}, "settings": {"network.action_std": 1e-3}}),
     ("entropy_too_high", "99%.*algo.entropy_weight=0.01",
@@ -120,9 +121,16 @@ def test_a_known_cause_replaces_a_guess():
     assert last["message"].endswith("Try optimizer.lr=0.003.")
 
 
-def test_an_old_run_that_was_solved_and_then_fell_is_warned_of():
-    found = findings([0, 100, 100, 40, 40], target_score=None, solved={"steps": 30_000})
+def test_a_run_that_was_solved_and_then_fell_is_warned_of():
+    found = findings([0, 100, 100, 40, 40], solved={"steps": 30_000})
     assert [(f["code"], f["level"]) for f in found] == [("fell_from_best", "warning")]
+
+
+@pytest.mark.parametrize("fresh", [-500, 500])
+@pytest.mark.parametrize("curve", [FLAT, LEARNS, [0, 100, 100, 40, 40]])
+def test_an_evaluation_in_another_environment_changes_no_finding(curve, fresh):
+    elsewhere = findings(curve, fresh=fresh, eval_env={"env.kwargs": {"size": 9}})
+    assert elsewhere == findings(curve, eval=None)
 
 
 KEYS = [*HEALTHY, "episode/return", "episode/length", "check/kl", "check/action_std"]

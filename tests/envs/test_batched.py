@@ -12,8 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.train import main
-from rlgrad.envs.base import Step
-from rlgrad.envs.episode_stats import EpisodeStats
+from rlgrad.envs.base import EpisodeStats, Step
 from rlgrad.envs.make import build_envs
 from rlgrad.rollout.buffer import Horizon
 from tests.helpers import PLAIN, assert_same_run, collect, open_trainer, rows
@@ -93,7 +92,7 @@ def test_each_mode_gives_the_transitions_and_scores_of_the_plain_twin(mode):
     )
     torch.testing.assert_close(steps, plain_steps)
     assert episodes == plain_episodes
-    assert episodes[6] == (1 + 2 + 3, 3, {"deep.steps": 6}, 1)
+    assert episodes[6][:4] == (1 + 2 + 3, 3, {"deep.steps": 6}, 1)
 
 
 @each_mode
@@ -151,7 +150,7 @@ def test_merged_episodes_against_worked_values():
     step = Step(*(x[None] for x in (yes, stats[:, 0], yes, ~yes, yes, yes, stats)))
     with closing(build_envs(make_config("env.log_info.a=sum").env, range(5))) as envs:
         first, second = EpisodeStats(envs).add(step, max_rows=2)
-    assert (first, second[:3], second.weight) == ((2, 1.5, 1, {"a": 1}, 2), (5, 5, 1), 3)
+    assert (first[:5], second[:3], second.weight) == ((2, 1.5, 1, {"a": 1}, 2), (5, 5, 1), 3)
     assert np.isnan(second.info["a"])
 
 

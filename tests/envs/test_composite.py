@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.eval import main as evaluate
 from rlgrad.envs.packing import Packing
-from rlgrad.envs.spec import EnvSpaces
+from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained

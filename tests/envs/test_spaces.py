@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from rlgrad import InputError, TrainingError, load_agent, make_config, train
 from rlgrad.envs.packing import Packing
-from rlgrad.envs.spec import EnvSpaces
-from rlgrad.nets.heads import Choices, GaussianHead
+from rlgrad.envs.spaces import EnvSpaces
+from rlgrad.nets.agent import Choices, GaussianHead
 from rlgrad.nets.inputs import Inputs
 from rlgrad.system.device import is_convolutional
 from rlgrad.training.evaluation import evaluate

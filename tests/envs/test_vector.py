@@ -8,7 +8,7 @@ import torch
 
 from rlgrad import TrainingError
 from rlgrad.envs import Atari, make_gym
-from rlgrad.envs.host import snapshot
+from rlgrad.envs.host import autoreset
 from tests.helpers import plain_envs
 from tests.toy_envs import Counter, Faulty
 
@@ -75,7 +75,7 @@ def test_restored_environments_go_on_exactly_across_episode_ends(make_env):
 
 
 def test_an_episode_too_long_to_replay_restarts(monkeypatch):
-    monkeypatch.setattr(snapshot, "_MAX_ACTIONS_KEPT", 3)
+    monkeypatch.setattr(autoreset, "_MAX_ACTIONS_KEPT", 3)
     envs = plain_envs(partial(Counter, length=100), [0])
     trace(envs, 4)
     assert envs.load_state_dict(envs.state_dict()) == [0]

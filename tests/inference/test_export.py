@@ -10,9 +10,9 @@ from rlgrad import InputError, make_config, train
 from rlgrad.cli.export import main
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
+from rlgrad.runs.checkpoints import find_checkpoint
 from tests.helpers import (
     SHORT_PONG,
-    checkpoint,
     collect,
     open_trainer,
     rewrite_checkpoint,
@@ -49,7 +49,7 @@ def test_onnxruntime_gives_the_agents_policy_for_any_batch_size(name, tmp_path, 
     assert json.loads(session.get_modelmeta().custom_metadata_map["env"])["num_envs"]
 
     with open_trainer(config) as trainer:
-        trainer.load_state_dict(checkpoint(tmp_path))
+        trainer.load_state_dict(find_checkpoint(tmp_path)[1])
         observations = collect(trainer, max_steps=64)[0].obs.flatten(0, 1)
     for obs in (observations[-1:], observations):
         with torch.no_grad():

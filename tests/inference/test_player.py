@@ -5,8 +5,9 @@ import torch
 
 from rlgrad import InputError, load_agent, make_config, train
 from rlgrad.inference.load import load_trained
-from rlgrad.system.seeding import Stream, derive_seed
-from tests.helpers import SHORT_PONG, checkpoint, open_trainer, toy_config
+from rlgrad.runs.checkpoints import find_checkpoint
+from rlgrad.system.runtime import Stream, derive_seed
+from tests.helpers import SHORT_PONG, open_trainer, toy_config
 
 
 def play(agent, env, seed, **how):
@@ -50,7 +51,7 @@ def test_an_agent_whose_input_is_normalised_scores_the_same_when_loaded(tmp_path
 
     # This task is so easy that the score alone would survive a forgotten background.
     with open_trainer(config) as trainer:
-        trainer.load_state_dict(checkpoint(tmp_path))
+        trainer.load_state_dict(find_checkpoint(tmp_path)[1])
         obs = trainer.collector.envs.observe()
     loaded = load_trained(tmp_path, None, trust=True).agent
     assert torch.equal(loaded(obs)[0].logits, trainer.agent(obs)[0].logits)

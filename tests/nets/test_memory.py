@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from rlgrad import load_agent, make_config, train
-from rlgrad.functional.sequences import sequence_positions, sequence_starts
-from rlgrad.nets.recurrent import Memory
+from rlgrad.nets.recurrent import Memory, sequence_positions, sequence_starts
 from tests.helpers import collect, open_trainer, toy_config
 from tests.space_envs import Recall
 

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.functional.returns import running_returns
+from rlgrad.functional.objectives import running_returns
 from rlgrad.nets.inputs import Normalizer
 from rlgrad.training.evaluation import evaluate
 from tests.helpers import collect, open_trainer, toy_config, update_normalizer

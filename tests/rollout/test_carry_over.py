@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.functional.returns import discounted_returns, trajectory_returns
+from rlgrad.functional.objectives import discounted_returns, trajectory_returns
 from rlgrad.rollout.buffer import CarryOver, Rollout
 from tests.helpers import collect, open_trainer, toy_config
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from rlgrad import TrainingError
+from rlgrad.envs.base import Episode
 from tests.helpers import collect, open_trainer, toy_config
 
 ONE_SLOT = ("env.num_envs=1", "algo.horizon=7")
@@ -16,14 +17,14 @@ def test_no_reset_transition_is_stored_though_the_environment_reuses_its_buffer(
     _, rollout, _ = rollout_of("Counter", *ONE_SLOT, length=3)
     assert rollout.obs.flatten().tolist() == [0, 1, 2, 0, 1, 2, 0]
     assert rollout.rewards.flatten().tolist() == [1] * 7
-    assert rollout.terminal.flatten().nonzero().flatten().tolist() == [2, 5]
+    assert rollout.return_ends.flatten().nonzero().flatten().tolist() == [2, 5]
 
 
 def test_a_time_limit_bootstraps_from_the_true_last_observation():
     agent, rollout, _ = rollout_of("Counter", *ONE_SLOT, length=3, ending="truncated")
     _, expected = agent(torch.tensor([1.0, 2, 3, 1, 2, 3, 1]).unsqueeze(1))
     torch.testing.assert_close(rollout.next_values.flatten(), expected)
-    assert not rollout.terminal.any()
+    assert not rollout.return_ends.any()
 
 
 def test_clipping_scaling_and_lives_change_learning_but_not_the_score():
@@ -31,9 +32,9 @@ def test_clipping_scaling_and_lives_change_learning_but_not_the_score():
         "Counter", *ONE_SLOT, "env.clip_rewards=true", "env.reward_scale=0.5", reward=7, point_at=2
     )
     assert rollout.rewards.flatten().tolist() == [0.5] * 7
-    assert rollout.terminal.flatten().nonzero().flatten().tolist() == [1, 4, 6]
+    assert rollout.return_ends.flatten().nonzero().flatten().tolist() == [1, 4, 6]
     assert rollout.episode_ends.flatten().nonzero().flatten().tolist() == [4]
-    assert episodes == [(5, 35, 5, {}, 1)]
+    assert episodes == [Episode(step=5, score=35, length=5)]
 
 
 def test_gaussian_actions_are_clipped_for_the_environment_only():
@@ -51,7 +52,7 @@ def test_whole_episodes_are_exactly_the_valid_steps(slots, count):
         for _ in range(2):
             before = trainer.collector.envs.steps_taken
             rollout, episodes = collect(trainer)
-            assert len(episodes) == rollout.terminal.sum() == count
+            assert len(episodes) == rollout.return_ends.sum() == count
             assert (
                 rollout.valid.sum()
                 == sum(e.length for e in episodes)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
 
 from rlgrad import make_config
-from rlgrad.envs.episode_stats import EpisodeStats
+from rlgrad.envs.base import EpisodeStats
 from rlgrad.envs.make import build_envs
 
 

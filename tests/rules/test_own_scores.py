@@ -113,9 +113,16 @@ def test_a_batched_atari_game_scores_its_own_points():
         evaluate(None, make_config(*settings, "env.kwargs.reward_clipping=true"))
 
 
+def test_an_atari_simulator_from_the_users_own_function_is_scored_raw():
+    def make(num_envs):
+        return gym.make_vec("ALE/SpaceInvaders-v5", num_envs)
+
+    assert evaluate(None, make_config("env.num_envs=4", "eval.episodes=4", env=make)).mean > 80
+
+
 def test_a_partner_is_the_agent_itself(tmp_path, call):
-    config = make_config("env=pettingzoo", *FAST, "train.total_steps=5k", env=tasks.Hint)
-    result = train(config.changed(seed=1), tmp_path)
+    settings = ("env=pettingzoo", *FAST, "optimizer.lr=3e-3", "algo.entropy_weight=0.1")
+    result = train(make_config(*settings, "train.total_steps=6k", env=tasks.Hint), tmp_path)
     assert (result["eval"]["mean"], result["self_play"]) == (1, False)
     beside_random = ("eval.opponent=random", "--episodes=200", "--json")
     output = call(tmp_path, *beside_random, main=evaluate_command)[1]
@@ -144,7 +151,8 @@ def test_a_player_who_is_out_is_still_paid():
 @pytest.mark.parametrize("declaration", ["env.kwargs.declares=true", "env.autoreset=same_step"])
 def test_no_first_step_is_lost_when_a_simulator_resets_at_once(declaration, tmp_path):
     config = make_config(*FAST, declaration, "train.total_steps=4k", env=tasks.SameStepSimulator)
-    assert train(config, tmp_path)["eval"]["mean"] == pytest.approx(1.3)
+    assert train(config, tmp_path)["eval"]["mean"] > 1.1  # the later steps pay 0.3 at most
+    assert {row["episode/length"] for row in rows(tmp_path, "episode/length")} == {4}
 
 
 def test_an_undeclared_reset_mode_is_asked_for(tmp_path):

@@ -68,7 +68,7 @@ def test_a_stored_run_evaluates_and_resumes_into_todays_format(name, tmp_path, c
     # A game with several agents that was under way restarts. Nothing else is lost.
     assert ("could not be restored" in capsys.readouterr().err) == (name == "agents")
     trained = [row for row in rows(sample) if "eval/mean" not in row]
-    assert rows(folder)[: len(trained)] == trained
+    assert [row for row in rows(folder) if "eval/mean" not in row][: len(trained)] == trained
     assert (summary(sample)["format"], summary(folder)["format"]) == (1, 2)
     assert checkpoint(folder)["format"] == 2
 

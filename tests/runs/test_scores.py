@@ -1,14 +1,12 @@
 from rlgrad.config.schema import TrainConfig
-from rlgrad.envs.episode_stats import Episode
-from rlgrad.runs.scores import Scores
-from rlgrad.training.stopping import StopRule
+from rlgrad.envs.base import Episode
+from rlgrad.training.stopping import Scores, StopRule
 
 
 def solved_by(target, scores):
-    rule = StopRule(TrainConfig(), record := Scores(target))
+    rule = StopRule(TrainConfig(), Scores(target))
     for number, score in enumerate(scores, start=1):
-        record.add(Episode(step=10 * number, score=score, length=10))
-        rule.after_episode(10 * number, seconds=number)
+        rule.add(Episode(step=10 * number, score=score, length=10), seconds=number)
     return rule.state.solved
 
 

@@ -8,10 +8,10 @@ import sys
 import time
 
 import pytest
+import torch
 
 from rlgrad import InputError, resume, train
 from rlgrad.config.hydra.source import bundled_presets
-from rlgrad.runs import trust
 from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, after_updates, checkpoint, contents, summary, toy_config
 from tests.sweep.helpers import ROOT, SHORT, saved_config, toy
@@ -89,11 +89,18 @@ def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):
     assert resume(tmp_path, "train.stop_patience=50")["steps"] == 150
 
 
-def test_a_job_goes_on_where_its_code_is_not_on_record(sweep, tmp_path, monkeypatch):
-    monkeypatch.setattr(trust, "_record_of", lambda *_: tmp_path / "multirun.yaml" / "unwritable")
+def test_a_job_resumes_only_the_code_that_its_command_names(sweep, tmp_path, as_another_user):
     command = ("seed=0,1", *toy("Counter"), *SHORT)
     with after_updates(1, lambda: signal.raise_signal(signal.SIGTERM)):
         assert sweep(*command)[0] == 143
+    as_another_user()
     with pytest.raises(InputError, match="If you trust the run"):
         resume(tmp_path / "seed=0")
+    file = tmp_path / "seed=0" / "checkpoints" / "last.pt"
+    content, state = file.read_bytes(), checkpoint(tmp_path / "seed=0")
+    state["config"]["train"]["callbacks"] = [{"_target_": "os.mkdir", "path": f"{tmp_path}/made"}]
+    torch.save(state, file)
+    assert sweep(*command)[0] == 1
+    assert not (tmp_path / "made").exists()
+    file.write_bytes(content)
     assert sweep(*command)[0] == 0

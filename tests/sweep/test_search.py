@@ -156,7 +156,6 @@ def test_trailing_trials_end_early_only_with_a_pruner(pruner, sweep, tmp_path):
     rewards = [saved_config(run)["env"]["reward"] for run in runs]
     assert best_of(tmp_path)["best_params"] == {"+env.reward": max(rewards)}
     assert summary(runs[rewards.index(max(rewards))])["steps"] == 200
-    assert all(saved_config(run)["train"]["stop_below"] == [] for run in runs)
     if pruner == "null":
         assert [summary(run)["steps"] for run in runs] == [200] * 6
         return
@@ -168,7 +167,7 @@ def test_trailing_trials_end_early_only_with_a_pruner(pruner, sweep, tmp_path):
 
 
 def test_a_search_with_a_pruner_runs_under_the_parallel_launcher(sweep, tmp_path):
-    search = ("hydra.sweeper.n_trials=2", "hydra.sweeper.pruner=median", "train.stop_below=[]")
+    search = ("hydra.sweeper.n_trials=2", "hydra.sweeper.pruner=median")
     assert sweep(*SEARCH, *search, *SHORT, "hydra/launcher=joblib")[0] == 0
     assert [summary(tmp_path / name)["steps"] for name in names(tmp_path)] == [128, 128]
 

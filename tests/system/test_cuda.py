@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rlgrad import resume, train
-from rlgrad.system.device import kernels
+from rlgrad.system.runtime import kernels
 from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
 from tests.system.device_cases import CASES, config
 from tests.training.test_resume import stop_after

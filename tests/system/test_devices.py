@@ -10,8 +10,7 @@ import torch
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.system import device as hardware
 from rlgrad.system import distributed
-from rlgrad.system.device import kernels
-from rlgrad.system.seeding import seeded
+from rlgrad.system.runtime import kernels, seeded
 from rlgrad.training import memory
 from tests.helpers import checkpoint, collect, open_trainer
 from tests.system.device_cases import CASES, config

@@ -82,9 +82,9 @@ def test_one_rank_records_the_episodes_of_both(folder):
 
 def test_one_process_can_go_on_with_the_run(folder, tmp_path):
     run = shutil.copytree(folder / "whole", tmp_path / "run")
-    assert checkpoint(run)["config"]["train"]["ranks"] == 2
+    assert summary(run)["ranks"] == 2
     assert resume(run, "train.total_steps=224")["steps"] == 224
-    assert checkpoint(run)["config"]["train"]["ranks"] == 1
+    assert summary(run)["ranks"] == 1
     older = shutil.copy(
         folder / "whole" / "checkpoints" / "last.pt", run / "checkpoints" / "old.pt"
     )
@@ -95,7 +95,7 @@ def test_three_ranks_stop_and_go_on_as_two(folder):
     stopped = torch.load(folder / "three.pt")
     assert (stopped["steps"], len(stopped["ranks"])) == (96, 3)
     last = checkpoint(folder / "three")
-    assert (last["steps"], last["config"]["train"]["ranks"]) == (192, 2)
+    assert (last["steps"], len(last["ranks"])) == (192, 2)
     assert summary(folder / "three")["status"] == "finished"
 
 

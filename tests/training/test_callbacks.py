@@ -159,8 +159,8 @@ def test_the_evaluation_has_an_environment_of_its_own(tmp_path, call):
     output = call(tmp_path, "--no-tensorboard", main=report)[1]
     assert (output.count("Seeds"), output.count("differs from that of training")) == (1, 1)
 
-    clip = "eval.env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:2}]"
-    assert resume(tmp_path / "own", clip, "eval.env.kwargs.width=1")["eval"]["mean"] == 14
+    limit = "eval.env.wrappers=[{_target_:gymnasium.wrappers.TimeLimit,max_episode_steps:2}]"
+    assert resume(tmp_path / "own", limit, "eval.env.kwargs.width=1")["eval"]["mean"] == 2 * 105
 
 
 @pytest.mark.parametrize("seeds", [("seed=0",), ("-m", "seed=0,1")], ids=["run", "sweep"])

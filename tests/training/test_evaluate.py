@@ -15,7 +15,7 @@ from tests.toy_envs import Bandit, Counter
 
 def evaluation_of(config, seed=0, policy_bias=None):
     with closing(build_envs(config.env, [0], None)) as envs:
-        agent = build_agent(config, envs, has_values=False)
+        agent = build_agent(config, envs.spaces, has_values=False)
     if policy_bias:
         agent.policy_head.logits.bias.data = torch.tensor(policy_bias)
     return evaluate(agent, config.model_copy(update={"seed": seed}))

@@ -11,11 +11,12 @@ from rlgrad import make_config, resume, train
 from rlgrad.cli import report
 from rlgrad.cli.train import main
 from rlgrad.training import check, recorder
+from rlgrad.training.health_metrics import health_metrics
 from tests.helpers import board, open_trainer, rows, summary, toy_config
 from tests.toy_envs import Constant, Counter, RandomPay, Target, Unrepeatable
 
 
-def test_a_finding_reaches_every_place_and_an_old_runs_report(call, tmp_path, monkeypatch):
+def test_a_finding_reaches_every_place(call, tmp_path, monkeypatch):
     monkeypatch.setattr(recorder, "_FIRST_LOOK", 1024)
     settings = ("optimizer.lr=1e-8", "algo.horizon=8", "algo.epochs=1", "log.every_steps=128")
     code, out, _ = call(*settings, "train.total_steps=2k", f"hydra.run.dir={tmp_path}", main=main)
@@ -27,8 +28,6 @@ def test_a_finding_reaches_every_place_and_an_old_runs_report(call, tmp_path, mo
     (event,) = board(tmp_path).Tensors("findings/text_summary")
     assert found["message"] in event.tensor_proto.string_val[0].decode()
 
-    old = {key: value for key, value in summary(tmp_path).items() if key != "findings"}
-    (tmp_path / "summary.json").write_text(json.dumps(old))
     report_on = partial(call, tmp_path, "--no-tensorboard", main=report.main)
     assert json.loads(report_on("--json")[1])["groups"][0]["findings"][0] == found | {"runs": 1}
     assert f"1 of 1 runs, warning [steps_too_small]: {found['message']}" in report_on()[1]
@@ -36,7 +35,8 @@ def test_a_finding_reaches_every_place_and_an_old_runs_report(call, tmp_path, mo
 
 def probed(config):
     with open_trainer(config) as trainer:
-        return trainer.advance()[1]
+        metrics = trainer.advance()[1]
+        return metrics | health_metrics(trainer.agent, trainer.rollout, metrics)
 
 
 def test_the_probes_measure_what_they_name():

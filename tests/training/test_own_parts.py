@@ -95,7 +95,7 @@ def test_arguments_and_wrappers_reach_the_environment_in_order():
     clip = "{_target_:gymnasium.wrappers.ClipReward,max_reward:2}"
     wrappers = f"env.wrappers=[{clip},tests.training.test_own_parts.Doubled]"
     with open_trainer(make_config("env.kwargs.reward=5", wrappers, env=Counter)) as trainer:
-        assert trainer.collector.envs.step(0)["reward"][0] == 4
+        assert trainer.collector.envs.step(torch.zeros(8, dtype=int)).reward[0] == 4
 
 
 class Doubled(gym.RewardWrapper):

@@ -1,10 +1,14 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -161,13 +165,16 @@ def test_a_finished_run_is_left_as_it_is(finished, capsys):
     assert "train.total_steps=2000" in capsys.readouterr().out
 
 
-def test_a_larger_budget_extends_a_run_and_stretches_its_schedules(finished, tmp_path, capsys):
+def test_a_larger_budget_extends_a_run_and_stretches_its_schedules(finished, tmp_path):
     before = rows(finished)
     assert resume(finished, "train.total_steps=2e3")["steps"] == 2000
-    assert "Linear schedules" in capsys.readouterr().out
     assert rows(finished)[: len(before)] == before
     train(make_config(*RUN, "train.total_steps=2e3"), tmp_path / "long")
-    assert rates(finished)[10:] == rates(tmp_path / "long")[10:]
+    # The rate rises by one update's share at a time, until it meets that of a longer run.
+    extended, long = rates(finished), rates(tmp_path / "long")
+    assert max(np.diff(extended)) <= 1.01 * max(-np.diff(long))
+    assert extended[10] < long[10] / 2
+    assert extended[-5:] == pytest.approx(long[-5:])
     assert yaml.safe_load((finished / "config.yaml").read_text())["train"]["total_steps"] == 2000
 
 
@@ -295,10 +302,22 @@ def test_what_cannot_be_resumed_says_why_and_loses_nothing(stopped, tmp_path):
     assert "is no checkpoint" in refusal(stopped / "config.yaml")
     rewrite_checkpoint(stopped, lambda state: state["agent"].popitem())
     assert "do not fit the network" in refusal(stopped)
-    rewrite_checkpoint(stopped, lambda state: state.update(format=2))
+    rewrite_checkpoint(stopped, lambda state: state.update(format=3))
     assert "Install a newer rlgrad" in refusal(stopped)
     for name in ("last.pt", "previous.pt"):
         (files / name).write_text("damaged")
     assert "previous.pt beside it is damaged too" in refusal(stopped)
     shutil.rmtree(files)
     assert refusal(stopped)
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_at_any_moment_ends_as_one_left_alone(tmp_path):
+    script = Path(__file__).parents[2] / "scripts" / "kill_and_resume.py"
+    settings = ("env=cartpole", "train.total_steps=60k", "eval.episodes=2", "--kills=3")
+    result = subprocess.run(
+        [sys.executable, script, tmp_path, *settings], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Killed 3 times" in result.stdout
+    assert result.stdout.count("are the same") == 3

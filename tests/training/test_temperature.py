@@ -10,8 +10,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from rlgrad import InputError, make_config, resume, train
-from rlgrad.envs.episode_stats import Episode
-from rlgrad.nets.heads import apply_temperature, policy_head
+from rlgrad.envs.base import Episode
+from rlgrad.nets.agent import apply_temperature, policy_head
 from rlgrad.training import evaluation
 from tests.helpers import checkpoint, open_trainer, same_weights, toy_config
 from tests.toy_envs import Bandit
@@ -56,9 +56,9 @@ def test_it_is_stored_once_and_an_extended_run_goes_on_without_it(tmp_path):
 def test_a_confirmation_plays_the_weights_that_the_run_ends_with(tmp_path):
     played, play = [], evaluation.play
 
-    def watched(agent, config):
+    def watched(agent, *others):
         played.append({key: value.clone() for key, value in agent.state_dict().items()})
-        return play(agent, config)
+        return play(agent, *others)
 
     stop = ("train.stop_when_solved=confirmed", "env.target_score=0.9", "train.total_steps=2000")
     with mock.patch.object(evaluation, "play", watched):

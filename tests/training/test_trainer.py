@@ -1,9 +1,8 @@
-import io
-
 import pytest
 import torch
 
 from rlgrad import make_config, train
+from rlgrad.runs.checkpoints import encode, read_checkpoint
 from tests.helpers import SHORT_PONG, checkpoint, finish, open_trainer, rows, same_weights
 
 SHORT_RUNS = {
@@ -55,16 +54,16 @@ def test_recording_and_evaluation_do_not_change_training(tmp_path):
 
 
 @pytest.mark.parametrize("name", SHORT_RUNS)
-def test_the_saved_state_is_all_that_training_depends_on(name):
-    config, file = make_config(*SHORT_RUNS[name]), io.BytesIO()
+def test_the_saved_state_is_all_that_training_depends_on(name, tmp_path):
+    config, file = make_config(*SHORT_RUNS[name]), tmp_path / "last.pt"
     with open_trainer(config) as original:
         for _ in range(3):
             original.advance()
-        torch.save(original.state_dict(), file)
+        file.write_bytes(encode({"config": {}, **original.state_dict()}))
         assert not original.done
         finish(original)
     with open_trainer(config) as restored:
-        restored.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+        restored.load_state_dict(read_checkpoint(file))
         finish(restored)
     assert same_weights(original.agent.state_dict(), restored.agent.state_dict())
     assert original.scores.state_dict() == restored.scores.state_dict()

@@ -5,20 +5,19 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlgrad.config.hydra.arguments import CHOICE_KEYS, read_command
+from rlgrad.config.hydra.arguments import CHOICE_KEYS, quoted, read_command
 from rlgrad.config.hydra.compose import composed, to_config
 from rlgrad.config.hydra.errors import plain_errors
-from rlgrad.config.hydra.overrides import quoted
 from rlgrad.config.keys import declared_key, is_section
 from rlgrad.config.parsing import COMPONENTS
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
 
-Settings = str | Mapping[str, Any]
+Overrides = str | Mapping[str, Any]
 
 
 def make_config(
-    *settings: Settings, env: Any = None, config_dir: str | os.PathLike[str] | None = None
+    *settings: Overrides, env: Any = None, config_dir: str | os.PathLike[str] | None = None
 ) -> Config:
     """The config that `rlgrad-train` makes of the same arguments, or of a dict of them.
 
@@ -35,7 +34,7 @@ def make_config(
         return to_config(composed(command), command.arguments, env)
 
 
-def as_overrides(given: tuple[Settings, ...], for_hydra: bool) -> list[str]:
+def as_overrides(given: tuple[Overrides, ...], for_hydra: bool) -> list[str]:
     """Hydra would run a `${...}` in a text, and needs a `+` for a key that no file has."""
     overrides = []
     for item in given:

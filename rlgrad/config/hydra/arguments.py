@@ -5,12 +5,16 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rlgrad.config.hydra.overrides import key_of, parse, quoted, rejoined
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from rlgrad.config.coercion import Typed, parse_scalar
 from rlgrad.config.hydra.source import OWN_BUDGET_KEYS, all_choices, check_folder, stem
-from rlgrad.config.keys import GROUPS
-from rlgrad.config.references import without_digests
+from rlgrad.config.keys import GROUPS, SCHEMA_FIELDS
+from rlgrad.config.references import with_digests, without_digests
 from rlgrad.config.schema import OPEN_KEYS
 from rlgrad.errors import InputError, suggest
 
@@ -95,12 +99,12 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
     is_path = key in _FOLDER_KEYS or (key == "init_from" and value and Path(value).exists())
     is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
-        value = _quoted(os.path.expanduser(value) if is_path else value)
+        value = _once_quoted(os.path.expanduser(value) if is_path else value)
     prefix = "++" if key.startswith(OPEN_KEYS) else ""
     return f"{prefix}{key}{equals}{value}"
 
 
-def _quoted(value: str) -> str:
+def _once_quoted(value: str) -> str:
     return value if value.startswith(("'", '"')) else quoted(value)
 
 
@@ -120,4 +124,74 @@ def _choice(group: str, name: str, known: list[str]) -> str:
     no_string = not name[:1].isalpha() or name.lower() in ("null", "true", "false")
     if name not in known and (no_string or group == "preset"):
         raise InputError(f"There is no {group} '{name}'. {suggest(name, known)}")
-    return _quoted(name) if name in known and (no_string or _is_plain_text(name)) else name
+    return _once_quoted(name) if name in known and (no_string or _is_plain_text(name)) else name
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def rejoined(arguments: Sequence[str]) -> list[str]:
+    """A shell splits `hidden=[32, 32]` at its space. This joins what lies within brackets."""
+    joined: list[str] = []
+    for argument in arguments:
+        value = joined[-1].partition("=")[2] if joined else ""
+        is_open = sum(map(value.count, "[{(")) > sum(map(value.count, "]})"))
+        if is_open and "=" not in argument and re.match(r"[\[{]|\w+\(", value):
+            joined[-1] += f" {argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except RecursionError:
+        raise InputError(f"{key_of(override)} nests too deeply. Flatten its value.") from None
+    except HydraException:
+        raise InputError(
+            f"Cannot read '{override}'. Write KEY=VALUE, such as env=pong, and put a value "
+            "with special characters in inner quotes: \"KEY='VALUE'\"."
+        ) from None
+
+
+def is_swept(override: str) -> bool:
+    return parse(override).is_sweep_override()
+
+
+def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    """For a saved config, which never passes through Hydra: that would run its `${...}`.
+
+    Pass the result through `as_meant`. An unquoted `${oc.env:NAME}` becomes a reference.
+    """
+    values = {}
+    for argument in rejoined(arguments):
+        override = parse(argument)
+        if override.is_delete() or override.is_sweep_override():
+            raise InputError(f"'{argument}' should give the key one value: KEY=VALUE.")
+        if not re.search("['\"]", argument):
+            override = parse(with_digests(argument))
+        values[override.key_or_group] = override.value()
+    return values | typed_numbers(rejoined(arguments))
+
+
+def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:
+    """The keys that may hold text, and that these overrides set to a number or a truth value."""
+    typed = {}
+    for key, override in {key_of(override): override for override in overrides}.items():
+        value = parse(override).value()
+        may_be_text = key not in SCHEMA_FIELDS or SCHEMA_FIELDS[key].annotation in (str, str | None)
+        if may_be_text and override[0] != "~" and isinstance(value, int | float):
+            typed[key] = Typed(value, override.partition("=")[2].strip())
+    return typed
+
+
+def decode(text: str) -> Any:
+    """Read a value as on the command line. Unlike `oc.decode`, this runs no `${...}` in it."""
+    value = parse(f"key={text}").value()
+    return parse_scalar(text) if value == text else value

@@ -22,8 +22,7 @@ from omegaconf.resolvers import oc
 
 from rlgrad.config.coercion import as_meant
 from rlgrad.config.components import Component, accepts, import_named
-from rlgrad.config.hydra.arguments import Command
-from rlgrad.config.hydra.overrides import key_of, typed_numbers
+from rlgrad.config.hydra.arguments import Command, key_of, typed_numbers
 from rlgrad.config.hydra.source import find, serving
 from rlgrad.config.keys import (
     CONF,
@@ -37,6 +36,7 @@ from rlgrad.config.keys import (
 from rlgrad.config.parsing import COMPONENTS, import_target, parse_config, validate
 from rlgrad.config.references import read_variable, stored_form
 from rlgrad.config.schema import FROM_PYTHON, Config
+from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, unwritable_folder
 from rlgrad.system.text import write
 
@@ -61,7 +61,7 @@ def origins(command: Command) -> dict[str, str]:
     return in_files | {declared_key(key_of(o)): o.lstrip("+") for o in given}
 
 
-def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
+def plain(config: DictConfig, resolve: bool = False) -> Settings:
     values: Any = OmegaConf.to_container(config, resolve=resolve)
     return dict(values)
 
@@ -85,7 +85,7 @@ def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -
     return _with_fitting_horizon(config) if is_by_budget else config
 
 
-def _masked(composed: DictConfig) -> dict[str, Any]:
+def _masked(composed: DictConfig) -> Settings:
     """The values, with `${oc.env:NAME}` left wherever that variable's value would be."""
 
     def mask(name: str, *default: Any) -> Any:
@@ -101,7 +101,7 @@ def _masked(composed: DictConfig) -> dict[str, Any]:
         OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
 
 
-def _as_meant(composed: DictConfig, overrides: Sequence[str], env: Any) -> dict[str, Any]:
+def _as_meant(composed: DictConfig, overrides: Sequence[str], env: Any) -> Settings:
     given_env = {"env._target_": env} if env else {}
     targets = flatten(plain(composed, resolve=True)) | given_env
     composed = composed.copy()
@@ -113,7 +113,7 @@ def _as_meant(composed: DictConfig, overrides: Sequence[str], env: Any) -> dict[
     return values | unflatten(as_meant(flatten(values), targets))
 
 
-def _checked(values: dict[str, Any]) -> Config:
+def _checked(values: Settings) -> Config:
     for key, value in flatten(values).items():
         if value == "???":
             raise InputError(f"{key} has no default. Add {key}=VALUE.")
@@ -165,7 +165,7 @@ def _with_fitting_horizon(config: Config) -> Config:
     return config.changed(algo=config.algo.changed(horizon=horizon))
 
 
-def _drop_leftovers(values: dict[str, Any], given_keys: Collection[str]) -> None:
+def _drop_leftovers(values: Settings, given_keys: Collection[str]) -> None:
     """A new `_target_` is not handed the options of the one it replaces, unless it names them."""
     for group in COMPONENTS:
         section = values.get(group)
@@ -179,14 +179,14 @@ def _drop_leftovers(values: dict[str, Any], given_keys: Collection[str]) -> None
                 del section[key]
 
 
-def _bundled_options(group: str, section: dict[str, Any]) -> list[str]:
+def _bundled_options(group: str, section: Settings) -> list[str]:
     """The keys in a section that are options of one of rlgrad's own targets."""
     options = {f"{group}.{name}" for values in bundled_values(group) for name in values}
     options = options.union(atari_fields()).difference(SCHEMA_FIELDS, [f"{group}._target_"])
     return [name for name in section if f"{group}.{name}" in options]
 
 
-def _with_python_env(values: dict[str, Any], env: Any) -> Config:
+def _with_python_env(values: Settings, env: Any) -> Config:
     """If `env` can be imported by name, the commands can open the run without any help."""
     from rlgrad.envs.factory import as_factory  # here, so that --help does not wait for Gymnasium
 

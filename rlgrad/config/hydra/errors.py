@@ -11,9 +11,8 @@ from omegaconf.errors import (
     OmegaConfBaseException,
 )
 
-from rlgrad.config.hydra.arguments import Command
+from rlgrad.config.hydra.arguments import Command, is_swept, key_of, parse
 from rlgrad.config.hydra.compose import composed, plain
-from rlgrad.config.hydra.overrides import is_swept, key_of, parse
 from rlgrad.config.hydra.source import all_choices
 from rlgrad.config.keys import FOREIGN_NAMES, flatten
 from rlgrad.errors import InputError, config_listing, either, suggest

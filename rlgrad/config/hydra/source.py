@@ -4,8 +4,8 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -33,7 +33,8 @@ from rlgrad.config.keys import (
 )
 from rlgrad.config.references import without_digests
 from rlgrad.config.schema import BUDGET_KEYS
-from rlgrad.errors import InputError, either
+from rlgrad.config.types import Settings
+from rlgrad.errors import InputError, either, holding
 
 _SUFFIXES = (".yaml", ".yml")
 _MAX_LEVELS = 30  # of nested values, and of files that include each other
@@ -43,7 +44,7 @@ _MAX_VALUES = 100_000  # with each alias written out
 class File(NamedTuple):
     path: Path
     package: str  # where its keys go: "_global_" is the top, and "" the section of its group
-    values: dict[str, Any]
+    values: Settings
 
     @property
     def is_bundled(self) -> bool:
@@ -168,7 +169,7 @@ def check_folder(folder: Path) -> None:
 
 # With any of these, the user has said when the run should end.
 OWN_BUDGET_KEYS = (*BUDGET_KEYS, "train.stop_when_solved")
-Layer = tuple[str, dict[str, Any]]  # where some values come from, and the values
+Layer = tuple[str, Settings]  # where some values come from, and the values
 Section = tuple[Layer, dict[str, list[str]]]  # with the choices that it is for
 
 
@@ -227,19 +228,14 @@ def _ancestors(group: str, name: str, folder: Path | None) -> dict[str, File | N
 _address: ContextVar[str | None] = ContextVar("source_address", default=None)
 
 
-@contextmanager
-def serving(folder: Path | None, has_budget: bool, origins: bool = False) -> Iterator[None]:
+def serving(folder: Path | None, has_budget: bool, origins: bool = False) -> Any:
     """Around Hydra's start. With `origins`, each value is replaced by where it comes from."""
     Plugins.instance().register(RlgradSource)
     Plugins.instance().register(_SearchPath)
     # A sweep's workers build the source again from its address, so that holds all it knows.
     folder = folder and folder.absolute()
     settings = {"folder": folder, "has_budget": has_budget, "origins": origins}
-    token = _address.set("rlgrad://" + urlencode({k: v for k, v in settings.items() if v}))
-    try:
-        yield
-    finally:
-        _address.reset(token)
+    return holding(_address, "rlgrad://" + urlencode({k: v for k, v in settings.items() if v}))
 
 
 class _SearchPath(SearchPathPlugin):
@@ -298,7 +294,7 @@ class RlgradSource(ConfigSource):
         return "rlgrad"
 
 
-def _named(values: dict[str, Any], origin: str, package: str) -> dict[str, Any]:
+def _named(values: Settings, origin: str, package: str) -> Settings:
     for_hydra = {key: values[key] for key in ("defaults", "hydra") if key in values}
     keys = flatten(values) if package == "_global_" else values
     return unflatten(dict.fromkeys(keys, origin)) | for_hydra

@@ -20,11 +20,12 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, PositiveInt
 
+from rlgrad.config.hydra.arguments import is_swept, key_of, parse
 from rlgrad.config.hydra.compose import BY_BUDGET, HORIZONS, plain, to_config
 from rlgrad.config.hydra.errors import plain_errors
-from rlgrad.config.hydra.overrides import is_swept, key_of, parse
 from rlgrad.config.keys import choices, flatten
 from rlgrad.config.parsing import validate
+from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
 
 SEARCH = "hydra/sweeper=optuna"
@@ -91,9 +92,9 @@ class SearchSettings(BaseModel, extra="forbid", coerce_numbers_to_str=True):
     n_jobs: PositiveInt
     storage: str | None
     study_name: str | None
-    sampler: dict[str, Any]
+    sampler: Settings
     pruner: str | None
-    pruners: dict[str, dict[str, Any]]
+    pruners: dict[str, Settings]
 
     def make_sampler(self, trial: int) -> Any:
         """With a seed for each trial, a search that goes on does not repeat its first proposals."""
@@ -109,7 +110,7 @@ class SearchSettings(BaseModel, extra="forbid", coerce_numbers_to_str=True):
         return _made(self.pruners[self.pruner], f"pruners.{self.pruner}")
 
 
-def _made(settings: dict[str, Any], key: str) -> Any:
+def _made(settings: Settings, key: str) -> Any:
     try:
         return instantiate(settings)
     except InstantiationException as error:

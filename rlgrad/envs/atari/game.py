@@ -8,7 +8,7 @@ import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.config.types import LEARNING, PLAY, Count, CountOrZero, Fraction, Shade
+from rlgrad.config.types import LEARNING, PLAY, Count, CountOrZero, Fraction, Shade, State
 from rlgrad.envs.atari.preprocessing import Camera, Channel, FrameStack, Observation
 from rlgrad.errors import InputError, NotRestorableError, suggest
 
@@ -112,7 +112,7 @@ class Atari(gym.Env[Observation, int]):
     def render(self) -> Any:
         return self._ale.getScreenRGB()
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "emulator": self._ale.cloneState(include_rng=True).serialize(),
             "stack": self._stack.frames.tobytes(),
@@ -120,7 +120,7 @@ class Atari(gym.Env[Observation, int]):
             "random": self.np_random.bit_generator.state,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         try:
             self._ale.restoreState(ALEState(state["emulator"]))
         except (RuntimeError, SystemError):  # such as a state from another version of ale-py

@@ -1,31 +1,39 @@
 """Stepping plain environments, each into its own record of a numpy array."""
 
-import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.snapshot import ReplayState, Saver, is_bundled
-from rlgrad.envs.host.validation import Checked, close_safely, info_numbers
-from rlgrad.envs.host.wrappers import call_member
+from rlgrad.envs.host.wrappers import RawRewards, WrapperStatistics, is_bundled
 from rlgrad.envs.masks import find_mask, flat_mask, mask_method
 from rlgrad.envs.spaces import (
+    Env,
+    EnvSpaces,
+    StepOptions,
+    Viewer,
     action_parts,
-    as_typed,
     choice_counts,
-    nested,
     observation_parts,
+)
+from rlgrad.envs.validation import (
+    as_plain,
+    check_reset_signature,
+    checked_reset,
+    checked_step,
+    close_safely,
+    info_numbers,
+    nested,
+    observed_array,
     typed,
 )
-from rlgrad.envs.spec import EnvSpaces, StepOptions, Viewer
-from rlgrad.errors import NotRestorableError
 
 Records = NDArray[np.void]
+# Bounds the memory and the restore time of an episode that never ends.
+_MAX_ACTIONS_KEPT = 100_000
 _NO_RNG = nullcontext()
 
 
@@ -33,7 +41,8 @@ class RecordLayout:
     """The fields of one column's record: the actions that go in, and the `Step` that comes out."""
 
     def __init__(self, spaces: EnvSpaces, options: StepOptions) -> None:
-        self._action_space = spaces.action_space
+        self.options = options
+        self.action_space = spaces.action_space
         self.parts = observation_parts(spaces.observation_space)
         self.obs_fields = [f"obs.{part.name}" for part in self.parts]
         self.final_fields = [f"final_obs.{part.name}" for part in self.parts]
@@ -41,8 +50,8 @@ class RecordLayout:
         self.action_fields = {part.path: f"action.{part.name}" for part in actions}
         self.choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
 
-        flags = ("valid", "terminated", "truncated", "return_ends", "episode_over", "pending")
-        fields: list[Any] = [(name, bool) for name in (*flags, "has_mask")]
+        flags = "active valid terminated truncated return_ends episode_over pending has_mask"
+        fields: list[Any] = [(name, bool) for name in flags.split()]
         fields += [("reward", float), ("stats", float, (1 + len(options.log_info),))]
         fields.append(("mask", bool, (self.choices,)))
         fields += [(self.action_fields[p.path], p.space.dtype, p.shape) for p in actions]
@@ -52,36 +61,40 @@ class RecordLayout:
 
     def action(self, record: np.void) -> Any:
         fields = self.action_fields
-        return nested(self._action_space, lambda path, leaf: typed(record[fields[path]], leaf))
+        return nested(self.action_space, lambda path, leaf: typed(record[fields[path]], leaf))
 
-    def write_obs(self, record: np.void, arrays: Sequence[Any], is_final: bool = False) -> None:
+    def write_obs(self, record: np.void, obs: Any, is_final: bool = False) -> None:
         for index, name in enumerate(self.final_fields if is_final else self.obs_fields):
-            record[name] = arrays[index]
+            record[name] = observed_array(obs, self.parts[index])
 
-    def write_mask(self, record: np.void, mask: Any) -> None:
+    def write_mask(self, record: np.void, obs: Any, info: Any, method: Any = None) -> None:
+        mask = find_mask(obs, info, method)
         record["has_mask"] = mask is not None
-        record["mask"] = True if mask is None else flat_mask(mask, self._action_space)
+        record["mask"] = True if mask is None else flat_mask(mask, self.action_space)
 
 
 class AutoresetEnv:
-    """Resets its environment in the very step that ends an episode."""
+    """Resets its environment in the very step that ends an episode.
+
+    It notes how each episode began and its actions, from which `snapshot.py` can replay it.
+    """
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: Env,
         seed: int,
-        record: np.void,
-        options: StepOptions,
+        records: Records,
+        layout: RecordLayout,
         viewers: Sequence[Viewer],
     ) -> None:
-        self._checked = Checked(env)
-        self._saver = Saver(self._checked, self._before_replayed_step)
-        self._env = self._saver.env
-        self._layout = RecordLayout(EnvSpaces(env.observation_space, env.action_space), options)
-        self._record = record
-        self._options = options
+        check_reset_signature(env)
+        self.env = env
+        (self._record,) = records
+        self._layout = layout
         self._viewers = viewers
         self._mask_method = mask_method(env)
+        self._raw_rewards = RawRewards(env)
+        self._statistics = WrapperStatistics(env)
         self._next_seeds: list[int] = []
         self.rng = None
         if not is_bundled(env):
@@ -90,104 +103,89 @@ class AutoresetEnv:
             env.action_space.seed(seed + 1)
             env.observation_space.seed(seed + 2)
         with self.rng or _NO_RNG:
-            self._reset(seed)
+            self._next_episode(seed)
 
     def step(self) -> None:
         record = self._record
-        if not record["valid"]:
+        if not record["active"]:
             return
-        arrays, reward, terminated, truncated, info = self._env.step(self._layout.action(record))
-        self._length += 1
-        truncated = truncated or self._length == self._options.max_episode_steps
-        record["reward"] = float(reward)
-        record["stats"][0] = self._checked.raw_reward
-        if self._options.log_info:
-            record["stats"][1:] = info_numbers(info, self._options.log_info)
+        obs, terminated, truncated, info = self._play(self._layout.action(record))
+        options = self._layout.options
+        is_over = terminated or truncated or self._length == options.max_episode_steps
+        record["valid"] = True
+        if options.log_info:
+            record["stats"][1:] = info_numbers(info, options.log_info)
         if terminated or info.get("return_ends"):
             record["return_ends"] = True
         for viewer in self._viewers:
-            viewer.show(self._env, terminated or truncated)
-        if terminated or truncated:
+            viewer.show(self.env, is_over)
+        if is_over:
             record["episode_over"] = True
             record["terminated" if terminated else "truncated"] = True
-            self._layout.write_obs(record, arrays, is_final=True)
-            self._reset()
+            self._layout.write_obs(record, obs, is_final=True)
+            self._next_episode()
         else:
-            self._observe(arrays, info)
-
-    def _reset(self, seed: int | None = None) -> None:
-        self._length = 0
-        group_seed = self._next_seeds.pop(0) if self._next_seeds else None
-        if self.rng:
-            self.rng.begin_episode(group_seed)
-        self._observe(*self._env.reset(seed=seed if group_seed is None else group_seed))
-
-    def _observe(self, arrays: Sequence[Any], info: Mapping[str, Any]) -> None:
-        self._layout.write_obs(self._record, arrays)
-        if self._layout.choices:
-            mask = find_mask(self._checked.original_obs, info, self._mask_method)
-            self._layout.write_mask(self._record, mask)
+            self._observe(obs, info)
 
     def restart(self, seeds: list[int]) -> None:
         """Drops the episode that is under way. The next ones begin with these seeds."""
         self._next_seeds = list(seeds)
-        self._reset()
-
-    def call(self, request: bytes) -> Any:
-        """The request is pickled, so that each environment gets its own copy of the arguments."""
-        name, args, kwargs = pickle.loads(request)
-        answer = call_member(self._checked.env, name, *pickle.loads(request)[1:])
-        if isinstance(self._env, ReplayState):
-            self._env.note_call(name, args, kwargs)
-        return answer
-
-    def _before_replayed_step(self, action: Any) -> Any:
-        """Returns the stored action in the type that the environment was given."""
-        if self.rng:
-            self.rng.begin_step()
-        return as_typed(action, self._env.action_space)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            **self._saver.state_dict(),
-            "obs": [self._record[name].tobytes() for name in self._layout.obs_fields],
-            "mask": self._record["mask"].tolist(),
-            "length": self._length,
-            "global_rng": self.rng and self.rng.state_dict(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> bool:
-        """False if the episode had to restart instead."""
-        rng = self.rng if state["global_rng"] else None
-        if rng:
-            rng.begin_episode(state["global_rng"]["episode"])  # for a replay
-        try:
-            self._saver.load_state_dict(state, state["length"])
-        except NotRestorableError:
-            self._reset()
-            return False
-        if rng:
-            rng.load_state_dict(state["global_rng"])
-        stored = zip(state["obs"], self._layout.parts, strict=True)
-        arrays = [np.frombuffer(data, part.dtype).reshape(part.shape) for data, part in stored]
-        self._layout.write_obs(self._record, arrays)
-        self._record["mask"] = state["mask"]
-        self._length = state["length"]
-        return True
+        self._next_episode()
 
     def close(self) -> None:
-        close_safely(self._env)
+        close_safely(self.env)
+
+    def _play(self, action: Any) -> tuple[Any, bool, bool, Any]:
+        """Steps the environment, and records the reward."""
+        self._length += 1
+        if self._length <= _MAX_ACTIONS_KEPT:
+            self._actions.append(as_plain(action))
+        obs, reward, terminated, truncated, info = checked_step(self.env, action)
+        self._score += reward
+        self._record["reward"] = reward
+        if self._raw_rewards.is_needed:
+            reward = self._raw_rewards(reward)
+        self._record["stats"][0] = reward
+        return obs, terminated, truncated, info
+
+    def _next_episode(self, seed: int | None = None) -> None:
+        group_seed = self._next_seeds.pop(0) if self._next_seeds else None
+        if self.rng:
+            self.rng.begin_episode(group_seed)
+        self._reset(seed if group_seed is None else group_seed)
+
+    def _reset(self, seed: int | None) -> None:
+        self._start = {
+            "seed": seed,
+            "random": self.env.np_random.bit_generator.state if seed is None else None,
+            "statistics": self._statistics.all() if self._statistics.wrappers else {},
+        }
+        self._actions: list[Any] = []
+        self._length = 0
+        self._score = 0.0
+        self._observe(*checked_reset(self.env, seed))
+        if self._raw_rewards.is_needed:
+            self._raw_rewards(0.0)  # a wrapper may step during a reset
+
+    def _observe(self, obs: Any, info: Mapping[str, Any]) -> None:
+        self._layout.write_obs(self._record, obs)
+        if self._layout.choices:
+            self._layout.write_mask(self._record, obs, info, self._mask_method)
 
 
 class EnvGroup:
-    """The environments that one process steps. `seeds` has one for each, by its record's index."""
+    """The environments that one process steps. `seeds` has one for each, by its row of `records`.
+
+    `kind` is `AutoresetEnv`, or a class with the same arguments and methods.
+    """
 
     def __init__(
         self,
-        envs: Iterator[gym.Env[Any, Any]],
+        envs: Iterator[Any],
+        kind: Callable[..., Any],
         seeds: dict[int, int],
         records: Records,
-        options: StepOptions,
+        layout: RecordLayout,
         viewers: Sequence[Viewer] = (),
     ) -> None:
         self._envs = []
@@ -195,15 +193,14 @@ class EnvGroup:
             with IsolatedRNG(seed):
                 env = next(envs)
             own_viewers = viewers if index == 0 else ()
-            self._envs.append(AutoresetEnv(env, seed, records[index], options, own_viewers))
+            self._envs.append(kind(env, seed, records[index], layout, own_viewers))
 
     def call(self, method: str, *arguments: Sequence[Any]) -> list[Any]:
         """Calls it on each environment, with its own item of each of the `arguments`."""
-        function = getattr(AutoresetEnv, method)
         results = []
         for env, *items in zip(self._envs, *arguments, strict=True):
             with env.rng or _NO_RNG:
-                results.append(function(env, *items))
+                results.append(getattr(env, method)(*items))
         return results
 
     def close(self) -> None:

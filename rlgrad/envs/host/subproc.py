@@ -1,54 +1,28 @@
 """Environments on the CPU behind the step contract: numpy records, in this process and workers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
-from rlgrad.envs.factory import EnvFactory
+from rlgrad.envs.factory import EnvFactory, describe, has_agents
 from rlgrad.envs.gym import registration
 from rlgrad.envs.host.autoreset import EnvGroup, RecordLayout, Records
-from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.validation import close_safely
+from rlgrad.envs.host.snapshot import RestorableEnv
 from rlgrad.envs.host.worker import Worker, shared_records
 from rlgrad.envs.masks import mask_method
-from rlgrad.envs.spec import EnvSpaces, StepOptions, Viewer
+from rlgrad.envs.spaces import StepOptions, Viewer
 
 
-class HostEnvs(Envs):
-    """Each column has a numpy record, and the contract's tensors are views of those."""
-
-    def _use_records(self, layout: RecordLayout, records: Records) -> None:
-        def view(name: str) -> Tensor:
-            return torch.from_numpy(records[name])
-
-        self._layout = layout
-        self._records = records
-        self._outcome = Step(*map(view, Step._fields))
-        self._outcome_arrays = [records[name] for name in Step._fields]
-        self.obs = list(map(view, layout.obs_fields))
-        self.final_obs = list(map(view, layout.final_fields))
-        self.mask = view("mask")
-
-    def _begin_step(self, actions: Tensor) -> None:
-        """Hands over the actions, and clears the outcome, so a column that sits out has none."""
-        for path, values in self.packing.action_values(actions).items():
-            self._records[self._layout.action_fields[path]] = values.numpy()
-        for array in self._outcome_arrays:
-            array.fill(0)
-        self._records["stats"] = np.nan
-
-
-class SubprocEnvs(HostEnvs):
+class SubprocEnvs(Envs):
     """One environment for each seed, dealt out to this process and `processes - 1` workers.
 
     This process steps its share instead of waiting, so two cores need only one worker.
@@ -57,12 +31,13 @@ class SubprocEnvs(HostEnvs):
 
     def __init__(
         self,
-        first: gym.Env[Any, Any],
+        first: Any,
         make_env: EnvFactory,
         seeds: Sequence[int],
         options: StepOptions,
         viewers: Sequence[Viewer] = (),
         processes: int = 1,
+        kind: Callable[..., Any] = RestorableEnv,
     ) -> None:
         self._is_closed = False
         self._processes = min(processes, len(seeds))
@@ -73,37 +48,56 @@ class SubprocEnvs(HostEnvs):
         with ExitStack() as cleanup, faults_named(make_env.name):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
-            spaces = EnvSpaces(first.observation_space, first.action_space)
+            self.agent_names = list(first.possible_agents) if has_agents(first) else []
+            spaces, _ = describe(first, make_env.name, len(seeds))
             super().__init__(first, make_env.name, spaces, len(seeds), options)
-            layout = RecordLayout(spaces, options)
+            self._layout = layout = RecordLayout(spaces, options)
 
-            with shared_records(layout.dtype, len(seeds)) as (records, path):
-                self._use_records(layout, records)
+            with shared_records(layout.dtype, self.num_columns) as (records, path):
+                self._use(records)
                 self._workers: list[Worker] = []
                 for share in other_shares:
-                    worker = Worker(
-                        make_env, registration(first), share, path, layout.dtype, options
-                    )
+                    worker = Worker(make_env, registration(first), share, path, layout)
                     self._workers.append(worker)
                     cleanup.callback(worker.close)
                 envs = chain([first], iter(make_env, None))
-                self._own = EnvGroup(envs, own_share, records, options, viewers)
+                self._own = EnvGroup(envs, kind, own_share, self._by_env, layout, viewers)
                 cleanup.callback(self._own.close)
                 for worker in self._workers:
                     worker.result()
             self._check_finite()
-            if records["has_mask"][0]:
-                has_method = bool(mask_method(first))
+            if records["has_mask"].any():
+                has_method = not self.agent_names and bool(mask_method(first))
                 self.spaces = replace(spaces, has_masks=True, has_mask_method=has_method)
             self._cleanup = cleanup.pop_all()
 
+    def _use(self, records: Records) -> None:
+        """Each column has a numpy record, and the contract's tensors are views of those."""
+
+        def view(name: str) -> Tensor:
+            return torch.from_numpy(records[name])
+
+        records["mask"] = True
+        self._records = records
+        self._by_env = records.reshape(self.num_envs, -1)
+        self._outcome = Step(*map(view, Step._fields))
+        self._outcome_arrays = [records[name] for name in Step._fields]
+        self.obs = list(map(view, self._layout.obs_fields))
+        self.final_obs = list(map(view, self._layout.final_fields))
+        self.mask = view("mask")
+        self.pending = view("pending") if self.agent_names else None
+
     def _step(self, actions: Tensor, active: Tensor | None) -> Step:
-        self._begin_step(actions)
-        self._records["valid"] = True if active is None else active.numpy()
+        for path, values in self.packing.action_values(actions).items():
+            self._records[self._layout.action_fields[path]] = values.numpy()
+        for array in self._outcome_arrays:  # a column that sits the step out has no outcome
+            array.fill(0)
+        self._records["stats"] = np.nan
+        self._by_env["active"] = True if active is None else active.numpy()[:, None]
         self._call_everywhere("step")
         return self._outcome
 
-    def restart(self, seeds: NDArray[np.int64], counts: NDArray[np.int64]) -> None:
+    def restart(self, seeds: np.ndarray, counts: np.ndarray) -> None:
         own = [row[:count].tolist() for row, count in zip(seeds, counts, strict=True)]
         with faults_named(self.name, self):
             self._call_everywhere("restart", own)
@@ -115,13 +109,13 @@ class SubprocEnvs(HostEnvs):
         with faults_named(self.name, self):
             return self._call_everywhere("call", requests, own_first=True)
 
-    def state_dict(self) -> list[dict[str, Any]]:
+    def state_dict(self) -> list[State]:
         with faults_named(self.name, self):
             return self._call_everywhere("state_dict")
 
-    def _restore(self, states: list[dict[str, Any]]) -> list[int]:
+    def _restore(self, states: list[State]) -> list[int]:
         restored = self._call_everywhere("load_state_dict", states)
-        return [index for index, is_restored in enumerate(restored) if not is_restored]
+        return np.flatnonzero(~np.repeat(restored, self._by_env.shape[1])).tolist()
 
     def close(self) -> None:
         self._is_closed = True
@@ -146,14 +140,3 @@ class SubprocEnvs(HostEnvs):
         for first, worker in enumerate(self._workers, start=1):
             results[first::count] = worker.result()
         return results
-
-
-@contextmanager
-def trial_env(make_env: EnvFactory, **arguments: Any) -> Iterator[Any]:
-    """One environment to look at before a run."""
-    with faults_named(make_env.name), IsolatedRNG(0):
-        env = make_env(**arguments)
-    try:
-        yield env
-    finally:
-        close_safely(env)

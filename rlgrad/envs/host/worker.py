@@ -1,6 +1,5 @@
 """An `EnvGroup` in another process. The emulator holds the GIL, so threads would not do."""
 
-import contextlib
 import os
 import pickle
 import subprocess
@@ -8,7 +7,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any
 
 import cloudpickle
@@ -16,8 +15,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.envs.host.autoreset import EnvGroup, Records
-from rlgrad.envs.spec import StepOptions
+from rlgrad.envs.host.autoreset import EnvGroup, RecordLayout, Records
+from rlgrad.envs.host.snapshot import RestorableEnv
 from rlgrad.errors import EnvFaultError, InputError
 from rlgrad.system.processes import end_with, ignore_stops, start_helper
 
@@ -37,11 +36,10 @@ class Worker:
         spec: EnvSpec | None,
         seeds: dict[int, int],
         path: str,
-        dtype: np.dtype[np.void],
-        options: StepOptions,
+        layout: RecordLayout,
     ) -> None:
         try:  # unlike pickle, it can send lambdas and the classes of a main script
-            task = cloudpickle.dumps((make_env, spec, seeds, path, dtype, options))
+            task = cloudpickle.dumps((make_env, spec, seeds, path, layout))
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"The environment cannot be sent to a worker: {error}. Use env.processes=1."
@@ -55,12 +53,12 @@ class Worker:
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             _send(self._requests, sys.path)
             _send(self._requests, task)
 
     def call(self, method: str, *args: Any) -> None:
-        with contextlib.suppress(OSError):  # `result` reports a dead worker
+        with suppress(OSError):  # `result` reports a dead worker
             _send(self._requests, (method, args))
 
     def result(self) -> Any:
@@ -78,7 +76,7 @@ class Worker:
         return value
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # on Windows a closed pipe is no BrokenPipeError
+        with suppress(OSError):  # on Windows a closed pipe is no BrokenPipeError
             self._requests.close()
         try:
             self._process.wait(_SECONDS_TO_EXIT)
@@ -95,12 +93,13 @@ def serve() -> None:
     ignore_stops()  # the trainer needs this process in order to save
     end_with(int(sys.argv.pop()))
     try:
-        make_env, spec, seeds, path, dtype, options = pickle.loads(pickle.load(requests))
+        make_env, spec, seeds, path, layout = pickle.loads(pickle.load(requests))
         if spec:
             gym.registry.setdefault(spec.id, spec)
-        group = EnvGroup(iter(make_env, None), seeds, open_shared(path, dtype), options)
+        records = open_shared(path, layout.dtype)[:, None]
+        group = EnvGroup(iter(make_env, None), RestorableEnv, seeds, records, layout)
         _send(replies, (None, None))
-        with contextlib.closing(group):
+        with closing(group):
             while requests.peek(1):  # type: ignore[union-attr]
                 method, args = pickle.load(requests)
                 _send(replies, (None, group.call(method, *args)))
@@ -108,7 +107,7 @@ def serve() -> None:
         if isinstance(error, SystemExit):
             error = EnvFaultError(f"it called sys.exit({error.code!r})")
         is_worded = isinstance(error, EnvFaultError | InputError)
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             _send(replies, (error if is_worded else traceback.format_exc(), None))
 
 

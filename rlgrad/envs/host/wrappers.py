@@ -6,8 +6,16 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import wrappers
+from gymnasium.wrappers import (
+    ClipReward,
+    NormalizeReward,
+    OrderEnforcing,
+    PassiveEnvChecker,
+    TimeLimit,
+    vector,
+)
 
+from rlgrad.envs.spaces import Env
 from rlgrad.errors import InputError, suggest
 
 Statistics = dict[str, Any]  # by names such as "NormalizeObservation.obs_rms.mean"
@@ -15,11 +23,36 @@ _PROBES = (-1.0, 0.0, 1.0)
 _WRAPPERS = (gym.Wrapper, gym.vector.VectorWrapper)
 
 
+class ResetOptions(gym.Wrapper[Any, Any, Any, Any]):
+    """For each reset that brings no options of its own."""
+
+    def __init__(self, env: Env, options: dict[str, Any]) -> None:
+        super().__init__(env)
+        self._options = options
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        options = copy.deepcopy(self._options) if options is None else options
+        return self.env.reset(seed=seed, options=options)
+
+
+# What `gymnasium.make` and rlgrad put around an environment. Any other may have state of its own.
+KNOWN_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, ResetOptions, TimeLimit)
+
+
 def layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outside in, and then the environment itself."""
     yield env
     if isinstance(env, _WRAPPERS):
         yield from layers(env.env)
+
+
+def is_bundled(env: Any) -> bool:
+    """Whether it is all Gymnasium's or rlgrad's code, which draws from `np_random` alone."""
+    *outer, inner = map(type, layers(env))
+    is_plain = all(wrapper in KNOWN_WRAPPERS for wrapper in outer)
+    return is_plain and inner.__module__.startswith(
+        ("gymnasium.envs.", "ale_py.", "rlgrad.envs.atari")
+    )
 
 
 def call_member(env: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -41,8 +74,9 @@ class RawRewards:
     def __init__(self, env: Any) -> None:
         self._taps = [(_Tap(x), _Tap(x.env)) for x in layers(env) if _only_rescales(x)]
         self._gathered = [RawRewards(inner) for inner in getattr(env.unwrapped, "envs", ())]
-        if not any(inner._taps for inner in self._gathered):
+        if not any(inner.is_needed for inner in self._gathered):
             self._gathered = []
+        self.is_needed: bool = bool(self._taps or self._gathered)
         if isinstance(env.unwrapped, gym.vector.AsyncVectorEnv):
             _refuse_hidden_rescaling(env.unwrapped.env_fns[0]())
 
@@ -75,8 +109,7 @@ class _Tap:
 
 def _only_rescales(layer: Any) -> bool:
     """Whether it keeps each reward's sign, and looks at nothing but the reward."""
-    normalizers = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
-    if isinstance(layer, (*normalizers, wrappers.ClipReward, wrappers.vector.ClipReward)):
+    if isinstance(layer, NormalizeReward | ClipReward | vector.NormalizeReward | vector.ClipReward):
         return True
     step = getattr(type(layer), "step", None)
     is_vector = step is gym.vector.VectorRewardWrapper.step
@@ -106,20 +139,20 @@ def _refuse_hidden_rescaling(env: Any) -> None:
 class WrapperStatistics:
     """The numbers in each wrapper that transforms observations or rewards, or keeps a mean."""
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
-        self._wrappers: dict[str, Any] = {}
+    def __init__(self, env: Env) -> None:
+        self.wrappers: dict[str, Any] = {}
         for layer in reversed(list(layers(env))):
             if isinstance(layer, _WRAPPERS) and _measures(layer):
                 name = type(layer).__name__
-                while name in self._wrappers:
+                while name in self.wrappers:
                     name += "_"
-                self._wrappers[name] = layer
+                self.wrappers[name] = layer
         self._first = self.all()
 
     def all(self) -> Statistics:
         return {
             f"{name}.{path}": copy.copy(value)
-            for name, wrapper in self._wrappers.items()
+            for name, wrapper in self.wrappers.items()
             for path, value in _numbers(wrapper)
         }
 
@@ -128,20 +161,20 @@ class WrapperStatistics:
         now = self.all().items()
         return {k: value for k, value in now if not np.array_equal(value, self._first.get(k, ()))}
 
-    def load(self, statistics: Mapping[str, Any]) -> None:
+    def load(self, statistics: Statistics) -> None:
         for key, value in statistics.items():
             name, *path, attribute = key.split(".")
-            owner = self._wrappers.get(name)
+            owner = self.wrappers.get(name)
             owner = vars(owner).get(path[0]) if owner and path else owner
             # A checkpoint may be a stranger's, so it can replace nothing but numbers.
             old = _attributes(owner).get(attribute, "absent")
             if old is None or (_is_number(old) and np.size(old) in (1, np.size(value))):
                 setattr(owner, attribute, copy.copy(value))
 
-    def freeze(self, statistics: Mapping[str, Any]) -> None:
+    def freeze(self, statistics: Statistics) -> None:
         """For playing a trained agent, which should see what it saw at the end of training."""
         self.load(statistics)
-        for name, wrapper in self._wrappers.items():
+        for name, wrapper in self.wrappers.items():
             is_loaded = any(key.startswith(f"{name}.") for key in statistics)
             if is_loaded and hasattr(wrapper, "update_running_mean"):
                 wrapper.update_running_mean = False

@@ -7,10 +7,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from rlgrad.config.types import State
 from rlgrad.envs.factory import shared_spaces
 from rlgrad.envs.masks import find_mask, flat_mask
 from rlgrad.envs.packing import Packing, RandomActions
-from rlgrad.envs.spaces import as_plain, as_typed, checksum, choice_counts, observed_array
+from rlgrad.envs.spaces import choice_counts
+from rlgrad.envs.validation import as_plain, as_typed, checksum, observed_array
 from rlgrad.errors import EnvFaultError, InputError, NotRestorableError
 
 _MAX_EMPTY_GAMES = 100  # in a row, which end before the agent's first move
@@ -158,7 +160,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
             action, self._memories[seat] = self.opponents.move(who, obs, info, self._memories[seat])
         self._move(action)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {
             "start": self._start,
             "memories": copy.deepcopy(self._memories),
@@ -167,7 +169,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
             "outcome": self._outcome(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._begin(**state["start"])
         try:
             for move in state["moves"]:
@@ -179,7 +181,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         self._memories = state["memories"]
         self._paid = state["paid"]
 
-    def _outcome(self) -> dict[str, Any]:
+    def _outcome(self) -> State:
         obs = self.game.last()[0]
         seen = checksum([observed_array(obs, part) for part in self._packing.parts])
         return {"obs": seen, "totals": list(self._totals)}

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from filelock import FileLock
 
+from rlgrad.config.types import Row, Settings
 from rlgrad.runs.trackers import Link
 
 # MLflow would retry for minutes. rlgrad tries again at the next checkpoint instead.
@@ -49,7 +50,7 @@ class MLflow:
         )
         self._milliseconds = 0
 
-    def add(self, rows: list[dict[str, Any]]) -> None:
+    def add(self, rows: list[Row]) -> None:
         metrics = []
         for row in rows:
             # A store drops a value that equals another in its step and its time.
@@ -89,7 +90,7 @@ class MLflow:
         tags = {"sweep": link.sweep, "group": link.group} if link.sweep else {}
         return self._client.create_run(id, run_name=link.name, tags=tags)
 
-    def _log_settings(self, settings: dict[str, Any], logged: dict[str, str]) -> None:
+    def _log_settings(self, settings: Settings, logged: dict[str, str]) -> None:
         """A parameter cannot change, so what a resumed run has changed becomes a tag."""
         params = []
         tags = []

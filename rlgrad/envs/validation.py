@@ -1,0 +1,158 @@
+"""Checking what an environment returns, and converting the actions that it is given."""
+
+import inspect
+import math
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
+
+from rlgrad.envs.spaces import Env, Part, Path, Simple, Space, choice_counts
+from rlgrad.errors import EnvFaultError
+from rlgrad.system.text import warn
+
+_NEW_STEP = "return (observation, reward, terminated, truncated, info)"
+_OLD_STEP = f"its step() returns 4 values, as in the old Gym API, but should {_NEW_STEP}"
+_OLD_RESET = (
+    "its reset() follows the old Gym API, but should be reset(self, *, seed=None, options=None) "
+    "and return (observation, info)"
+)
+
+
+def check_reset_signature(env: Env) -> None:
+    # Wrappers always pass `options` on, so a wrapped environment must take that too.
+    passed = ("seed",) if env is env.unwrapped else ("seed", "options")
+    try:
+        inspect.signature(env.unwrapped.reset).bind(**dict.fromkeys(passed))
+    except TypeError:
+        raise EnvFaultError(_OLD_RESET) from None
+
+
+def checked_reset(env: Any, seed: int | None) -> tuple[Any, Any]:
+    """`env.reset`. Raises `EnvFaultError` for what Gymnasium's interface does not allow."""
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])):
+        raise EnvFaultError(_OLD_RESET)
+    return result[0], result[1] or {}
+
+
+def checked_step(env: Any, action: Any) -> tuple[Any, float, bool, bool, Any]:
+    """`env.step`, with a plain number for the reward and plain flags for the ends."""
+    try:
+        result = env.step(action)
+    except ValueError as error:
+        if "(expected 5, got 4)" in str(error):  # a wrapper failed to unpack the result
+            raise EnvFaultError(_OLD_STEP) from None
+        raise
+    count = len(result) if isinstance(result, tuple | list) else 0
+    if count != 5 or not _is_info(result[4]):
+        raise EnvFaultError(_OLD_STEP if count == 4 else f"its step() should {_NEW_STEP}")
+    obs, reward, terminated, truncated, info = result
+    terminated = bool(one_number(terminated, "terminated"))
+    truncated = bool(one_number(truncated, "truncated"))
+    return obs, one_number(reward, "reward"), terminated, truncated, info or {}
+
+
+def close_safely(env: Env) -> None:
+    """By then its work is done, so a failure must not cost the run."""
+    try:
+        env.close()
+    except (Exception, SystemExit) as error:
+        warn(f"The environment's close() raised {error!r}. No result is lost.")
+
+
+def one_number(value: Any, field: str) -> float:
+    if isinstance(value, float | int | np.number | np.bool_):
+        return float(value)
+    try:
+        return float(np.asarray(value).astype(float, casting="same_kind").item())
+    except (TypeError, ValueError):
+        raise EnvFaultError(f"its {field} is {value!r:.60}, but should be one number") from None
+
+
+def info_numbers(info: Any, keys: Iterable[str]) -> list[float]:
+    """NaN for each key that this `info` lacks."""
+    values = {key: look_up(info, key) for key in keys}
+    return [math.nan if v is None else one_number(v, f"info['{k}']") for k, v in values.items()]
+
+
+def look_up(info: Any, key: str) -> Any:
+    """`a.b` is info["a.b"], or else info["a"]["b"]."""
+    if not hasattr(info, "get"):
+        return None
+    outer, dot, inner = key.partition(".")
+    return look_up(info.get(outer), inner) if dot and key not in info else info.get(key)
+
+
+def _is_info(value: Any) -> bool:
+    return value is None or hasattr(value, "keys")
+
+
+def observed_value(obs: Any, part: Part) -> Any:
+    try:
+        return value_at(part.path, obs)
+    except (KeyError, IndexError, TypeError):
+        raise EnvFaultError(f"its {part.label} is missing") from None
+
+
+def observed_array(obs: Any, part: Part) -> np.ndarray:
+    """That part of one observation. Raises `EnvFaultError` if its space does not describe it."""
+    value = observed_value(obs, part)
+    space = part.space
+    try:
+        array = np.asarray(value)
+    except ValueError:  # rows of unequal length
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise EnvFaultError(f"its {part.label} is {value!r:.60}, but its space is {space}")
+    if array.shape != part.shape:
+        raise EnvFaultError(
+            f"its {part.label} has shape {array.shape}, but its space has shape {part.shape}"
+        )
+    if isinstance(space, Discrete | MultiDiscrete):
+        index = array.ravel() - part.first.ravel()
+        if not ((index >= 0) & (index < choice_counts(space)) & (index % 1 == 0)).all():
+            raise EnvFaultError(f"its {part.label} is {array}, which is not in {space}")
+    elif part.dtype == np.uint8 != array.dtype and not np.isin(array, range(256)).all():
+        raise EnvFaultError(f"its {part.label} holds other values than 0 to 255, as uint8 must")
+    return array
+
+
+def value_at(path: Path, value: Any) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def nested(space: Any, leaf_value: Callable[[Path, Any], Any], path: Path = ()) -> Any:
+    """A value in the form of `space`, from `leaf_value(path, leaf)` for each simple space in it."""
+    if isinstance(space, Dict):
+        return {key: nested(inner, leaf_value, (*path, key)) for key, inner in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(nested(inner, leaf_value, (*path, i)) for i, inner in enumerate(space))
+    return leaf_value(path, space)
+
+
+def typed(value: Any, space: Simple) -> Any:
+    """A new value of the type that `space.sample()` gives, which an environment may change."""
+    return type(space.start)(value) if isinstance(space, Discrete) else np.array(value, space.dtype)
+
+
+def as_typed(plain: Any, space: Space) -> Any:
+    """The way back from `as_plain`."""
+    return nested(space, lambda path, leaf: typed(value_at(path, plain), leaf))
+
+
+def as_plain(action: Any) -> Any:
+    """An action as numbers, lists and dicts, for a checkpoint."""
+    if isinstance(action, dict):
+        return {key: as_plain(value) for key, value in action.items()}
+    if isinstance(action, tuple):
+        return [as_plain(value) for value in action]
+    return np.asarray(action).tolist()
+
+
+def checksum(arrays: Sequence[Any]) -> int:
+    return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))
