@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 GAINS = {"auxiliary_loss": 0.15, "curriculum": 0.8, "notebook": 100, "rnd": 0.8}
 

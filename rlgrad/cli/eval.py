@@ -1,13 +1,13 @@
 """`rlgrad-eval`"""
 
-import argparse
 import json
 import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import redirect_stdout
-from typing import Any
 
 from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
 from rlgrad.config.hydra.arguments import parse_overrides
+from rlgrad.config.types import Row, Settings
 from rlgrad.runs.console import describe_evaluation
 from rlgrad.system.text import say, score_text, write
 
@@ -35,7 +35,7 @@ def main() -> None:
             say(text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser() -> ArgumentParser:
     parser = agent_parser("rlgrad-eval", "Score a trained agent on fresh episodes.", _EXAMPLES)
     add = parser.add_argument
     add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="change an env or eval key")
@@ -54,11 +54,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' should be a whole number, 1 or more")
+        raise ArgumentTypeError(f"'{text}' should be a whole number, 1 or more")
     return int(text)
 
 
-def _flags_as_overrides(args: argparse.Namespace) -> dict[str, Any]:
+def _flags_as_overrides(args: Namespace) -> Settings:
     values = {
         "eval.episodes": args.episodes,
         "seed": args.seed,
@@ -68,7 +68,7 @@ def _flags_as_overrides(args: argparse.Namespace) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict[str, Any], str]:
+def _evaluate(args: Namespace, overrides: Settings) -> tuple[Row, str]:
     # Imported here, so that --help does not wait for torch.
     from rlgrad.envs.make import env_factory
     from rlgrad.envs.render import Video, Window, check_renders
@@ -108,7 +108,7 @@ def _evaluate(args: argparse.Namespace, overrides: dict[str, Any]) -> tuple[dict
     return result, text
 
 
-def _describe(result: dict[str, Any], max_episode_steps: int) -> str:
+def _describe(result: Row, max_episode_steps: int) -> str:
     worst = min(result["returns"])
     best = max(result["returns"])
     if result["ci"] is None:

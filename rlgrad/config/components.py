@@ -4,7 +4,7 @@ import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from importlib import invalidate_caches
 from importlib.machinery import PathFinder
@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from rlgrad.config.references import variables_in
+from rlgrad.config.types import Settings
 from rlgrad.errors import InputError
 
 RESOLVED = "resolved"
@@ -36,7 +37,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
 
-    _references: dict[str, Any] = PrivateAttr({})  # the stored form of each key that has one
+    _references: Settings = PrivateAttr({})  # the stored form of each key that has one
 
     def changed(self, **values: Any) -> Self:
         """A copy with these values, which have no references."""
@@ -44,9 +45,9 @@ class Section(BaseModel):
         section._references = {k: v for k, v in self._references.items() if k not in values}
         return section
 
-    def with_references(self, stored: Mapping[str, Any]) -> Self:
+    def with_references(self, stored: Settings) -> Self:
         """A copy that remembers the references in `stored`, from which its values came."""
-        sections: dict[str, Any] = {}
+        sections: Settings = {}
         references = {}
         for name, value in self:
             given: Any = stored.get(_stored_name(name))
@@ -87,7 +88,7 @@ class Component(Section):
     target: str = Field(alias="_target_")
 
     @property
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Settings:
         return dict(self.model_extra or {})
 
     def declared_keys(self) -> list[str]:

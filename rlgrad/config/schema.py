@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 
 from rlgrad.config.types import (
     AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, LISTED, MACHINE, PLAY, RECORD, RESUME, SCORE,
-    Count, CountOrZero, Finite, Fraction, Positive, Temperature, TwoOrMore,
+    Count, CountOrZero, Finite, Fraction, Positive, Settings, Temperature, TwoOrMore,
 )  # fmt: skip
 from rlgrad.config.components import Component, Section, Wrapper
 
@@ -37,9 +37,9 @@ class EnvConfig(Component):
     reward_scale: Annotated[Positive, LEARNING] = 1.0  # a factor after clipping
     # The score that counts as solved. auto: the environment's own, which is 18 for Pong.
     target_score: Annotated[Finite | Auto | None, LEARNING] = "auto"
-    kwargs: Annotated[dict[str, Any], SCORE] = {}  # arguments for the environment
+    kwargs: Annotated[Settings, SCORE] = {}  # arguments for the environment
     wrappers: Annotated[tuple[Wrapper, ...], SCORE] = ()  # innermost first
-    reset_options: Annotated[dict[str, Any], SCORE] = {}  # for each `reset(options=...)`
+    reset_options: Annotated[Settings, SCORE] = {}  # for each `reset(options=...)`
     # Numbers from `info` to log for each episode.
     log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], DOTTED, RECORD | PLAY] = {}
     action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey the environment's masks
@@ -51,14 +51,14 @@ class EnvConfig(Component):
     _takes_arguments: bool = PrivateAttr(True)
 
     @property
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Settings:
         arguments = self.options | self.kwargs
         if self._given and self.target == FROM_PYTHON:
             del arguments["name"]
         return arguments if self._takes_arguments else {}
 
     @property
-    def agent_options(self) -> dict[str, Any]:
+    def agent_options(self) -> Settings:
         """The keys that the agent carries out, although they are about the environment."""
         keys = ("normalize_observations", "normalize_rewards", "scale_actions")
         return {key: getattr(self, key) for key in keys}
@@ -118,10 +118,10 @@ class TrainConfig(Section):
 
 
 class EvalEnvConfig(Section):
-    kwargs: Annotated[dict[str, Any], SCORE | RESUME] = {}  # merged over env.kwargs
+    kwargs: Annotated[Settings, SCORE | RESUME] = {}  # merged over env.kwargs
     # Each takes the place of its namesake in `env`. null: that one stays.
     wrappers: Annotated[tuple[Wrapper, ...] | None, SCORE | RESUME] = None
-    reset_options: Annotated[dict[str, Any] | None, SCORE | RESUME] = None
+    reset_options: Annotated[Settings | None, SCORE | RESUME] = None
 
 
 class EvalConfig(Section):

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
+from rlgrad.config.types import State
 from rlgrad.errors import InputError
 
 Env = gym.Env[Any, Any]
@@ -171,12 +172,12 @@ class EnvSpaces:
     has_masks: bool = False  # whether the environment gives them
     has_mask_method: bool = False
 
-    def saved(self) -> dict[str, Any]:
+    def saved(self) -> State:
         return {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}
 
     @classmethod
-    def from_saved(cls, saved: Mapping[str, Any]) -> Self:
-        values: dict[str, Any] = {k: _space(v) if type(v) is dict else v for k, v in saved.items()}
+    def from_saved(cls, saved: State) -> Self:
+        values: State = {k: _space(v) if type(v) is dict else v for k, v in saved.items()}
         return cls(**values)
 
     def mismatch(self, env: Any) -> str | None:
@@ -193,7 +194,7 @@ def _layout(space: Space) -> list[Any]:
     return [(path, leaf.shape, choice_counts(leaf).tolist()) for path, leaf in parts]
 
 
-def _plain(space: Any) -> dict[str, Any]:
+def _plain(space: Any) -> State:
     if isinstance(space, Dict):
         return {"kind": "Dict", "parts": [[_key(k), _plain(inner)] for k, inner in space.items()]}
     if isinstance(space, Tuple):
@@ -222,7 +223,7 @@ def _short(array: Any) -> Any:
     return array.flat[0].item() if np.unique(array).size == 1 else array.tolist()
 
 
-def _space(plain: Mapping[str, Any]) -> Space:
+def _space(plain: State) -> Space:
     def full(key: str) -> Any:
         return np.full(plain["shape"], plain[key], plain["dtype"])
 

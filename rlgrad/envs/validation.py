@@ -13,6 +13,7 @@ from rlgrad.envs.spaces import Env, Part, Path, Simple, Space, choice_counts
 from rlgrad.errors import EnvFaultError
 from rlgrad.system.text import warn
 
+_NUMBERS = (float, int, np.number, np.bool_)
 _NEW_STEP = "return (observation, reward, terminated, truncated, info)"
 _OLD_STEP = f"its step() returns 4 values, as in the old Gym API, but should {_NEW_STEP}"
 _OLD_RESET = (
@@ -64,7 +65,7 @@ def close_safely(env: Env) -> None:
 
 
 def one_number(value: Any, field: str) -> float:
-    if isinstance(value, float | int | np.number | np.bool_):
+    if isinstance(value, _NUMBERS):
         return float(value)
     try:
         return float(np.asarray(value).astype(float, casting="same_kind").item())

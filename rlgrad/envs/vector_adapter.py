@@ -61,18 +61,20 @@ class VectorEnvAdapter(Envs):
             valid = ~(self._is_waiting | self._is_resetting)
             if active is not None:
                 valid &= active
-            self._length += valid
-            is_capped = self._length == (self.options.max_episode_steps or -1)
-            is_over = valid & (ended | is_capped)
-            self._length.masked_fill_(is_over, 0)
+            is_over = valid & ended
+            if self.options.max_episode_steps:
+                self._length += valid
+                is_over |= self._length == self.options.max_episode_steps
+                self._length.masked_fill_(is_over, 0)
 
             terminated = terminated & valid
             return_ends = terminated
             if "return_ends" in info:
                 return_ends = valid & (terminated | (self._info(info, "return_ends", ended) > 0))
-            rewards = self._numbers(reward, "reward")
-            stats = [self._numbers(self._raw_rewards(reward), "reward")]
-            stats += [self._info(info, key, ended) for key in self.options.log_info]
+            raw = rewards = self._numbers(reward, "reward")
+            if self._raw_rewards.is_needed:
+                raw = self._numbers(self._raw_rewards(reward), "reward")
+            stats = [raw, *(self._info(info, key, ended) for key in self.options.log_info)]
             step = Step(
                 valid=valid,
                 reward=rewards.where(valid, 0),
@@ -88,7 +90,7 @@ class VectorEnvAdapter(Envs):
             self.final_obs = self.obs
             if self.mode is AutoresetMode.SAME_STEP:
                 self.final_obs = _merged(ended, self._final_obs(info, before), self.obs)
-            self._reset_some(ended, is_over & ~ended, active)
+            self._reset_some(ended, is_over, active)
         return step
 
     def _final_obs(self, info: Any, before: list[Tensor]) -> list[Tensor]:
@@ -105,10 +107,10 @@ class VectorEnvAdapter(Envs):
                     values[row] = torch.tensor(observed_array(obs, part))
         return parts
 
-    def _reset_some(self, ended: Tensor, capped: Tensor, active: Tensor | None) -> None:
-        """`capped` are the episodes that rlgrad has ended, and the simulator has not."""
+    def _reset_some(self, ended: Tensor, is_over: Tensor, active: Tensor | None) -> None:
+        """`ended` is by the simulator. `is_over` also has the episodes that rlgrad has capped."""
         if self.mode is AutoresetMode.DISABLED:
-            if (chosen := ended | capped).any():
+            if (chosen := ended | is_over).any():
                 options = self._make_env.fresh_reset_options()
                 options["reset_mask"] = chosen.numpy(force=True).copy()
                 obs, info = self._sim.reset(options=options)
@@ -118,7 +120,7 @@ class VectorEnvAdapter(Envs):
         if self.mode is AutoresetMode.NEXT_STEP:
             self._is_resetting = ended
         if self.options.max_episode_steps:
-            self._is_waiting = (self._is_waiting | capped) & ~ended
+            self._is_waiting = (self._is_waiting | is_over) & ~ended
             is_playing = ~self._is_waiting if active is None else active & ~self._is_waiting
             if self._is_waiting.any() and not is_playing.any():
                 # The capped episodes may never end, and no other would be lost.

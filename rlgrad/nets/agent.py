@@ -66,10 +66,14 @@ class Agent(nn.Module):
             self.state_size = len(towers) * self.memory.state_size
             widths = tuple(width + network.memory_size for width in widths)
 
+        # Such a critic can judge a whole rollout at once, which is faster than step by step.
+        self.has_separate_critic = has_two_towers and not network.memory
         self.width = widths[0]
         std = network.action_std
         self.policy_head = policy_head(self.width, spaces.action_space, std, scale_actions)
-        self.value_head = orthogonal(nn.Linear(widths[-1], 1), _VALUE_GAIN) if has_values else None
+        self.value_head: Any = (
+            orthogonal(nn.Linear(widths[-1], 1), _VALUE_GAIN) if has_values else None
+        )
         if np.any(getattr(self.policy_head, "origin", 0)):
             self.packing.action_origin = self.policy_head.origin
         if network.init == "uniform":
@@ -86,7 +90,11 @@ class Agent(nn.Module):
         return self.advance(obs, mask, None)[:2]
 
     def advance(
-        self, obs: Tensor | list[Tensor], mask: Tensor | None, state: Tensor | None
+        self,
+        obs: Tensor | list[Tensor],
+        mask: Tensor | None,
+        state: Tensor | None,
+        critic: bool = True,
     ) -> tuple[Distribution, Tensor, Tensor]:
         """A distribution for each sample, values [B] (zeros without a head) and the next state.
 
@@ -94,8 +102,10 @@ class Agent(nn.Module):
             obs: [B, *packed observation], or a list of its parts.
             mask: [B, choices], true where allowed.
             state: [B, state_size], the memory before each sample. None is an episode's start.
+            critic: if false, a separate critic is left out, and the values are zeros.
         """
-        features, state = self.encode(obs, state, None)
+        towers = 1 if self.has_separate_critic and not critic else 2
+        features, state = self.encode(obs, state, None, towers)
         return *self.decide(features, mask), state
 
     def encode(
@@ -103,14 +113,14 @@ class Agent(nn.Module):
         obs: Tensor | list[Tensor],
         state: Tensor | None,
         starts: Tensor | None,
-        critic: bool = True,
+        towers: int = 2,
     ) -> tuple[list[Tensor], Tensor]:
         """The policy's features [B, width], then any of the critic's own; and the next state.
 
         With `starts`, [B], the samples are sequences, and there is no next state.
         """
         seen = self.inputs(obs)
-        pairs = zip((self.encoder, self.value_encoder), self.views[: 1 + critic], strict=False)
+        pairs = zip((self.encoder, self.value_encoder), self.views[:towers], strict=False)
         features = [self._encode(encoder, viewed(seen, view)) for encoder, view in pairs]
         if state is None:
             state = features[0].new_zeros(features[0].shape[0], self.state_size)
@@ -118,9 +128,15 @@ class Agent(nn.Module):
 
     def decide(self, features: list[Tensor], mask: Tensor | None) -> tuple[Distribution, Tensor]:
         policy = self.policy_head(features[0], mask)
-        if self.value_head is None:
+        if self.value_head is None or len(features) < len(self.views):
             return policy, features[0].new_zeros(features[0].shape[0])
         return policy, self.value_head(features[-1]).squeeze(-1)
+
+    def separate_values(self, obs: Tensor) -> Tensor:
+        """The values, [B], by a separate critic alone."""
+        seen = viewed(self.inputs(obs), self.views[1])
+        values: Tensor = self.value_head(self._encode(self.value_encoder, seen))
+        return values.squeeze(-1)
 
     def _encode(self, encoder: Any, seen: Obs) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext():

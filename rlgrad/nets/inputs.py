@@ -143,6 +143,5 @@ def _layer(space: Simple, normalize: bool) -> tuple[nn.Module, Box]:
     return nn.Identity(), space
 
 
-def viewed(seen: Any, view: View) -> Obs:
-    some: Obs = seen if view is None else {name: seen[name] for name in view}
-    return some
+def viewed(seen: Any, view: View) -> Any:
+    return seen if view is None else {name: seen[name] for name in view}

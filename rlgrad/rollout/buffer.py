@@ -137,13 +137,13 @@ class Buffer:
             _check_growth(self._columns["obs"])
             self._capacity *= 2
             self._use({name: torch.cat([x, x]) for name, x in self._columns.items()})
-        for name, value in row.items():
-            self._rows[name][self._length].copy_(value)
+        for name, rows in self._rows.items():
+            rows[self._length].copy_(row[name])
         self._length += 1
 
     def _use(self, columns: dict[str, Tensor]) -> None:
         self._columns = columns
-        self._rows = {name: column.unbind() for name, column in columns.items()}
+        self._rows = {name: x.unbind() for name, x in columns.items() if x.numel()}
 
 
 def _check_growth(obs: Tensor) -> None:

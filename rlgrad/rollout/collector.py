@@ -17,6 +17,7 @@ from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.system.runtime import Stopwatch, to_device
 
 _FIRST_ROWS_FOR_EPISODES = 256
+_VALUES_AT_ONCE = 2048
 # Beyond this many environments or steps, a simulator's episodes share a few rows of the log.
 _FEW_ENVS, _FEW_STEPS, _MAX_LOG_ROWS = 64, 50_000, 10
 
@@ -33,16 +34,16 @@ class Actor:
         self._next_state = self.state
         self.held: dict[str, Tensor] = {}  # the last decisions, which a pending column keeps
 
-    def predict(self) -> tuple[Distribution, dict[str, Tensor]]:
+    def predict(self, critic: bool = True) -> tuple[Distribution, dict[str, Tensor]]:
         """The policy for the current observations, with what it saw and its values."""
         obs = to_device(self._envs.observe(), self._device)
         mask = to_device(self._envs.mask.clone(), self._device)
-        policy, values, self._next_state = self._agent.advance(obs, mask, self.state)
+        policy, values, self._next_state = self._agent.advance(obs, mask, self.state, critic)
         return policy, {"obs": obs, "masks": mask, "states": self.state, "values": values}
 
     def act(self, generator: torch.Generator | None) -> dict[str, Tensor]:
         """A row of the rollout. Without a generator, it takes the most likely actions."""
-        policy, row = self.predict()
+        policy, row = self.predict(critic=False)
         actions = policy.mode() if generator is None else policy.sample(generator)
         decision = {"actions": actions, "log_probs": policy.log_prob(actions)}
         if self._envs.pending is not None:
@@ -132,13 +133,17 @@ class Collector:
         buffer, device = self._buffer, self._agent.device
         rewards, return_size = self._rewards.apply(steps, device)
         truncated = steps.truncated.to(device)
+        values = buffer["values"]
+        if self._agent.has_separate_critic:
+            chunks = buffer["obs"].flatten(0, 1).split(_VALUES_AT_ONCE)
+            values = torch.cat(list(map(self._agent.separate_values, chunks))).view_as(values)
         last_values = self._actor.predict()[1]["values"]
-        following = torch.cat([buffer["values"][1:], last_values[None]])
+        following = torch.cat([values[1:], last_values[None]])
         rollout = Rollout(
             obs=buffer["obs"],
             actions=buffer["actions"],
             log_probs=buffer["log_probs"],
-            values=buffer["values"],
+            values=values,
             next_values=torch.where(truncated, buffer["final_values"], following),
             rewards=rewards,
             return_ends=steps.return_ends.to(device),

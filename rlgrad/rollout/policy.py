@@ -80,11 +80,9 @@ class InferencePolicy:
                 raise InputError("The agent remembers a batch of another size. Call reset() first.")
             self.memory = None
         with torch_threads(1):
-            agent, device = self._agent, self._agent.device
+            device = self._agent.device
             state = None if self.memory is None else self.memory.to(device)
-            seen = obs.to(device)
-            features, self.memory = agent.encode(seen, state, None, critic=bool(agent.state_size))
-            policy = agent.policy_head(features[0], mask)
+            policy, _, self.memory = self._agent.advance(obs.to(device), mask, state, critic=False)
         chosen = policy.mode() if greedy else policy.sample(self._generator)
         space = self._agent.spaces.action_space
         actions = packing.env_actions(chosen)

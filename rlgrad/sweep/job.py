@@ -26,8 +26,13 @@ from rlgrad.errors import InputError, TrainingError, in_a_command
 from rlgrad.runs.atomic import remove
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
 from rlgrad.sweep.resources import Share, in_own_process
-from rlgrad.system.processes import preload_training
-from rlgrad.system.signals import Interrupted, interrupt, stops_handled, under_submitit
+from rlgrad.system.processes import (
+    Interrupted,
+    interrupt,
+    preload_training,
+    stops_handled,
+    under_submitit,
+)
 from rlgrad.system.text import for_shell, quiet, redacted, say
 
 

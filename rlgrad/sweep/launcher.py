@@ -17,7 +17,7 @@ from rlgrad.runs.reading import holds_a_run, read_error, read_summary
 from rlgrad.sweep.arguments import Job, Planner, SweepRequest
 from rlgrad.sweep.job import JobRunner, Outcome, find_conflict
 from rlgrad.sweep.resources import become_worker, share_out
-from rlgrad.system.signals import StopRequest
+from rlgrad.system.processes import StopRequest
 from rlgrad.system.text import for_shell, number, quiet, say, table
 
 

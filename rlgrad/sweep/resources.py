@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from rlgrad.errors import TrainingError
 from rlgrad.system import processes
-from rlgrad.system.signals import Interrupted, interrupt, stops_handled
+from rlgrad.system.processes import Interrupted, interrupt, stops_handled
 from rlgrad.system.text import warn
 
 

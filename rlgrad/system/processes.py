@@ -1,4 +1,4 @@
-"""Helper processes, which a signal must not stop before the run has saved, nor outlive it."""
+"""This process and its helpers: signals to stop, ending with a parent, and shares of the cores."""
 
 import atexit
 import ctypes
@@ -9,17 +9,114 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import joblib
 import psutil
 
 from rlgrad.errors import holding
-from rlgrad.system.signals import stops_handled
+from rlgrad.system.text import warn
+
+# Slurm, `timeout` and a closing terminal send their signal twice, which is no sign of impatience.
+_SECONDS_OF_ECHO = 1.0
+_SECONDS_BEFORE_A_WORD = 2.0  # most updates end sooner, and need no explanation
+
+
+class Interrupted(KeyboardInterrupt):
+    """A `KeyboardInterrupt` that knows which signal caused it."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+def under_submitit() -> bool:
+    return "SUBMITIT_EXECUTOR" in os.environ
+
+
+def stop_signals() -> list[int]:
+    names = {"INT", "TERM", "BREAK"}  # the last is Ctrl-Break on Windows
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        names.add("HUP")  # under nohup it is ignored, and stays so
+    if under_submitit():  # Slurm's notice that the job's time is nearly up
+        names.add(os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2").removeprefix("SIG"))
+    return [number for number in signal.Signals if number.name.removeprefix("SIG") in names]
+
+
+def stops_handled(handler: Callable[[int, Any], Any]) -> ExitStack:
+    """Handle the stop signals until the stack is closed. Only the main thread can do so."""
+    stack = ExitStack()
+    if threading.current_thread() is threading.main_thread():
+        for number in stop_signals():
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+    return stack
+
+
+def interrupt(number: int, _: object) -> None:
+    raise Interrupted(number)
+
+
+class StopRequest:
+    """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
+
+    def __init__(self, on_first: Callable[[], Any] | None = None) -> None:
+        self._reminder = threading.Timer(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
+        self._on_first = on_first or self._reminder.start
+        self._at_once = False
+        self._signal_number: int | None = None
+        self._first_at = 0.0
+
+    def __enter__(self) -> Self:
+        self._handlers = stops_handled(self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reminder.cancel()
+        self._handlers.close()
+
+    def __bool__(self) -> bool:
+        return self._signal_number is not None
+
+    def set(self, number: int = signal.SIGTERM) -> None:
+        if not self:
+            self._first_at = time.monotonic()
+            self._signal_number = number
+
+    def raise_if_set(self) -> None:
+        if self._signal_number is not None:
+            raise Interrupted(self._signal_number)
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For long work during which there is nothing to save."""
+        self._at_once = True
+        try:
+            self.raise_if_set()
+            yield
+        finally:
+            self._at_once = False
+
+    def _handle(self, number: int, _: object) -> None:
+        if self._at_once or (self and time.monotonic() - self._first_at > _SECONDS_OF_ECHO):
+            raise Interrupted(number)
+        if self:
+            self._signal_number = number  # Slurm's notice to requeue may follow its SIGTERM
+        else:
+            self.set(number)
+            self._on_first()
+
+
+def _explain_the_wait() -> None:
+    or_kill = "" if sys.platform == "win32" else f" or run: kill {os.getpid()}"
+    warn(
+        "Waiting for the environments to answer and the update to end, so that the run can be "
+        f"saved. To stop at once and keep only the last checkpoint, press Ctrl-C again{or_kill}"
+    )
+
 
 _NEW_PROCESS_GROUP = 0x200  # from Windows' winbase.h
 _SET_PARENT_DEATH_SIGNAL = 1  # from Linux's prctl.h
@@ -27,7 +124,7 @@ _limit: ContextVar[int | None] = ContextVar("core_limit", default=None)
 cores_limited = partial(holding, _limit)
 
 
-def start_helper(code: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+def start_helper(code: str, *arguments: str, **options: Any) -> Any:
     """A new Python, out of the reach of the terminal's Ctrl-C.
 
     Unlike `multiprocessing`, it never imports the user's main script again.

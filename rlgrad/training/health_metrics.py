@@ -1,13 +1,13 @@
 """The `check/*` metrics, from which findings are made. They change no weight and draw nothing."""
 
 import math
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlgrad.config.types import Metrics, Row
 from rlgrad.envs.spaces import Space, choice_counts, discrete_and_continuous, holds_bytes
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.inputs import MAX_DEVIATIONS, Normalizer
@@ -17,13 +17,13 @@ _MAX_NUMBERS = 200_000  # of the observations that are examined
 
 
 @torch.no_grad()
-def health_metrics(agent: Agent, rollout: Rollout, metrics: dict[str, float]) -> dict[str, float]:
+def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
     """For the rollout of the update that gave `metrics`."""
     indices = rollout.valid.flatten().nonzero().squeeze(1)
     if not len(indices):  # only another rank had any
         return {}
     rewards = rollout.rewards.flatten()[indices]
-    results: dict[str, Any] = {"reward_spread": rewards.max() - rewards.min()}
+    results: Row = {"reward_spread": rewards.max() - rewards.min()}
     count = min(len(indices), max(8, _MAX_NUMBERS // rollout.obs[0, 0].numel()))
     some = indices[torch.linspace(0, len(indices) - 1, count).long()]
     results |= _observations(agent, rollout.obs.flatten(0, 1)[some])
@@ -40,8 +40,8 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: dict[str, float]) ->
     return {f"check/{key}": float(value) for key, value in results.items()}
 
 
-def _observations(agent: Agent, obs: Tensor) -> dict[str, Any]:
-    results: dict[str, Any] = {"observations_varying": (obs.amax(0) != obs.amin(0)).float().mean()}
+def _observations(agent: Agent, obs: Tensor) -> Row:
+    results: Row = {"observations_varying": (obs.amax(0) != obs.amin(0)).float().mean()}
     clipped, raw = [], []
     packing, layers = agent.packing, agent.inputs.layers
     for part, layer, values in zip(packing.parts, layers, packing.unpack(obs), strict=True):

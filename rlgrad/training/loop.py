@@ -15,8 +15,8 @@ from rlgrad.runs.console import Progress
 from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.trust import remember
 from rlgrad.system import distributed
+from rlgrad.system.processes import StopRequest
 from rlgrad.system.runtime import Stream, derive_seed, keep_freed_memory
-from rlgrad.system.signals import StopRequest
 from rlgrad.system.text import quiet, say, score_text
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer

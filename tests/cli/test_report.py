@@ -377,6 +377,7 @@ def test_an_interval_that_misleads_is_not_shown(report, command):
     assert re.search(r"418 +unreliable", command("runs")[1])
 
 
+@pytest.mark.slow
 def test_the_printed_command_adds_the_missing_seeds(call, report):
     short = ("train.total_steps=32", "env.num_envs=2", "eval.episodes=1", "hydra.sweep.dir=my runs")
     pay = ("env._target_=tests.toy_envs.RandomPay", "~env.id", "algo.gamma=0.5,0.9")

@@ -68,6 +68,7 @@ def wandb_rows(folder):
     return found
 
 
+@pytest.mark.slow
 def test_each_tracker_holds_every_metric_of_a_broken_and_resumed_run_once(tmp_path):
     from mlflow import MlflowClient
 

@@ -16,6 +16,8 @@ from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, after_updates, checkpoint, contents, summary, toy_config
 from tests.sweep.helpers import ROOT, SHORT, saved_config, toy
 
+pytestmark = pytest.mark.slow
+
 two_linux_cores = pytest.mark.skipif(
     usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores"
 )

@@ -13,6 +13,8 @@ from rlgrad.config.keys import CONF, choices, flatten
 from tests.helpers import contents, summary
 from tests.sweep.helpers import SHORT, names, saved_config, toy
 
+pytestmark = pytest.mark.slow
+
 SEARCH = ("hydra/sweeper=optuna", *toy("Counter"), "+env.reward=interval(0,1)", "algo.epochs=1")
 # Written by release 0.1.0 with Optuna 2.10, and stopped in its third trial. Never regenerate it.
 SAMPLE = Path(__file__).parent / "samples" / "optuna_2"

@@ -138,6 +138,7 @@ def test_jobs_that_run_together_get_different_gpus(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores")
+@pytest.mark.slow
 def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
     large = ("network.hidden=[320,320]", "algo.epochs=1", "algo.horizon=32", "env.num_envs=4")
     overrides = (*large, "train.total_steps=2400", "checkpoint.every_steps=300", "eval.episodes=1")
@@ -163,6 +164,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
         assert_same_run(run, alone)
 
 
+@pytest.mark.slow
 def test_worker_processes_work_under_the_parallel_launcher(sweep, tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "allocated_cores", lambda: 4)
     assert sweep("seed=0,1", "hydra/launcher=joblib", "env.processes=2", *SHORT)[0] == 0
@@ -170,6 +172,7 @@ def test_worker_processes_work_under_the_parallel_launcher(sweep, tmp_path, monk
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.slow
 def test_a_job_that_submitit_requeues_or_that_gets_sigterm_saves_and_goes_on(sweep, tmp_path):
     env = (*toy("SignalsItself"), *SHORT)
     code, *_ = sweep("hydra/launcher=submitit_local", "+env.signal_name=SIGUSR2,SIGTERM", *env)

@@ -22,8 +22,7 @@ from rlgrad.cli import self_test
 from rlgrad.cli.train import main
 from rlgrad.runs import atomic as files
 from rlgrad.system import processes
-from rlgrad.system.processes import allocated_cores, usable_cores
-from rlgrad.system.signals import StopRequest
+from rlgrad.system.processes import StopRequest, allocated_cores, usable_cores
 from rlgrad.system.text import for_shell
 from tests.helpers import (
     COMMAND,

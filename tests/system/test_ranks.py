@@ -22,6 +22,8 @@ from tests.helpers import (
 )
 from tests.system.two_ranks import ONE_STEP, UNEVEN, UPDATES
 
+pytestmark = pytest.mark.slow
+
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 

@@ -1,6 +1,10 @@
 """The one test that learns from the real game, through the preset that newcomers get."""
 
+import pytest
+
 from rlgrad import make_config, train
+
+pytestmark = pytest.mark.slow
 
 
 def test_ppo_starts_to_win_points(tmp_path):

@@ -53,6 +53,7 @@ def exit_code(*arguments):
     ("env", "algo"),
     [("cartpole", "ppo"), ("cartpole", "gradient_scaling"), ("pong", "ppo"), ("pong", "reinforce")],
 )
+@pytest.mark.slow
 def test_a_run_stopped_by_each_signal_ends_like_one_left_alone(algo, env, tmp_path):
     overrides, alone, run = (f"algo={algo}", *ENVS[env], *COMMON), tmp_path / "a", tmp_path / "b"
     train(make_config(*overrides), alone)

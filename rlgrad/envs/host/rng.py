@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rlgrad.config.types import State
+
 _NUMPY: Any = np.random  # its stubs lack some of its functions
 _STRIDE = 0x9E3779B1  # odd, so the seeds of 2^32 episodes all differ
 
@@ -48,7 +50,7 @@ class IsolatedRNG:
         """numpy draws normal numbers in pairs, and a swap drops the spare. So must a replay."""
         _NUMPY.set_bit_generator(_NUMPY.get_bit_generator())
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         numpy, (version, words, spare) = _NUMPY.get_bit_generator().state, random.getstate()
         generator = _torch_generator()
         return {
@@ -58,7 +60,7 @@ class IsolatedRNG:
             "torch": generator.get_state().numpy().tobytes() if generator else None,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         (key, position), (version, words, spare) = state["numpy"], state["python"]
         _NUMPY.set_state(("MT19937", np.frombuffer(key, np.uint32), position))
         random.setstate((version, tuple(np.frombuffer(words, np.uint32).tolist()), spare))

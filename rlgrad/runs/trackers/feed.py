@@ -46,7 +46,6 @@ class Feed:
         self._process = start_helper(_START, name, str(folder), stdout=subprocess.DEVNULL, env=env)
 
     def send(self, status: str, size: int) -> None:
-        assert self._process.stdin
         with suppress(OSError):  # it has died, and has said why
             os.write(self._process.stdin.fileno(), f"{status} {size}\n".encode())
 
