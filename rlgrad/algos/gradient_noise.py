@@ -21,9 +21,11 @@ def check_measurable(algorithm: Algorithm, num_envs: int) -> None:
             f"{type(algorithm).__name__} has no policy_loss method, so its gradient cannot be "
             "measured. Add one, or use diagnostics.gradient_noise=false."
         )
-    key, units = "env.num_envs", num_envs
+    key = "env.num_envs"
+    units = num_envs
     if isinstance(wish := algorithm.wish, WholeEpisodes):
-        key, units = "algo.episodes_per_update", wish.count
+        key = "algo.episodes_per_update"
+        units = wish.count
         if wish.group_size > 1 and units == wish.group_size:
             raise InputError(
                 "diagnostics.gradient_noise compares groups of episodes, and an update has only "

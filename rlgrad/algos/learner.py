@@ -24,7 +24,8 @@ from rlgrad.system.runtime import to_device
 
 Schedule = Literal["constant", "linear"]
 EntropySchedule = Schedule | Literal["score"]
-_CHANGE, _MAX_FACTOR = 1.5, 100
+_CHANGE = 1.5
+_MAX_FACTOR = 100
 
 
 def scheduled(
@@ -228,7 +229,8 @@ class Learner:
 def joined_gradients(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
     """One vector, and a view of it for each `.grad`, so that zeroing and clipping are one call."""
     joined = parameters[0].new_zeros(sum(p.numel() for p in parameters))
-    views, start = [], 0
+    views = []
+    start = 0
     for parameter in parameters:
         strides = torch.empty_like(parameter).stride()
         views.append(joined.as_strided(parameter.shape, strides, start))

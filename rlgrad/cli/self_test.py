@@ -50,7 +50,8 @@ def self_test() -> None:
     failures = []
     for device in available_devices():
         for task, settings in _TASKS.items():
-            start, cells = time.monotonic(), []
+            start = time.monotonic()
+            cells = []
             try:
                 with (
                     tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -68,7 +69,9 @@ def self_test() -> None:
 
 
 def _stages(settings: str, folder: Path) -> Iterator[str]:
-    config, whole, broken = rlgrad.make_config(*settings.split()), folder / "a", folder / "b"
+    config = rlgrad.make_config(*settings.split())
+    whole = folder / "a"
+    broken = folder / "b"
     rlgrad.train(config, whole)
     yield "ok"
 
@@ -87,7 +90,8 @@ def _stages(settings: str, folder: Path) -> Iterator[str]:
     _require(np.isfinite(evaluate(trained.agent, trained.config).mean), "The score is no number.")
     yield "ok"
 
-    obs, state = trained.agent.packing.blank(1), torch.zeros(1, trained.agent.state_size)
+    obs = trained.agent.packing.blank(1)
+    state = torch.zeros(1, trained.agent.state_size)
     inputs = {"observation": obs.numpy(), "state": state.numpy()}
     found: Any = ReferenceEvaluator(to_onnx(trained)).run(["probabilities"], inputs)
     expected = trained.agent(obs)[0].log_probs.exp().detach().numpy()

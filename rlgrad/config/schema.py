@@ -174,5 +174,6 @@ class Config(Section):
     def with_env(self, factory: Callable[..., Any], takes_arguments: bool = True) -> "Config":
         """Environments then come from `factory`, whatever the saved config names."""
         env = self.env.changed()
-        env._given, env._takes_arguments = factory, takes_arguments
+        env._given = factory
+        env._takes_arguments = takes_arguments
         return self.changed(env=env)

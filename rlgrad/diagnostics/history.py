@@ -41,7 +41,8 @@ class History:
         settings: Settings,
         summary: Summary,
     ) -> None:
-        self.settings, self.summary = settings, summary
+        self.settings = settings
+        self.summary = summary
         self.steps: int = summary.get("steps", 0)
         self._columns: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for row in rows:

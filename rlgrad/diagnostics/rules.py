@@ -75,7 +75,8 @@ def episodes_never_end(run: History) -> Finding | None:
     envs = run.settings["env.num_envs"] * run.summary.get("ranks", 1)
     since = (run.steps - run.episode_steps.max(initial=0)) // envs
     evaluation = run.summary.get("eval") or {}
-    cap, capped = run.settings["eval.max_episode_steps"], evaluation.get("capped", 0)
+    cap = run.settings["eval.max_episode_steps"]
+    capped = evaluation.get("capped", 0)
     if since > max(_LONG_EPISODE, 5 * run.metric("episode/length").max(initial=0)):
         seen = f"No episode has ended in the last {since:,.0f} steps of each environment"
     elif capped and capped == evaluation["episodes"] and cap > _LONG_EPISODE:
@@ -90,7 +91,8 @@ def episodes_never_end(run: History) -> Finding | None:
 
 
 def steps_too_large(run: History) -> Finding | None:
-    kl, entropy = _kl(run), run.metric("train/entropy")
+    kl = _kl(run)
+    entropy = run.metric("train/entropy")
     seen = None
     if len(kl) and (kl.max() > 2 or np.quantile(kl, 0.75) > 0.2):
         seen = f"One update changed the policy by a KL of {number(kl.max())}, where 0.01 is usual"
@@ -106,14 +108,16 @@ def steps_too_large(run: History) -> Finding | None:
 
 
 def steps_too_small(run: History) -> Finding | None:
-    kl, entropy = _kl(run, until=0.7), run.typical("train/entropy", until=0.7)
+    kl = _kl(run, until=0.7)
+    entropy = run.typical("train/entropy", until=0.7)
     # PPO takes many gradient steps in an update, and the others one.
     limit = 1e-4 if len(run.metric("train/kl")) else 2e-6
     is_warming_up = run.settings.get("optimizer.warmup_steps", 0) > run.steps / 3
     if len(kl) < 3 or np.quantile(kl, 0.9) > limit or 0 <= entropy < 0.05 or is_warming_up:
         return None
     seen = f"The updates changed the policy by a KL of {np.median(kl):.1g}, where 0.01 is usual"
-    lr, limits = run.settings["optimizer.lr"], {"algo.clip": 0.2, "optimizer.max_grad_norm": 0.5}
+    lr = run.settings["optimizer.lr"]
+    limits = {"algo.clip": 0.2, "optimizer.max_grad_norm": 0.5}
     for key, usual in limits.items():
         if (run.settings.get(key) or usual) < usual / 10:
             return Finding(run.doubt, seen, f"{key} holds every step back", f"{key}={usual}")
@@ -170,7 +174,8 @@ def critic_explains_nothing(run: History) -> Finding | None:
     explained = run.metric("train/explained_variance", since=0.5)
     if len(explained) and (weight := run.settings.get("algo.value_weight", 1)) == 0:
         # GAE's targets hold the critic's own values, so even an untrained one seems to fit them.
-        seen, cause = f"The critic's loss has a weight of {weight:g}", "So it is never trained"
+        seen = f"The critic's loss has a weight of {weight:g}"
+        cause = "So it is never trained"
         return Finding(run.doubt, seen, cause, "algo.value_weight=0.5")
     if len(explained) < 3 or np.quantile(explained, 0.75) > 0.03:
         return None
@@ -185,7 +190,8 @@ def critic_explains_nothing(run: History) -> Finding | None:
 
 
 def discount_too_short(run: History) -> Finding | None:
-    gamma, length = run.settings.get("algo.gamma", 1), run.typical("episode/length")
+    gamma = run.settings.get("algo.gamma", 1)
+    length = run.typical("episode/length")
     if gamma > 0.85 or not length * (1 - gamma) > 3:
         return None
     seen = f"Returns look {1 / (1 - gamma):.0f} steps ahead, and episodes last {number(length)}"
@@ -248,7 +254,8 @@ def still_improving(run: History) -> Finding | None:
     before, after = (run.metric("episode/return", *shares) for shares in ((0.6, 0.8), (0.8, 1)))
     if run.first is None or min(len(before), len(after)) < 3 or not run.has_improved:
         return None
-    earlier, later = mean_of(before), mean_of(after)
+    earlier = mean_of(before)
+    later = mean_of(after)
     if not later.exceeds(earlier, (later.value - run.first.value) / 20):
         return None
     seen = (
@@ -273,7 +280,9 @@ def below_target(run: History) -> Finding | None:
 
 
 def evaluation_differs(run: History) -> Finding | None:
-    fresh, last, first = run.evaluation, run.last, run.first
+    fresh = run.evaluation
+    last = run.last
+    first = run.first
     if fresh is None or last is None or first is None:
         return None
     margin = max(abs(last.value - first.value) / 3, float(run.scores[-run.window :].std()))

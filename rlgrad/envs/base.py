@@ -183,7 +183,8 @@ class EpisodeStats:
         given = np.where(is_given, stats, 0)
 
         total, count, last = self._totals
-        totals, lengths = [], []
+        totals = []
+        lengths = []
         for t, has_ended in enumerate(np.any(over, axis=1).tolist()):
             total += given[t]
             count += is_given[t]
@@ -217,7 +218,8 @@ class EpisodeStats:
         self, steps: np.ndarray, table: np.ndarray, max_rows: int | None
     ) -> list[Episode]:
         edges = np.linspace(0, len(table), min(len(table), max_rows or len(table)) + 1).round()
-        starts, ends = edges[:-1].astype(int), edges[1:].astype(int)
+        starts = edges[:-1].astype(int)
+        ends = edges[1:].astype(int)
         given = np.add.reduceat(~np.isnan(table), starts, dtype=int)
         means = np.add.reduceat(np.nan_to_num(table), starts) / np.where(given, given, np.nan)
         rows = zip(steps[ends - 1].tolist(), means.tolist(), (ends - starts).tolist(), strict=True)

@@ -82,7 +82,8 @@ class Packing:
         """The parts, as `narrow` gave them."""
         if not self.is_composite:
             return [obs]
-        parts, start = [], 0
+        parts = []
+        start = 0
         for part, dtype in zip(self.parts, self._dtypes, strict=True):
             width = part.size * dtype.itemsize if self._stores_bytes else part.size
             values = obs[:, start : start + width]
@@ -120,7 +121,8 @@ class Packing:
 
     def _limits_of(self, part: Part, actions: Tensor) -> list[Tensor]:
         """A Box's bounds, or the first choices. They are copied to a device only once."""
-        key, space = (part.name, actions.device), part.space
+        key = (part.name, actions.device)
+        space = part.space
         if key not in self._limits:
             limits = [space.low, space.high] if isinstance(space, Box) else [part.first]
             self._limits[key] = [actions.new_tensor(limit) for limit in limits]

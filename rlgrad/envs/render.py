@@ -130,7 +130,8 @@ class Window:
             pygame.display.init()
         except pygame.error as error:
             raise InputError(f"{asked_by} cannot open a window: {error}.") from None
-        self._pygame, self._clock = pygame, pygame.time.Clock()
+        self._pygame = pygame
+        self._clock = pygame.time.Clock()
         self._is_open = True
 
     def show(self, env: Env, episode_over: bool) -> None:

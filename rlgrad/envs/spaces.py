@@ -144,7 +144,8 @@ def discrete_and_continuous(space: Any) -> tuple[Simple | None, Box | None]:
 
 def bounds_of(box: Box) -> tuple[np.ndarray, np.ndarray]:
     """Integers have no infinity, so half of the largest that the type holds counts as it."""
-    low, high = box.low.astype(float), box.high.astype(float)
+    low = box.low.astype(float)
+    high = box.high.astype(float)
     huge = 2.0 ** (8 * box.low.itemsize - 2) if box.dtype in (np.int32, np.int64) else np.inf
     return np.where(-low > huge, -np.inf, low), np.where(high > huge, np.inf, high)
 
@@ -183,7 +184,8 @@ class EnvSpaces:
     def mismatch(self, env: Any) -> str | None:
         """Why an agent cannot play in that environment. Other bounds are no reason."""
         for name in ("observation_space", "action_space"):
-            ours, theirs = getattr(self, name), getattr(env, name)
+            ours = getattr(self, name)
+            theirs = getattr(env, name)
             if _layout(ours) != _layout(theirs):
                 return f"its {name} is {theirs!s:.200}, and the agent's is {ours!s:.200}"
         return None

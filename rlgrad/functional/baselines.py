@@ -26,8 +26,10 @@ def leave_one_out(
     index = rounds[valid], ages[valid], columns[valid]
 
     shape = int(rounds.max()) + 1, int(ages.max()) + 1, returns.shape[1]
-    table, played = returns.new_zeros(shape), returns.new_zeros(shape)
-    table[index], played[index] = returns[valid], 1
+    table = returns.new_zeros(shape)
+    played = returns.new_zeros(shape)
+    table[index] = returns[valid]
+    played[index] = 1
     table = table.unflatten(2, (-1, size))
     played = played[:, :1].unflatten(2, (-1, size))
     count = played.sum(-1, keepdim=True)  # the end of the budget may have cut some short

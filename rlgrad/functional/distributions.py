@@ -24,7 +24,8 @@ class Categorical:
     """p(a) = softmax(logits)[a], for each element of an action, from [B, *shape, choices]."""
 
     def __init__(self, logits: Tensor) -> None:
-        self.logits, self.log_probs = logits, logits.log_softmax(-1)
+        self.logits = logits
+        self.log_probs = logits.log_softmax(-1)
 
     def with_scaled_gradient(self, scales: Tensor) -> "Categorical":
         return Categorical(scale_gradient(self.logits, scales))
@@ -49,7 +50,8 @@ class Gaussian:
     """Independent normal distributions, from a mean [B, *shape] and a log std [*shape]."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self.log_std = mean, log_std.expand_as(mean)
+        self.mean = mean
+        self.log_std = log_std.expand_as(mean)
 
     def with_scaled_gradient(self, scales: Tensor) -> "Gaussian":
         return Gaussian(scale_gradient(self.mean, scales), scale_gradient(self.log_std, scales))
@@ -75,14 +77,17 @@ class Joint:
     """p(a) = p(its choices) * p(its numbers), for a row of both, in that order."""
 
     def __init__(self, choices: Categorical, numbers: Gaussian) -> None:
-        self.choices, self.numbers = choices, numbers
+        self.choices = choices
+        self.numbers = numbers
 
     def with_scaled_gradient(self, scales: Tensor) -> "Joint":
-        choices, numbers = self.choices, self.numbers
+        choices = self.choices
+        numbers = self.numbers
         return Joint(choices.with_scaled_gradient(scales), numbers.with_scaled_gradient(scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        choices, numbers = self.choices.sample(generator), self.numbers.sample(generator)
+        choices = self.choices.sample(generator)
+        numbers = self.numbers.sample(generator)
         return torch.cat([choices.float(), numbers], 1)
 
     def mode(self) -> Tensor:

@@ -34,7 +34,8 @@ class _Policy(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.agent = agent
-        packing, has_masks = agent.packing, agent.spaces.has_masks
+        packing = agent.packing
+        has_masks = agent.spaces.has_masks
         # What only the critic sees is no input, unless it is the mask.
         seen = [*(agent.views[0] or [part.name for part in packing.parts])]
         if has_masks:
@@ -63,7 +64,8 @@ class _Policy(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         named = dict(zip(self.examples, inputs, strict=True))
-        packing, count = self.agent.packing, inputs[0].shape[0]
+        packing = self.agent.packing
+        count = inputs[0].shape[0]
         parts = [
             named.get(_named("observation", part), torch.zeros(count, *part.shape))
             for part in packing.parts
@@ -112,7 +114,9 @@ class _Numbers(nn.Module):
 
     def forward(self, policy: Gaussian | Joint) -> list[Tensor]:
         numbers = policy.numbers if isinstance(policy, Joint) else policy
-        mean, std, columns = numbers.mean, numbers.log_std.exp(), self.part.columns
+        mean = numbers.mean
+        std = numbers.log_std.exp()
+        columns = self.part.columns
         if self.part.path:
             before = policy.choices.logits.shape[1] if isinstance(policy, Joint) else 0
             own = slice(columns.start - before, columns.stop - before)

@@ -266,7 +266,8 @@ class GaussianHead(nn.Module):
 class JointHead(nn.Module):
     def __init__(self, choices: CategoricalHead, numbers: GaussianHead) -> None:
         super().__init__()
-        self.choices, self.numbers = choices, numbers
+        self.choices = choices
+        self.numbers = numbers
         self.origin = np.r_[np.zeros(len(choices.choices.exists)), numbers.origin]
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Joint:
@@ -297,8 +298,10 @@ def _centre_and_scale(space: Box) -> tuple[np.ndarray, np.ndarray]:
     An action with one bound is centred on it. Its scale is 1, or a hundredth of a large bound.
     """
     low, high = bounds_of(space)
-    has_low, has_high = -low <= _HUGE, high <= _HUGE
-    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    has_low = -low <= _HUGE
+    has_high = high <= _HUGE
+    low = np.where(has_low, low, 0)
+    high = np.where(has_high, high, 0)
     has_both = has_low & has_high & (low < high)
     bound = np.where(has_low != has_high, low + high, 0)
     centre = np.where(has_both, (low + high) / 2, bound)

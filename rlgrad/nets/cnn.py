@@ -121,7 +121,8 @@ class CNN(nn.Module):
             self.convolutions.append(orthogonal(nn.Conv2d(depth, channels, kernel, stride)))
             self.convolutions.append(nn.ReLU(inplace=True))
             depth = channels
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            height = (height - kernel) // stride + 1
+            width = (width - kernel) // stride + 1
         self.dense = nn.Sequential(
             orthogonal(nn.Linear(depth * height * width, hidden)),
             nn.LayerNorm(hidden) if layer_norm else nn.Identity(),

@@ -76,7 +76,8 @@ def build_encoders(
         )
     if not has_values or (is_alike and shared):
         return [(encoder, policy_view, width)]
-    critic, critic_width = build(critic_view), width
+    critic = build(critic_view)
+    critic_width = width
     if is_lazy(critic) or not is_alike:  # the first input makes a lazy layer's weights
         critic_width = _count_features(critic, network.target, viewed(blank, critic_view))
     return [(encoder, policy_view, width), (critic, critic_view, critic_width)]

@@ -20,7 +20,8 @@ MAX_DEVIATIONS = 10
 _EPSILON = 1e-60
 _LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
 # In deviations. A number that lies further out is clipped, and one that varies less is faint.
-_MAX_SHIFT, _MIN_SPREAD = 5, 0.012
+_MAX_SHIFT = 5
+_MIN_SPREAD = 0.012
 
 
 class Normalizer(nn.Module):
@@ -124,7 +125,8 @@ class Inputs(nn.Module):
 
     def move_origin(self, origin: np.ndarray | None) -> None:
         """Measures from another origin, with the means moved to match."""
-        before, self.packing.origin = self.packing.origin, origin
+        before = self.packing.origin
+        self.packing.origin = origin
         shift = np.zeros(self.packing.parts[-1].columns.stop)
         shift += (0 if before is None else before.ravel()) - (0 if origin is None else origin)
         for layer, part in zip(self.layers, self.packing.parts, strict=True):

@@ -66,7 +66,8 @@ class Patches(nn.Module):
     ) -> None:
         super().__init__()
         frames, rows, columns = np.indices(shape).reshape(3, -1)
-        grids, count = [], 0
+        grids = []
+        count = 0
         for side in sides:
             indices = (frames, rows // side, columns // side)
             grids.append(count + np.ravel_multi_index(indices, [p.max() + 1 for p in indices]))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from rlgrad.config.types import Settings
+from rlgrad.config.types import Row, Settings
 from rlgrad.errors import InputError
 from rlgrad.report.groups import Group
 from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL, Array, probability_of_improvement
@@ -142,7 +142,7 @@ def stratified_interval(
 
 def aggregate(
     environments: dict[str, list[Group]], baselines: Baselines, notes: list[str]
-) -> dict[str, Any] | None:
+) -> Row | None:
     """Of the methods that were run in every environment. It adds to `notes` what is left out."""
     titles = []
     found = defaultdict(list)

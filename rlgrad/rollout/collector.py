@@ -19,7 +19,9 @@ from rlgrad.system.runtime import Stopwatch, to_device
 _FIRST_ROWS_FOR_EPISODES = 256
 _VALUES_AT_ONCE = 2048
 # Beyond this many environments or steps, a simulator's episodes share a few rows of the log.
-_FEW_ENVS, _FEW_STEPS, _MAX_LOG_ROWS = 64, 50_000, 10
+_FEW_ENVS = 64
+_FEW_STEPS = 50_000
+_MAX_LOG_ROWS = 10
 
 
 class Actor:
@@ -90,7 +92,8 @@ class Collector:
         self, wish: Wish, max_steps: int, stopwatch: Stopwatch
     ) -> tuple[Rollout, list[Episode]]:
         """Plays until the wish is met or `max_steps` are spent, whichever comes first."""
-        envs, buffer = self.envs, self._buffer
+        envs = self.envs
+        buffer = self._buffer
         last_step = envs.steps_taken + max_steps
 
         def has_budget() -> bool:
@@ -130,7 +133,8 @@ class Collector:
         return step
 
     def _rollout(self, steps: Step, wish: Wish) -> Rollout:
-        buffer, device = self._buffer, self._agent.device
+        buffer = self._buffer
+        device = self._agent.device
         rewards, return_size = self._rewards.apply(steps, device)
         truncated = steps.truncated.to(device)
         values = buffer["values"]

@@ -65,7 +65,8 @@ def find_checkpoint(
         return run, read_checkpoint(run, get_spaces)
     if not (run / "checkpoints").is_dir():
         raise InputError(_describe_non_run(run))
-    path, previous = checkpoint_path(run, name), checkpoint_path(run, "previous")
+    path = checkpoint_path(run, name)
+    previous = checkpoint_path(run, "previous")
     try:
         return path, read_checkpoint(path, get_spaces)
     except UnreadableCheckpointError as error:
@@ -99,7 +100,8 @@ def folder_of(run: Path) -> Path:
 
 def find_resumable(run: Path, get_spaces: GetSpaces) -> tuple[Path, State | None]:
     """No state, for a run that was killed before its first checkpoint."""
-    last, metrics = checkpoint_path(run, "last"), run / "metrics.jsonl"
+    last = checkpoint_path(run, "last")
+    metrics = run / "metrics.jsonl"
     has_rows = metrics.exists() and metrics.stat().st_size > 0
     has_begun = has_rows or last.exists() or checkpoint_path(run, "previous").exists()
     if (run / "config.yaml").exists() and not has_begun:

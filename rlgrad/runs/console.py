@@ -85,7 +85,8 @@ def describe_start(config: Config, target: float | None, steps: int, folder: Pat
             if train.stop_when_solved is True
             else "fresh episodes confirm"
         )
-        budget, end = f"at most {budget}", f"until {train.stop_window} {kind} a score of {target:g}"
+        budget = f"at most {budget}"
+        end = f"until {train.stop_window} {kind} a score of {target:g}"
     if train.stop_patience:
         end += f", unless {train.stop_patience:,} steps bring no better score"
     opening = f"Resuming at step {steps:,} of a run of" if steps else "Training for"

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class MetricsLog:
         self._file.truncate(kept)
         self.board = Board(folder, first_step=step + 1)
 
-    def add(self, step: int, metrics: Mapping[str, float]) -> None:
+    def add(self, step: int, metrics: Row) -> None:
         """Values that are not finite are left out, since JSON has no word for them."""
         finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
         row = {"step": step, **finite}

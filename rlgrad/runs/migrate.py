@@ -105,8 +105,10 @@ def _agent(state: State, revision: int, scales_actions: bool) -> State:
     # The scale of the actions followed from their bounds, by a rule that changed once.
     low, high = bounds_of(box)
     huge = 1e6 if revision == 1 else 1e30
-    has_low, has_high = (-low <= huge) & scales_actions, (high <= huge) & scales_actions
-    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    has_low = (-low <= huge) & scales_actions
+    has_high = (high <= huge) & scales_actions
+    low = np.where(has_low, low, 0)
+    high = np.where(has_high, high, 0)
     has_both = has_low & has_high & (low < high)
     bound = np.where((has_low != has_high) & (revision > 1), low + high, 0)
     centre = np.where(has_both, (low + high) / 2, bound)
@@ -124,7 +126,9 @@ def upgrade_training_state(state: State) -> State:
     """The rest of a `last.pt`, after `upgrade_agent`."""
     if state["format"] == FORMAT:
         return state
-    config, steps, scores = state["format_1"], state["steps"], state["scores"]
+    config = state["format_1"]
+    steps = state["steps"]
+    scores = state["scores"]
     course = {"best": None, "best_at": 0, **scores.get("course", {})}
     waits = {"steps": 0, "next_step": 0, "next_episode": 0, **scores.get("confirmations", {})}
     reasons = {
@@ -159,9 +163,11 @@ def upgrade_training_state(state: State) -> State:
 def _rank(own: State, state: State) -> State:
     from rlgrad.envs.spaces import EnvSpaces, observation_parts
 
-    env, old = state["config"]["env"], own["collector"]
+    env = state["config"]["env"]
+    old = own["collector"]
     parts = observation_parts(EnvSpaces.from_saved(state["interface"]).observation_space)
-    count, keys = env["num_envs"], list(env["log_info"])
+    count = env["num_envs"]
+    keys = list(env["log_info"])
     totals = np.zeros((1 + len(keys), 3, count))  # the sum, the count and the last of each
     envs: Any
     if isinstance(old["envs"], dict):
@@ -169,7 +175,8 @@ def _rank(own: State, state: State) -> State:
     elif "moves" in old["envs"][0]:
         # Each agent's score so far was not stored, so the games that are under way restart.
         envs = [game | {"outcome": {"moves": -len(game["moves"])}} for game in old["envs"]]
-        lengths, totals = np.zeros(count, int), totals[:0]
+        lengths = np.zeros(count, int)
+        totals = totals[:0]
     else:
         envs = [_plain_env(each, parts) for each in old["envs"]]
         lengths = np.array([each["length"] for each in envs])

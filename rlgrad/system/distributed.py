@@ -61,7 +61,8 @@ def joined() -> Iterator[None]:
 def connect(device: str) -> None:
     """Once the network's device is known. NCCL needs a GPU of its own for each rank."""
     if _is_joined and device == "cuda":
-        gpus, neighbours = torch.cuda.device_count(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        gpus = torch.cuda.device_count()
+        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
         if (
             all(all_gather(dist.is_nccl_available() and neighbours <= gpus))

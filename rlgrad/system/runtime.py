@@ -132,5 +132,6 @@ class Stopwatch:
 
     def take_phases(self) -> dict[str, float]:
         """The seconds of each phase since the last call."""
-        phases, self._phases = self._phases, defaultdict(float)
+        phases = self._phases
+        self._phases = defaultdict(float)
         return phases

@@ -89,7 +89,8 @@ def load_first_weights(agent: Agent, config: Config) -> None:
         for key, (old, _) in changes.items()
         if AGENT in role_of(key) and old is not None
     )
-    theirs, ours = shapes(state["agent"]), shapes(agent.state_dict())
+    theirs = shapes(state["agent"])
+    ours = shapes(agent.state_dict())
     for name in theirs | ours:
         is_optional = name.startswith(_OPTIONAL) and not (name in theirs and name in ours)
         if theirs.get(name) != ours.get(name) and not is_optional:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,7 +43,8 @@ class Run:
     def agent(self) -> Any:
         """The network that is being trained. It can also `act`, without disturbing the run."""
         if self.steps not in self._agents:  # seeded for each step, so a resumed run draws the same
-            config, agent = self._trainer.config, self._trainer.agent
+            config = self._trainer.config
+            agent = self._trainer.agent
             seed = derive_seed(config.seed, Stream.CALLBACKS, self.steps)
             self._agents = {self.steps: _LiveAgent(agent, config.env, seed)}
         return self._agents[self.steps]
@@ -106,7 +107,7 @@ class Callbacks:
                 "them again: rlgrad.resume(RUN, callbacks=[...])."
             )
 
-    def add(self, step: int, metrics: Mapping[str, float]) -> None:
+    def add(self, step: int, metrics: Row) -> None:
         if self._all:
             finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
             self._rows.append({"step": step, **finite})
@@ -114,7 +115,8 @@ class Callbacks:
     def show(self, run: Run) -> None:
         """The rows that were added. Every rank shows the first one's, so that all decide alike."""
         if self._all:
-            rows, self._rows = distributed.all_gather(self._rows)[0], []
+            rows = distributed.all_gather(self._rows)[0]
+            self._rows = []
             for row in rows:
                 for callback in self._all:
                     callback(dict(row), run)
@@ -138,7 +140,8 @@ class Callbacks:
 
 def _made(component: Component) -> Any:
     """A `_target_` makes the callback, or is one itself if it still lacks `row` and `run`."""
-    target, options = import_target("train.callbacks", component), built(component.options)
+    target = import_target("train.callbacks", component)
+    options = built(component.options)
     is_open = options.pop("_partial_", False)
     if not is_open and (fault := _binding_fault(target, **options)) is None:
         return target(**options)

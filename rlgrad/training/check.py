@@ -30,7 +30,8 @@ from rlgrad.training.memory import check_fits
 
 _SECONDS = 1.5  # of random play, and about as many of training
 Line = tuple[str, str]  # a label and its text
-_MAX_STEPS, _MAX_EPISODES = 20_000, 100
+_MAX_STEPS = 20_000
+_MAX_EPISODES = 100
 _REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
 
 
@@ -48,7 +49,8 @@ class Trial:
 def check(config: Config) -> Iterator[Line]:
     """Until it trains, only one environment is open at a time, since some simulators insist."""
     Callbacks(config)
-    seed, limit = derive_seed(config.seed, Stream.ENVS), config.train.max_episode_steps
+    seed = derive_seed(config.seed, Stream.ENVS)
+    limit = config.train.max_episode_steps
 
     def one_env() -> closing[Envs]:
         return closing(build_envs(config.env, [seed], limit))
@@ -81,7 +83,8 @@ def check(config: Config) -> Iterator[Line]:
 
 def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
     for part in envs.packing.parts:
-        low, high = trial.low[part.columns], trial.high[part.columns]
+        low = trial.low[part.columns]
+        high = trial.high[part.columns]
         text = f"{part.label} from {span(float(low.min()), float(high.max()))}"
         if constant := int((low == high).sum()):
             text += f"; {constant:,} of its {low.size:,} numbers never changed"
@@ -109,16 +112,19 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     steps = min(total, 2048, max(4 * config.env.num_envs, int(_SECONDS * env_speed)))
     short = config.changed(train=config.train.changed(total_steps=steps))
     with open_trainer(short) as trainer:
-        envs, algorithm = trainer.collector.envs, trainer.algorithm
+        envs = trainer.collector.envs
+        algorithm = trainer.algorithm
         least = check_fits(config, envs.spaces, envs.num_columns, algorithm)
         load_first_weights(trainer.agent, config)
         if trainer.agent.calibration_steps and not config.init_from:
             trainer.advance()
-        first, start = trainer.steps, time.perf_counter()
+        first = trainer.steps
+        start = time.perf_counter()
         while not trainer.done and time.perf_counter() < start + _SECONDS:
             trainer.advance()
         speed = max(1, trainer.steps - first) / (time.perf_counter() - start)
-    device, weights = trainer.config.device, sum(p.numel() for p in trainer.agent.parameters())
+    device = trainer.config.device
+    weights = sum(p.numel() for p in trainer.agent.parameters())
     yield "Network", f"{weights:,} weights, on {device.name} ({device.precision})"
     bound = "at most" if trainer.config.train.stop_when_solved else "about"
     duration = tqdm.format_interval(total / speed)
@@ -131,9 +137,11 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
 
 
 def play_at_random(envs: Envs, seed: int) -> Trial:
-    act, stats = random_play(envs, seed), EpisodeStats(envs)
+    act = random_play(envs, seed)
+    stats = EpisodeStats(envs)
     trial = Trial(_first_obs(envs), _first_obs(envs))
-    start, spent = time.perf_counter(), 0.0
+    start = time.perf_counter()
+    spent = 0.0
     while (
         spent < _SECONDS and envs.steps_taken < _MAX_STEPS and len(trial.episodes) < _MAX_EPISODES
     ):

@@ -42,8 +42,10 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
 
 def _observations(agent: Agent, obs: Tensor) -> Row:
     results: Row = {"observations_varying": (obs.amax(0) != obs.amin(0)).float().mean()}
-    clipped, raw = [], []
-    packing, layers = agent.packing, agent.inputs.layers
+    clipped = []
+    raw = []
+    packing = agent.packing
+    layers = agent.inputs.layers
     for part, layer, values in zip(packing.parts, layers, packing.unpack(obs), strict=True):
         if not isinstance(space := part.space, gym.spaces.Box) or holds_bytes(space):
             continue

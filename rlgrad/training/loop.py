@@ -45,7 +45,8 @@ def train(
 
 def run_to_end(trainer: Trainer, recorder: Recorder) -> Summary:
     """Train and evaluate, from step 0 or from where a checkpoint has put the two."""
-    config, folder = trainer.config, recorder.folder
+    config = trainer.config
+    folder = recorder.folder
     keep_freed_memory()
 
     def conclude(status: str) -> Summary:
@@ -151,7 +152,8 @@ def try_to_confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> s
 
 
 def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:
-    best, config = recorder.best, trainer.config
+    best = recorder.best
+    config = trainer.config
     if not config.eval.every_steps and evaluation_changes(flatten(config)):
         return  # the best score is then from another environment
     ceiling = final.mean + 2 * standard_error(final.returns)  # allows for bad luck

@@ -74,7 +74,9 @@ def _network_bytes(config: Config, env: EnvSpaces, has_values: bool) -> tuple[st
 
     Torch's meta device has shapes but no data. What cannot run there counts as nothing.
     """
-    device, weights, state = "cpu", 0, 0
+    device = "cpu"
+    weights = 0
+    state = 0
     kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:

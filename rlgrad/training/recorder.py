@@ -59,7 +59,8 @@ class Recorder:
 
     def record(self, episodes: list[Episode], metrics: Metrics) -> None:
         """Call after every update."""
-        trainer, config = self._trainer, self._trainer.config
+        trainer = self._trainer
+        config = self._trainer.config
         for episode in episodes:
             row = {
                 "episode/return": episode.score,
@@ -105,7 +106,8 @@ class Recorder:
     def _log_update(self) -> None:
         if self._unlogged:
             self._log(self._trainer.steps, self._unlogged | self._timings())
-            self._logged_at, self._unlogged = self._trainer.steps, {}
+            self._logged_at = self._trainer.steps
+            self._unlogged = {}
 
     def warn_of_unseen_info(self) -> None:
         if unseen := [key for key, seen in self._info_seen.items() if not seen]:
@@ -146,11 +148,13 @@ class Recorder:
             return
         self.best.save(self._trainer.steps)
         self.folder.save_checkpoint("last", self._trainer.state_dict() | self.state_dict())
-        self.saved_at, self._saved_when = self._trainer.steps, time.monotonic()
+        self.saved_at = self._trainer.steps
+        self._saved_when = time.monotonic()
         self.save_summary("running")
 
     def save_summary(self, status: str) -> Summary:
-        trainer, seconds = self._trainer, self._trainer.stopwatch.seconds
+        trainer = self._trainer
+        seconds = self._trainer.stopwatch.seconds
         summary = {
             "format": FORMAT,
             "status": status,
@@ -223,7 +227,8 @@ class Recorder:
 
     def _checkpoint_due(self, episodes: list[Episode]) -> bool:
         config = self._trainer.config.checkpoint
-        every, seconds = config.every_episodes, config.every_seconds
+        every = config.every_episodes
+        seconds = config.every_seconds
         if {*self._trainer.config.log.to} & {*SERVICES}:  # they get only rows that are saved
             seconds = min(seconds or math.inf, _SECONDS_FOR_TRACKERS)
         return (
@@ -234,7 +239,8 @@ class Recorder:
 
     def _timings(self) -> Metrics:
         phases = self._trainer.stopwatch.take_phases()
-        seconds, steps = sum(phases.values()), self._trainer.steps - self._timed_at
+        seconds = sum(phases.values())
+        steps = self._trainer.steps - self._timed_at
         self._timed_at = self._trainer.steps
         return {
             "time/seconds": self._trainer.stopwatch.seconds,
@@ -257,7 +263,8 @@ class Watch:
         return steps >= self._next_look and not distributed.rank()
 
     def findings(self, summary: Summary) -> list[Row]:
-        steps, has_ended = summary["steps"], summary["status"] != "running"
+        steps = summary["steps"]
+        has_ended = summary["status"] != "running"
         if self.is_due(steps) or (has_ended and not distributed.rank()):
             is_early = steps < _FIRST_LOOK and not has_ended  # then only the settings count
             rows = [] if is_early else reading.parse_rows(reading.read_lines(self._folder.path))

@@ -120,7 +120,8 @@ def _configs(
     if not trust:
         check_trusted(saved, folder)
     saved = parse_config(in_checkpoint or in_file)
-    values, edits = flatten(saved), flatten(in_file)
+    values = flatten(saved)
+    edits = flatten(in_file)
     overrides = by_declared_key(as_meant(overrides, values), values)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")

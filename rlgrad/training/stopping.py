@@ -93,7 +93,8 @@ class StopRule:
 
     def add(self, episode: Episode, seconds: float) -> Episode:
         """Counts an episode. Returns it with its number and the running score."""
-        state, scores = self.state, self._scores
+        state = self.state
+        scores = self._scores
         episode = scores.add(episode)
         mean = scores.mean_of_last(WINDOW)
         if mean is not None and (state.best is None or mean > state.best):
@@ -158,7 +159,8 @@ class StopRule:
 
     def way_to_extend(self, steps: int) -> list[str]:
         """The overrides that lift each limit which the run has reached."""
-        config, episodes = self._config, self._scores.episodes
+        config = self._config
+        episodes = self._scores.episodes
         overrides = []
         if steps >= config.total_steps:
             overrides.append(f"train.total_steps={2 * config.total_steps}")

@@ -51,7 +51,8 @@ class Trainer:
 
     def advance(self) -> tuple[list[Episode], Metrics]:
         """One rollout and one update. Returns the episodes that ended, and the update's metrics."""
-        config, before = self.config, self.steps
+        config = self.config
+        before = self.steps
         progress = self.progress
         steps_left = config.train.total_steps - before
         if before == 0 and self.agent.calibration_steps and not config.init_from:

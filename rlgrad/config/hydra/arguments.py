@@ -16,6 +16,7 @@ from rlgrad.config.hydra.source import OWN_BUDGET_KEYS, all_choices, check_folde
 from rlgrad.config.keys import GROUPS, SCHEMA_FIELDS
 from rlgrad.config.references import with_digests, without_digests
 from rlgrad.config.schema import OPEN_KEYS
+from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
 
 CHOICE_KEYS = (*GROUPS, "preset")
@@ -164,7 +165,7 @@ def is_swept(override: str) -> bool:
     return parse(override).is_sweep_override()
 
 
-def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+def parse_overrides(arguments: Sequence[str]) -> Settings:
     """For a saved config, which never passes through Hydra: that would run its `${...}`.
 
     Pass the result through `as_meant`. An unquoted `${oc.env:NAME}` becomes a reference.

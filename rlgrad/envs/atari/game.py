@@ -35,7 +35,7 @@ class Atari(gym.Env[Observation, int]):
         game: str,
         *,
         frame_skip: Count | tuple[Count, Count] = 4,  # frames for each step; [2, 4] draws 2 to 4
-        sticky_actions: Fraction = 0.0,  # the chance, for each frame, that the last action repeats
+        sticky_actions: Fraction = 0.0,  # the probability, for each frame, that the last action repeats
         noop_max: CountOrZero = 30,  # a game starts with 1 to this many idle frames
         max_frames: Count = 108_000,  # a game is cut off after 30 minutes of play
         return_ends_at: Annotated[Literal["game", "life", "point"], LEARNING] = "game",
@@ -52,15 +52,18 @@ class Atari(gym.Env[Observation, int]):
         frame_stack: _Own[Count] = 4,
         render_mode: Literal["rgb_array"] | None = None,
     ) -> None:
-        # For the spec, from which Gymnasium's tools make further copies.
+        # For the spec, from which Gymnasium's tools make further instances.
         arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
-        self._game, self._ale = game, _load(game)
+        self._game = game
+        self._ale = _load(game)
         self._actions = self._ale.getMinimalActionSet() if actions is None else _named(actions)
         self._skips = (frame_skip, frame_skip) if isinstance(frame_skip, int) else frame_skip
         if self._skips[0] > self._skips[1]:
             raise InputError(f"env.frame_skip={list(self._skips)} should be [fewest,most].")
-        self._sticky_actions, self._max_pool = sticky_actions, max_pool
-        self._noop_max, self._max_frames = noop_max, max_frames
+        self._sticky_actions = sticky_actions
+        self._max_pool = max_pool
+        self._noop_max = noop_max
+        self._max_frames = max_frames
         self._return_ends_at = return_ends_at
         self._camera = Camera(
             self._ale, channel, crop_rows, frame_size, resize, erase_shades, binarize
@@ -92,7 +95,9 @@ class Atari(gym.Env[Observation, int]):
         return self._stack.fill(self._camera.frame()), {}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        ale, lives, reward = self._ale, self._ale.lives(), 0
+        ale = self._ale
+        lives = self._ale.lives()
+        reward = 0
         fewest, most = self._skips
         frames = most if fewest == most else int(self.np_random.integers(fewest, most + 1))
         for frames_left in range(frames, 0, -1):
@@ -148,6 +153,6 @@ def _load(game: str) -> ALEInterface:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     ale = ALEInterface()
     ale.setFloat("repeat_action_probability", 0.0)
-    ale.setInt("random_seed", 0)  # the default is the clock; chance comes from `np_random`
+    ale.setInt("random_seed", 0)  # the default is the clock; random numbers come from `np_random`
     ale.loadROM(str(roms.get_rom_path(game)))
     return ale

@@ -36,10 +36,12 @@ class Camera:
                 f"env.crop_rows=[{top},{bottom}] should be a rising pair within [0,{height}]."
             )
         if channel == "grey":
-            self._read, self._screen = ale.getScreenGrayscale, np.zeros((height, width), np.uint8)
+            self._read = ale.getScreenGrayscale
+            self._screen = np.zeros((height, width), np.uint8)
             self._field = self._screen[top:bottom]
         else:
-            self._read, self._screen = ale.getScreenRGB, np.zeros((height, width, 3), np.uint8)
+            self._read = ale.getScreenRGB
+            self._screen = np.zeros((height, width, 3), np.uint8)
             self._field = self._screen[top:bottom, :, _COLOURS.index(channel)]
         resizer = AreaResize if resize == "area" else NearestResize
         self._resize = resizer((bottom - top, width), size)
@@ -122,7 +124,8 @@ def _block_weights(source: int, target: int) -> NDArray[np.float32]:
     The pattern repeats (210 to 84 is 5 to 2, 42 times over), so one block of it is enough.
     """
     repeats = math.gcd(source, target)
-    source, target = source // repeats, target // repeats
+    source = source // repeats
+    target = target // repeats
     edges = np.arange(target + 1)[:, None] * source / target
     pixels = np.arange(source)
     overlap = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)

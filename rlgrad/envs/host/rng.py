@@ -20,18 +20,22 @@ class IsolatedRNG:
     """
 
     def __init__(self, seed: int) -> None:
-        self._seed, self._episode = seed, 0
+        self._seed = seed
+        self._episode = 0
         self._numpy: Any = np.random.MT19937(seed)
         self._python = random.Random(seed).getstate()
         self._torch: Any = None
 
     def _swap(self, *_: object) -> None:
-        numpy, python = _NUMPY.get_bit_generator(), random.getstate()
+        numpy = _NUMPY.get_bit_generator()
+        python = random.getstate()
         _NUMPY.set_bit_generator(self._numpy)
         random.setstate(self._python)
-        self._numpy, self._python = numpy, python
+        self._numpy = numpy
+        self._python = python
         if generator := _torch_generator():
-            own, self._torch = self._torch, generator.get_state()
+            own = self._torch
+            self._torch = generator.get_state()
             generator.manual_seed(self._seed) if own is None else generator.set_state(own)
 
     __enter__ = __exit__ = _swap
@@ -51,7 +55,8 @@ class IsolatedRNG:
         _NUMPY.set_bit_generator(_NUMPY.get_bit_generator())
 
     def state_dict(self) -> State:
-        numpy, (version, words, spare) = _NUMPY.get_bit_generator().state, random.getstate()
+        numpy = _NUMPY.get_bit_generator().state
+        (version, words, spare) = random.getstate()
         generator = _torch_generator()
         return {
             "episode": self._episode,
@@ -61,7 +66,8 @@ class IsolatedRNG:
         }
 
     def load_state_dict(self, state: State) -> None:
-        (key, position), (version, words, spare) = state["numpy"], state["python"]
+        (key, position) = state["numpy"]
+        (version, words, spare) = state["python"]
         _NUMPY.set_state(("MT19937", np.frombuffer(key, np.uint32), position))
         random.setstate((version, tuple(np.frombuffer(words, np.uint32).tolist()), spare))
         if state["torch"] and (generator := _torch_generator()):

@@ -87,7 +87,8 @@ class Worker:
 
 def serve() -> None:
     """The worker's end. It stops when its input closes, or the trainer dies."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests = sys.stdin.buffer
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not land among the replies
     ignore_stops()  # the trainer needs this process in order to save
     end_with(int(sys.argv.pop()))

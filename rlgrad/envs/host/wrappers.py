@@ -103,7 +103,8 @@ class _Tap:
         return result
 
     def take(self) -> Any:
-        total, self._total = self._total, 0.0
+        total = self._total
+        self._total = 0.0
         return total
 
 

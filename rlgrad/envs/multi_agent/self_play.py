@@ -17,7 +17,8 @@ from rlgrad.errors import EnvFaultError, InputError, NotRestorableError
 
 _MAX_EMPTY_GAMES = 100  # in a row, which end before the agent's first move
 _ENOUGH_GAMES, _ENOUGH_MOVES = 30, 1000  # of random play, to see whether the players cooperate
-_MAX_GAMES, _MAX_MOVES = 2000, 50_000
+_MAX_GAMES = 2000
+_MAX_MOVES = 50_000
 
 
 class Opponents(Protocol):
@@ -131,7 +132,8 @@ class SelfPlayEnv(gym.Env[Any, Any]):
 
     def _until_own_turn(self) -> Any:
         """An agent that is out waits for the game's end, since it may still be paid."""
-        game, own = self.game, self._seats[self._start["seat"]]
+        game = self.game
+        own = self._seats[self._start["seat"]]
         result = None
         while game.agents:
             if game.agent_selection == own:
