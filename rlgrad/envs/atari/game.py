@@ -35,7 +35,7 @@ class Atari(gym.Env[Observation, int]):
         game: str,
         *,
         frame_skip: Count | tuple[Count, Count] = 4,  # frames for each step; [2, 4] draws 2 to 4
-        sticky_actions: Fraction = 0.0,  # the probability, for each frame, that the last action repeats
+        sticky_actions: Fraction = 0.0,  # the probability that a frame repeats the last action
         noop_max: CountOrZero = 30,  # a game starts with 1 to this many idle frames
         max_frames: Count = 108_000,  # a game is cut off after 30 minutes of play
         return_ends_at: Annotated[Literal["game", "life", "point"], LEARNING] = "game",
