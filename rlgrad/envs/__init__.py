@@ -1,4 +1,4 @@
-"""Environments behind one vector-step contract. Nothing here imports torch: workers stay light."""
+"""Environments behind one step contract. What a worker process needs here imports no torch."""
 
 from rlgrad.envs.atari import Atari
 from rlgrad.envs.factory import from_python

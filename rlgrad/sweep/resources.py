@@ -22,9 +22,9 @@ from rlgrad.system.text import warn
 def in_own_process(work: Callable[[], Any]) -> Any:
     """Fork, and pass signals on to the child. Raises `TrainingError` if the child dies."""
     processes.preload_training()  # once, and not in every job
-    context = multiprocessing.get_context("fork")
+    context: Any = multiprocessing.get_context("fork")  # which the stubs for Windows lack
     receiver, sender = context.Pipe(duplex=False)
-    child: Any = context.Process(target=_serve, args=(work, sender, os.getpid()))
+    child = context.Process(target=_serve, args=(work, sender, os.getpid()))
     received = []
 
     def pass_on(number: int, _: object) -> None:
