@@ -144,7 +144,7 @@ def _check_arguments(name: str, kwargs: dict[str, Any]) -> None:
     for key in sorted(kwargs.keys() - {"max_episode_steps", "disable_env_checker"}):
         if not accepts(creator, key):
             known = [*inspect.signature(creator).parameters, "max_episode_steps"]
-            raise InputError(f"{name} takes no argument '{key}'. {suggest(key, known)}")
+            raise InputError(f"env.kwargs: {name} takes no argument '{key}'. {suggest(key, known)}")
 
 
 def _remedy(name: str, error: Exception) -> str:

@@ -43,6 +43,7 @@ def test_a_known_signal_and_variance(overrides, pulls):
 
 
 @pytest.mark.parametrize("episodes", ["16", "null"], ids=["by episode", "by environment"])
+@pytest.mark.slow
 def test_the_variance_is_that_between_whole_batches(episodes):
     overrides = ("algo=reinforce", "algo.standardize=false", "network.hidden=[]", "algo.horizon=8")
     config = toy_config("SmallMDP", *overrides, f"algo.episodes_per_update={episodes}")

@@ -97,6 +97,7 @@ def test_the_mean_over_all_trajectories_is_the_exact_gradient(returns, baseline)
 
 @pytest.mark.parametrize("baseline", ["none", "value"])
 @pytest.mark.parametrize("episodes", ["100", "null"], ids=["waiting", "carried over"])
+@pytest.mark.slow
 def test_the_mean_over_played_batches_is_the_exact_gradient(baseline, episodes):
     overrides = (f"algo.baseline={baseline}", f"algo.episodes_per_update={episodes}")
     overrides += ("network.hidden=[]", "env.num_envs=64", "algo.horizon=4")

@@ -65,6 +65,7 @@ def test_an_error_in_the_users_code_keeps_its_traceback(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_a_checkpoint_and_no_worker(number, tmp_path):
     arguments = (*SHORT_PONG, "env.processes=2", f"hydra.run.dir={tmp_path}")
     with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, text=True) as process:
@@ -111,6 +112,7 @@ def test_a_signal_saves_even_when_the_reader_of_the_output_is_gone(cue, argument
     assert checkpoint(tmp_path)["steps"] > 0
 
 
+@pytest.mark.slow
 def test_the_printed_command_resumes_and_no_second_process_can_write_the_run(tmp_path):
     folder = tmp_path / "Zoë's run (lr=1)"
     command = [*COMMAND, "train.total_steps=1e9", "eval.episodes=0", f"hydra.run.dir={folder}"]
