@@ -46,7 +46,7 @@ def build_envs(
         first = for_play(first, env, make, opponents)
     try:
         check(first)
-    except InputError:
+    except BaseException:
         close_safely(first)
         raise
     if is_batched(first):

@@ -143,6 +143,7 @@ class Buffer:
 
     def _use(self, columns: dict[str, Tensor]) -> None:
         self._columns = columns
+        # Masks and states may have no width, and then need no copy in each step.
         self._rows = {name: x.unbind() for name, x in columns.items() if x.numel()}
 
 
