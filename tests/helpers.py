@@ -15,7 +15,6 @@ from rlgrad import make_config
 from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.envs.spaces import StepOptions
-from rlgrad.functional.statistics import moments_of
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.training.build import open_trainer as open_trainer
 from rlgrad.training.trainer import Trainer
@@ -54,14 +53,10 @@ def plain_envs(make, seeds, processes=1, viewers=()):
     return SubprocEnvs(first, factory, seeds, StepOptions(), viewers, processes)
 
 
-def update_normalizer(normalizer, samples):
-    normalizer.update(moments_of(samples.double(), torch.ones(len(samples), dtype=torch.bool)))
-
-
 def rollout_from(rewards, ends, **others):
     """One slot's rollout from lists. What is not given is zero, and every step is valid."""
     zeros, ends = [0.0] * len(rewards), [bool(end) for end in ends]
-    columns = dict.fromkeys(("obs", "log_probs", "values", "next_values"), zeros) | {
+    columns = dict.fromkeys(("packed_obs", "log_probs", "values", "next_values"), zeros) | {
         "actions": [0] * len(rewards),
         "rewards": [float(reward) for reward in rewards],
         "return_ends": ends,

@@ -22,6 +22,13 @@ def test_the_second_run_beats_the_first(file, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(sys, "argv", [file.name, "100"])
+    monkeypatch.setenv("PYTHONPATH", "")  # which an example may set
     runpy.run_path(str(file), run_name="__main__")
+    if file.stem == "battery":
+        table = Path("runs/battery/table.tex").read_text().replace("$-$", "-")
+        scores = dict(re.findall(r"^ *(\S+) *&[^&]*&[^&]*& *(\S+)", table, re.M))
+        order = ["policy=random", "policy=battery.rule", "imitate.policy=battery.rule"]
+        assert order == sorted(order, key=lambda name: float(scores[name]))
+        return
     plain, changed = map(float, re.findall(r"^seed 100, .*: (.*)", capsys.readouterr().out, re.M))
     assert changed > plain + GAINS[file.stem]

@@ -3,7 +3,7 @@ _target_: rlgrad.algos.PPO
 horizon: 128                # steps from each environment for one update, or by_budget
 episodes_per_update: null   # if set, collect this many whole episodes instead of a horizon
 epochs: 4
-minibatch_size: 256         # null: the whole rollout at once
+minibatch_size: 256         # null: the whole rollout at once; auto: by the number of environments
 gamma: 0.99
 targets: gae                # or monte_carlo, which needs whole episodes
 gae_lambda: 0.95

@@ -2,3 +2,4 @@
 _target_: rlgrad.nets.Auto
 hidden: [64, 64]
 activation: tanh  # or relu, elu, sigmoid
+action_std: auto

@@ -4,9 +4,11 @@
 # For an environment that has no tuned values of its own.
 env=gym:
   algo:
-    horizon: by_budget  # 128 to 512. With few episodes in a rollout, a long run drifts on noise.
+    horizon: by_budget  # with few episodes in a rollout, a long run drifts on noise
+    minibatch_size: auto
     epochs: 8
     gamma: 0.997  # with a shorter view, an agent may put a risky ending off for ever
+    gae_lambda: 0.94
     refresh_advantages: lagged
     entropy_weight: 0.003
 env=gym,pettingzoo optimizer=adam:

@@ -29,6 +29,11 @@ class Algorithm(ABC):
         """Whether the agent needs a value head. Without one, every value is zero."""
         return False
 
+    @property
+    def discount(self) -> float:
+        """Its `gamma`, or a usual one, for what rlgrad itself computes of the returns."""
+        return getattr(self, "gamma", 0.99)
+
     def check_actions(self, space: gym.Space[Any]) -> None:
         """Raise `InputError` if the options have no meaning for these actions."""
         return

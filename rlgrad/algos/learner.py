@@ -2,10 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from rlgrad.nets.agent import Agent
 from rlgrad.nets.recurrent import sequence_positions, sequence_starts
 from rlgrad.rollout.buffer import Batch, Rollout
 from rlgrad.system import distributed
+from rlgrad.system.graphs import tensors_in
 from rlgrad.system.runtime import to_device
 
 Schedule = Literal["constant", "linear"]
@@ -66,8 +67,14 @@ _EPSILON = 1e-6
 
 class Learner:
     def __init__(
-        self, agent: Agent, config: OptimizerConfig, seed: int, head: nn.Module | None = None
+        self,
+        agent: Agent,
+        config: OptimizerConfig,
+        seed: int,
+        head: nn.Module | None = None,
+        capture: Callable[..., Any] | None = None,
     ) -> None:
+        self.features = torch.empty(0)  # the policy's, for the batch that was predicted last
         self.head = head
         self.networks = nn.ModuleList([agent] if head is None else [agent, head])
         self.progress = 0.0  # the share of the budget that is spent
@@ -86,6 +93,11 @@ class Learner:
         # Scheduled values are tensors that stay in place, so a recorded step would see them change.
         self._scheduled: dict[tuple[float, EntropySchedule], Tensor] = {}
         self._rate = self._gradient.new_tensor(config.lr)
+        # Only a fused optimizer reads its rate from a tensor, and ranks talk outside any graph.
+        can_capture = self._optimizer.defaults.get("fused") and distributed.world_size() == 1
+        self._capture = capture if can_capture else None
+        self._captured: dict[str, Any] = {}
+        self._on_host: tuple[Any, ...] = (None,)  # a rollout's `valid`, and what was read of it
 
     def begin_update(
         self, steps: int, progress: float, progress_after: float, score_progress: float = 0.0
@@ -118,6 +130,21 @@ class Learner:
             self._scheduled[start, schedule] = self._rate.new_tensor(value)
         return self._scheduled[start, schedule]
 
+    def captured(self, method: Any) -> Any:
+        """An algorithm's method as a CUDA graph, if there can be one.
+
+        A subclass gets none, since a graph would freeze any Python value that it keeps.
+        """
+        if self._capture is None or not type(method.__self__).__module__.startswith("rlgrad."):
+            return method
+        if method.__name__ not in self._captured:
+            self._captured[method.__name__] = self._capture(method, state=self._tensors)
+        return self._captured[method.__name__]
+
+    def _tensors(self) -> list[Tensor]:
+        """All that a gradient step changes."""
+        return tensors_in((dict(self.networks.state_dict()), dict(self._optimizer.state)))
+
     def minibatches(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
         """One shuffled pass over the valid samples, each batch with its indices into [T * N].
 
@@ -125,9 +152,7 @@ class Learner:
         A size of None gives all samples at once, in order, and draws no random number.
         For a recurrent agent, whole sequences are shuffled.
         """
-        # The samples are chosen on the CPU, so that no minibatch waits for a GPU.
-        ends = rollout.episode_ends.cpu()
-        order = self._in_order(rollout.valid.cpu())
+        order, ends = self._read(rollout)
         if size is not None and len(order):
             order = self._shuffled(order, ends)
         # Every rank must take as many steps as the one with the most samples.
@@ -141,6 +166,13 @@ class Learner:
         size = min(size or len(order), len(order))
         for indices in order[torch.arange(count * size) % len(order)].split(size):
             yield self._batch(rollout, indices, ends)
+
+    def _read(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """The valid samples and the episodes' ends, on the CPU. A GPU is asked once a rollout."""
+        if rollout.valid.is_cpu or self._on_host[0] is not rollout.valid:
+            order = self._in_order(rollout.valid.cpu())
+            self._on_host = rollout.valid, order, rollout.episode_ends.cpu()
+        return self._on_host[1:]
 
     def _batch(self, rollout: Rollout, indices: Tensor, ends: Tensor) -> tuple[Tensor, Batch]:
         length = self._agent.sequence_length
@@ -164,14 +196,14 @@ class Learner:
 
     def predict(self, batch: Batch) -> tuple[Distribution, Tensor]:
         """The current policy and values for a batch, with gradients. It also sets `features`."""
-        features, _ = self._agent.encode(batch.obs, batch.states, batch.starts)
+        features, _ = self._agent.encode(batch.packed_obs, batch.states, batch.starts)
         self.features = features[0]
         return self._agent.decide(features, batch.masks)
 
     @torch.no_grad()
     def values(self, rollout: Rollout, size: int | None) -> Tensor:
         """The current value of every observation, [T, N], computed `size` at a time."""
-        ends = rollout.episode_ends.cpu()
+        _, ends = self._read(rollout)
         values = rollout.values.clone()
         for chosen in self._in_order(torch.ones_like(ends)).split(size or ends.numel()):
             indices, batch = self._batch(rollout, chosen, ends)
@@ -206,7 +238,11 @@ class Learner:
             gradient.mul_(limit / (size + _EPSILON))
         for group in self._optimizer.param_groups:  # only fused optimizers all take a tensor
             group["lr"] = self._rate if group.get("fused") else self.learning_rate
+            if gradient.is_cuda and "capturable" in group:
+                group["capturable"] = torch.cuda.is_current_stream_capturing()
         self._optimizer.step()
+        # A later capture must not find the last step's autograd nodes, which know another stream.
+        self.features = self.features.detach()
         return norm
 
     def state_dict(self) -> State:

@@ -1,7 +1,9 @@
 """Proximal policy optimization (Schulman et al. 2017)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -23,7 +25,8 @@ from rlgrad.functional.statistics import approximate_kl, clip_fraction, explaine
 from rlgrad.rollout.buffer import Batch, Horizon, Rollout, WholeEpisodes
 
 
-class GradientStep(NamedTuple):
+@dataclass(frozen=True)
+class GradientStep:
     """What a minibatch showed before its step. All stay tensors, so a GPU is not waited for."""
 
     values: Tensor
@@ -58,8 +61,11 @@ class PPO(Algorithm):
     kl_weight: Weight = 0.0
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
+        prepare = learner.captured(self.prepare)
+        # A CUDA graph cannot stop early.
+        gradient_step = self.gradient_step if self.max_kl else learner.captured(self.gradient_step)
         clip = learner.scheduled(self.clip, self.clip_schedule)
-        targets, advantages = self.prepare(rollout)  # [T * N] each
+        targets, advantages = prepare(rollout)  # [T * N] each
         explained = explained_variance(rollout.values.flatten(), targets, rollout.valid.flatten())
         latest_values = rollout.values.clone()
         steps: list[GradientStep] = []
@@ -69,12 +75,13 @@ class PPO(Algorithm):
                 if self.refresh_advantages == "exact":
                     latest_values = learner.values(rollout, self.minibatch_size)
                 rollout = rollout.with_values(latest_values.clone())
-                targets, advantages = self.prepare(rollout)
+                targets, advantages = prepare(rollout)
 
             for indices, batch in learner.minibatches(rollout, self.minibatch_size):
                 max_kl = self.max_kl if steps else None  # the first step is always taken
                 goals = targets[indices], advantages[indices]
-                step = self.gradient_step(rollout, learner, indices, batch, *goals, max_kl)
+                auxiliary_loss = partial(self.auxiliary_loss, rollout, indices, learner)
+                step = gradient_step(learner, batch, *goals, auxiliary_loss, max_kl)
                 if step is None:
                     return _summary(steps, clip, explained)
                 latest_values.view(-1)[indices] = step.values
@@ -91,12 +98,11 @@ class PPO(Algorithm):
 
     def gradient_step(
         self,
-        rollout: Rollout,
         learner: Learner,
-        indices: Tensor,
         batch: Batch,
         targets: Tensor,
         advantages: Tensor,
+        auxiliary_loss: Callable[[], Tensor | None],
         max_kl: float | None,
     ) -> GradientStep | None:
         """One optimizer step on a minibatch, unless the policy has moved beyond `max_kl`."""
@@ -115,7 +121,7 @@ class PPO(Algorithm):
             entropy = policy.entropy().mean()
         loss = policy_loss + self.value_weight * critic_loss - entropy_weight * entropy
         metrics = {"loss/policy": policy_loss, "loss/value": critic_loss, "train/entropy": entropy}
-        if (auxiliary := self.auxiliary_loss(rollout, indices, learner)) is not None:
+        if (auxiliary := auxiliary_loss()) is not None:
             loss = loss + auxiliary
             metrics["loss/auxiliary"] = auxiliary
         metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
@@ -184,4 +190,4 @@ def _summary(steps: list[GradientStep], clip: Tensor, explained: Tensor) -> Metr
     means["train/kl"] = approximate_kl(log_ratios)
     means["train/clip_fraction"] = clip_fraction(log_ratios.exp(), clip)
     means["train/explained_variance"] = explained
-    return {key: mean.item() for key, mean in means.items()}
+    return dict(zip(means, torch.stack(list(means.values())).tolist(), strict=True))

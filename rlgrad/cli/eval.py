@@ -95,6 +95,7 @@ def _evaluate(args: Namespace, overrides: Settings) -> tuple[Row, str]:
         "seed": trained.config.seed,
         "greedy": trained.config.eval.greedy and not args.random,
         "random": args.random,
+        "policy": trained.config.policy,
     }
     text = _describe(result, trained.config.eval.max_episode_steps)
     if args.video:
@@ -120,6 +121,8 @@ def _describe(result: Row, max_episode_steps: int) -> str:
         interval = f"{low} to {high} for the mean, with 95% confidence"
     actions = "greedy" if result["greedy"] else "sampled"
     agent = f"{result['checkpoint']}, from step {result['steps']:,}, with {actions} actions"
+    if result["policy"]:
+        agent = f"policy={result['policy']},"
     return (
         f"Agent:       {'none: random actions' if result['random'] else agent} "
         f"and seed {result['seed']}\n"

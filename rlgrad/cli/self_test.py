@@ -91,6 +91,7 @@ def _stages(settings: str, folder: Path) -> Iterator[str]:
     yield "ok"
 
     obs = trained.agent.packing.blank(1)
+    obs = obs.float() if obs.is_floating_point() else obs
     state = torch.zeros(1, trained.agent.state_size)
     inputs = {"observation": obs.numpy(), "state": state.numpy()}
     found: Any = ReferenceEvaluator(to_onnx(trained)).run(["probabilities"], inputs)

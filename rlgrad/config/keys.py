@@ -37,6 +37,12 @@ FOREIGN_NAMES = {
         "optimizer.schedule": "anneal_lr",
         "network.hidden": "net_arch",
         "env.num_envs": "n_envs",
+        "env.frame_stack": "n_stack",
+        "network.activation": "activation_fn",
+        "network.action_std": "log_std_init",
+        "env.normalize_observations": "norm_obs",
+        "env.normalize_rewards": "norm_reward",
+        "env.id": "env_id",
         "train.total_steps": "total_timesteps n_timesteps",
     }.items()
     for name in names.split()

@@ -91,7 +91,7 @@ def _note_change(key: str, name: str, value: str) -> None:
     warn(message)
 
 
-def import_target(name: str, component: Component) -> Callable[..., Any]:
+def import_target(name: str, component: Component, suffix: str = "._target_") -> Callable[..., Any]:
     for variable in variables_in(component):
         read_variable(variable)
     if unset := variables_in(component.model_dump(context=RESOLVED)):
@@ -100,11 +100,11 @@ def import_target(name: str, component: Component) -> Callable[..., Any]:
         target = component.locate()
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
-            f"{name}._target_={component.target} cannot be imported: {error}. "
+            f"{name}{suffix}={component.target} cannot be imported: {error}. "
             f"Give the full name of a class or function. {WHERE_MODULES_LIE}"
         ) from error
     if not callable(target):
-        raise InputError(f"{name}._target_={component.target} should be a class or a function.")
+        raise InputError(f"{name}{suffix}={component.target} should be a class or a function.")
     return target
 
 

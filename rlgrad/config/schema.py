@@ -3,14 +3,15 @@
 The files in `conf/` change some of these defaults, and add the options of each `_target_`.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import PrivateAttr
 
 from rlgrad.config.types import (
     AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, LISTED, MACHINE, PLAY, RECORD, RESUME, SCORE,
-    Count, CountOrZero, Finite, Fraction, Positive, Settings, Temperature, TwoOrMore,
+    Count, CountOrZero, Finite, Fraction, Positive, Settings, Temperature, TwoOrMore, Weight,
 )  # fmt: skip
 from rlgrad.config.components import Component, Section, Wrapper
 
@@ -18,6 +19,7 @@ FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has
 # Their inner keys are the user's to name.
 OPEN_KEYS = ("env.kwargs", "env.log_info", "env.reset_options", "eval.env.")
 BUDGET_KEYS = ("train.total_steps", "train.total_episodes")
+FITTED = {"horizon": "by_budget", "minibatch_size": "auto"}  # options that `Config.fitted` chooses
 Auto = Literal["auto"]
 Autoreset = Literal["next_step", "same_step", "disabled"]
 
@@ -32,6 +34,12 @@ class EnvConfig(Component):
     cooperative: Annotated[bool | Auto, SCORE] = "auto"  # in self-play. auto: by random games.
     pool_size: Annotated[Count, LEARNING] = 8  # the earlier policies that self-play keeps
     pool_every_steps: Annotated[Count, LEARNING] = 20_000  # between two of them
+    frame_stack: Annotated[Count | None, LEARNING | AGENT] = None  # the latest steps, seen at once
+    reward_weights: Annotated[tuple[Finite, ...] | None, SCORE] = None  # for a vector of rewards
+    # Whether the critic estimates what would have followed a time limit.
+    bootstrap_truncations: Annotated[bool, LEARNING] = True
+    # Whether a terminal state counts as paying its reward for ever.
+    bootstrap_terminations: Annotated[bool | Auto, LEARNING] = "auto"  # auto: in ManiSkill
     render: Annotated[bool, RECORD] = False  # watch the first one in a window
     clip_rewards: Annotated[bool, LEARNING] = False  # to [-1, 1]
     reward_scale: Annotated[Positive, LEARNING] = 1.0  # a factor after clipping
@@ -44,7 +52,7 @@ class EnvConfig(Component):
     log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], DOTTED, RECORD | PLAY] = {}
     action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey the environment's masks
     scale_actions: Annotated[bool, LEARNING | AGENT] = False  # -1 to 1 spans a Box's bounds
-    # By a running mean and deviation. auto: unless the network is the user's own.
+    # By the mean and deviation so far. auto: unless the network is the user's own.
     normalize_observations: Annotated[bool | Auto, LEARNING | AGENT] = False
     normalize_rewards: Annotated[bool, LEARNING] = False  # by the running size of a return
     _given: Callable[..., Any] | None = PrivateAttr(None)  # from Python, in place of the target
@@ -55,7 +63,14 @@ class EnvConfig(Component):
         arguments = self.options | self.kwargs
         if self._given and self.target == FROM_PYTHON:
             del arguments["name"]
+        if self.frame_stack and self.stacks_itself:
+            arguments["frame_stack"] = self.frame_stack
         return arguments if self._takes_arguments else {}
+
+    @property
+    def stacks_itself(self) -> bool:
+        """As Atari does. For any other environment, the agent carries out `frame_stack`."""
+        return "frame_stack" in inspect.signature(self.locate()).parameters
 
     @property
     def agent_options(self) -> Settings:
@@ -77,10 +92,16 @@ class NetworkConfig(Component):
     # One encoder for the policy and the value, or one each. auto: one, if it is a CNN.
     shared: Annotated[bool | Auto, LEARNING | AGENT] = "auto"
     init: Annotated[Literal["orthogonal", "uniform"], LEARNING] = "orthogonal"  # uniform: torch's
-    action_std: Annotated[Positive, LEARNING] = 1.0  # of a Box action, at the start
-    memory: Annotated[Literal["gru", "lstm"] | None, LEARNING | AGENT] = None  # after the encoder
+    # Of a Box action, at the start. auto: 1 / sqrt(its dimensions).
+    action_std: Annotated[Positive | Auto, LEARNING] = 1.0
+    # The critic's own `hidden`. null: the same as the policy's.
+    critic_hidden: Annotated[tuple[Count, ...] | None, LEARNING | AGENT] = None
+    # What counts as an image. bytes: only uint8 with two or three axes.
+    images: Annotated[Literal["auto", "bytes"], LEARNING | AGENT] = "auto"
+    memory: Annotated[Literal["gru", "lstm", "transformer"] | None, LEARNING | AGENT] = None
     memory_size: Annotated[Count, LEARNING | AGENT] = 64
-    sequence_length: Annotated[Count, LEARNING] = 32  # the steps that a gradient flows back through
+    # The steps that a gradient flows back through, and that a transformer sees.
+    sequence_length: Annotated[Count, LEARNING] = 32
     # The parts of a Dict observation that each sees. null: all.
     policy_keys: Annotated[tuple[str | int, ...] | None, LISTED, LEARNING | AGENT] = None
     critic_keys: Annotated[tuple[str | int, ...] | None, LISTED, LEARNING | AGENT] = None
@@ -100,6 +121,8 @@ class DeviceConfig(Section):
     # auto: bf16 where it gains, else fp32. tf32 is for NVIDIA's GPUs.
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], MACHINE] = "auto"
     deterministic: Annotated[bool, MACHINE] = False  # slower GPU kernels, which repeat exactly
+    # auto: for rlgrad's own networks, once a replay has matched the plain computation.
+    cuda_graphs: Annotated[bool | Auto, MACHINE] = "auto"
 
 
 class TrainConfig(Section):
@@ -129,6 +152,7 @@ class EvalConfig(Section):
     episodes: Annotated[CountOrZero, EVALUATION] = 20  # for the final policy; 0 skips it
     # In self-play: random, self, or a run. auto: self in a cooperative game, and else random.
     opponent: Annotated[str, SCORE | RESUME] = "auto"
+    seed: Annotated[CountOrZero | None, EVALUATION] = None  # the same episodes for all that have it
     greedy: Annotated[bool, EVALUATION] = False  # take the most likely action
     max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
     every_steps: Annotated[Count | None, RECORD] = None  # also during training, to pick best.pt
@@ -152,6 +176,13 @@ class CheckpointConfig(Section):
     best_window: Annotated[Count, RECORD] = 20  # best.pt follows the mean of this many episodes
 
 
+class ImitateConfig(Section):
+    policy: Annotated[str | None, LEARNING] = None  # a teacher to copy first, named as `policy` is
+    data: Annotated[str | None, LEARNING] = None  # or its recordings, as .npz or .csv
+    steps: Annotated[Count, LEARNING] = 10_000  # the first ones of the budget, which go to that
+    entropy_weight: Annotated[Weight, LEARNING] = 0.2  # higher: the copy tries other choices more
+
+
 class DiagnosticsConfig(Section):
     gradient_noise: Annotated[bool, RECORD] = False  # log the policy gradient's variance
     groups: Annotated[TwoOrMore, RECORD] = 8  # the most parts of a batch that are compared for it
@@ -160,6 +191,9 @@ class DiagnosticsConfig(Section):
 class Config(Section):
     seed: Annotated[CountOrZero, LEARNING | PLAY] = 0
     init_from: Annotated[str | None, LEARNING] = None  # a run or checkpoint with the first weights
+    # In place of training, score `random` play, or the function or class that has this dotted name.
+    policy: Annotated[str | None, LEARNING] = None
+    imitate: ImitateConfig
     algo: Component
     env: EnvConfig
     network: NetworkConfig
@@ -170,6 +204,23 @@ class Config(Section):
     log: LogConfig
     checkpoint: CheckpointConfig
     diagnostics: DiagnosticsConfig
+    _fitted: tuple[str, ...] = PrivateAttr(())  # the keys of `FITTED` that were left to rlgrad
+
+    def fitted(self, keys: Iterable[str] = ()) -> "Config":
+        """With these options of the algorithm, and any earlier ones, suited to the batch."""
+        count = self.env.num_envs
+        counts_episodes = self.train.total_episodes or self.algo.options.get("episodes_per_update")
+        steps_each = 0 if counts_episodes else self.train.total_steps // count
+        # The longest that leaves 200 updates, unless the rollout would then be needlessly large.
+        horizon = next((h for h in (512, 256) if 200 * h <= steps_each), 128)
+        values = {
+            "horizon": min(horizon, max(24, 2**14 // count)),
+            "minibatch_size": max(256, 2 * count),
+        }
+        keys = (*self._fitted, *keys)
+        config = self.changed(algo=self.algo.changed(**{key: values[key] for key in keys}))
+        config._fitted = keys
+        return config
 
     def with_env(self, factory: Callable[..., Any], takes_arguments: bool = True) -> "Config":
         """Environments then come from `factory`, whatever the saved config names."""

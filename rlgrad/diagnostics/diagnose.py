@@ -10,7 +10,7 @@ from rlgrad.diagnostics import rules
 from rlgrad.diagnostics.history import Finding, History
 from rlgrad.system.text import redacted
 
-# A rule's name is its code. More training does not cure the first ones.
+# A rule's name is its code, and likelier causes come first. More training does not cure these.
 HOPELESS = (
     rules.reward_constant,
     rules.observations_constant,
@@ -19,7 +19,9 @@ HOPELESS = (
     rules.steps_too_small,
 )
 CAUSES = (
+    rules.bounds_too_wide,
     *HOPELESS,
+    rules.paid_at_truncation,
     rules.observations_clipped,
     rules.observations_unscaled,
     rules.actions_at_bounds,
@@ -29,12 +31,19 @@ CAUSES = (
     rules.critic_explains_nothing,
     rules.discount_too_short,
 )
-SHORTFALLS = (rules.no_better_than_random, rules.still_improving, rules.below_target)
+SHORTFALLS = (
+    rules.worse_than_random,
+    rules.no_better_than_random,
+    rules.still_improving,
+    rules.below_target,
+)
 SURPRISES = (rules.fell_from_best, rules.evaluation_differs)  # even in a run that succeeded
 
 
 def diagnose(run: History) -> list[Row]:
     """As `summary.json` holds them. A run that has not finished gets only the hopeless ones."""
+    if run.settings.get("policy"):
+        return []
     with np.errstate(all="ignore"):
         chosen: tuple[Callable[[History], Finding | None], ...]
         if run.summary.get("self_play"):  # the scores of its training say nothing

@@ -15,16 +15,16 @@ Array = NDArray[np.float64]
 Level = Literal["warning", "note"]
 _FEWEST_EPISODES = 5  # for a mean that says anything
 _WINDOW = 20
-_NEARLY = 0.9  # of the way from the first score to the target
+_NEARLY = 0.9  # of the way from random play to the target
 
 
 class Mean(NamedTuple):
     value: float
     error: float  # its standard error
 
-    def exceeds(self, other: "Mean", margin: float = 0.0) -> bool:
+    def exceeds(self, other: "Mean", margin: float = 0.0, errors: float = 3) -> bool:
         """By more than the margin, and by more than luck would explain."""
-        return self.value - other.value > max(margin, 3 * math.hypot(self.error, other.error))
+        return self.value - other.value > max(margin, errors * math.hypot(self.error, other.error))
 
 
 def mean_of(scores: Array) -> Mean:
@@ -50,6 +50,8 @@ class History:
                 if isinstance(value, int | float) and math.isfinite(value):
                     self._columns[key].append((row["step"], value))
         self.episode_steps, self.scores = self._column("episode/return")
+        starts = ("init_from", "imitate.policy", "imitate.data")
+        self.is_pretrained = any(map(settings.get, starts))
         self.target: float | None = summary.get("target_score")
 
     def _column(self, key: str) -> Array:
@@ -74,7 +76,6 @@ class History:
 
     @cached_property
     def first(self) -> Mean | None:
-        """A new policy is near uniform, so its first episodes stand for random play."""
         earliest = self.scores[: min(self.window, max(_WINDOW, len(self.scores) // 100))]
         return mean_of(earliest) if self.window else None
 
@@ -84,31 +85,44 @@ class History:
 
     @cached_property
     def evaluation(self) -> Mean | None:
+        return self.evaluated("eval")
+
+    @cached_property
+    def random(self) -> Mean | None:
+        """As it was measured. Failing that, a new policy's first episodes are nearly random."""
+        return self.evaluated("eval_random") or (None if self.is_pretrained else self.first)
+
+    @property
+    def final(self) -> Mean | None:
+        return self.evaluation or self.last
+
+    def evaluated(self, key: str) -> Mean | None:
         """None if it was played in another environment, whose scores say nothing of these."""
-        returns = (self.summary.get("eval") or {}).get("returns")
+        returns = (self.summary.get(key) or {}).get("returns")
         is_comparable = returns and not self.summary.get("eval_env")
         return mean_of(np.array(returns, float)) if is_comparable else None
 
     @cached_property
     def has_succeeded(self) -> bool:
         """It ended near its target. A symptom is then no fault."""
-        final = self.evaluation or self.last
-        if self.target is None or final is None:
+        if self.target is None or self.final is None:
             return bool(self.summary.get("solved"))
-        start = min(self.first.value, self.target) if self.first else self.target
-        return final.value >= start + _NEARLY * (self.target - start)
+        start = min(self.random.value, self.target) if self.random else self.target
+        return self.final.value >= start + _NEARLY * (self.target - start)
 
     @cached_property
     def has_improved(self) -> bool:
-        if self.first is None or self.last is None:
-            return False
-        margin = 0.0 if self.target is None else (self.target - self.first.value) / 20
-        return self.last.exceeds(self.first, margin)
+        """On random play. An agent that was given gets the benefit of the doubt."""
+        if self.random is None or self.final is None:
+            return self.is_pretrained
+        margin = 0.0 if self.target is None else (self.target - self.random.value) / 20
+        has_risen = self.first and self.last and self.last.exceeds(self.first, margin)
+        return bool(has_risen) or self.final.exceeds(self.random, margin)
 
     @property
     def doubt(self) -> Level:
         """The level for a symptom that healthy runs can have too."""
-        is_unknown = self.window == 0 or (self.has_improved and self.target is None)
+        is_unknown = self.random is None or (self.has_improved and self.target is None)
         return "note" if is_unknown else "warning"
 
 

@@ -63,12 +63,33 @@ def actions_at_bounds(run: History) -> Finding | None:
     cause = "All those look alike to the environment, so little is learned from them"
     if not run.settings["env.scale_actions"]:
         advice = "env.scale_actions=true network.action_std=0.5"
-    elif run.settings["network.action_std"] > 1:
+    elif _first_std(run) > 1:
         advice = "network.action_std=0.5"
     else:  # the best actions may really be the extreme ones
         level: Level = "note" if run.has_improved else run.doubt
         return Finding(level, seen, cause, f"optimizer.lr={run.settings['optimizer.lr'] / 3:.1g}")
     return Finding(run.doubt, seen, cause, advice)
+
+
+def bounds_too_wide(run: History) -> Finding | None:
+    scale = run.typical("check/action_scale")
+    is_mostly_noise = run.typical("check/action_signal", since=0.75) < 0.1
+    if not (scale >= 10 and is_mostly_noise):
+        return None
+    seen = (
+        f"The actions' bounds reach {number(scale)} from their centre, and the actions were noise"
+    )
+    cause = "If the bounds are only a stand-in, that noise hides the small actions that work"
+    return Finding("warning", seen, cause, "env.scale_actions=false")
+
+
+def paid_at_truncation(run: History) -> Finding | None:
+    gap = abs(run.typical("check/truncation_reward", until=0.5))
+    if not (gap > 3 and run.settings["env.bootstrap_truncations"]):
+        return None
+    seen = f"The reward at a truncation lay {gap:.0f} deviations from the others"
+    cause = "If that payment ends the task, the critic wrongly expects it to go on"
+    return Finding("warning", seen, cause, "env.bootstrap_truncations=false")
 
 
 def episodes_never_end(run: History) -> Finding | None:
@@ -96,15 +117,20 @@ def steps_too_large(run: History) -> Finding | None:
     seen = None
     if len(kl) and (kl.max() > 2 or np.quantile(kl, 0.75) > 0.2):
         seen = f"One update changed the policy by a KL of {number(kl.max())}, where 0.01 is usual"
-    elif len(kl) and _has_collapsed(run) and 0 <= entropy[:2].min(initial=1) < 0.02:
+    elif (
+        len(kl)
+        and _has_collapsed(run)
+        and not run.is_pretrained
+        and 0 <= entropy[:2].min(initial=1) < 0.02
+    ):
         seen = f"The first updates took the policy's entropy to {entropy[:2].min():.3f}"
     if seen is None:
         return None
     if run.settings.get("algo.clip", 0) > 0.5 and not run.settings.get("algo.kl_weight"):
         return Finding("warning", seen, "So wide a clip does not hold it back", "algo.clip=0.2")
     lr = run.settings["optimizer.lr"]
-    advice = f"optimizer.lr={min(lr / 3, _usual_lr(run) * 3):.1g}"
-    return Finding("warning", seen, "Steps that long undo what was learned", advice)
+    advice = f"optimizer.lr={min(lr / 3, _usual_lr(run)):.1g}"
+    return Finding(run.doubt, seen, "Steps that long undo what was learned", advice)
 
 
 def steps_too_small(run: History) -> Finding | None:
@@ -128,18 +154,19 @@ def steps_too_small(run: History) -> Finding | None:
 
 
 def entropy_collapsed(run: History) -> Finding | None:
-    if not _has_collapsed(run):
-        return None
+    if not _has_collapsed(run) or (run.has_improved and run.target is None):
+        return None  # with no target, the task may well be solved
     cause = "It stopped trying other actions before it had learned the task"
     if not math.isnan(std := run.typical("check/action_std", since=0.75)):
         seen = f"The deviation of the policy's actions is only {number(std)}"
-        if run.settings["network.action_std"] < 0.1:
+        if _first_std(run) < 0.1:
             return Finding(run.doubt, seen, cause, "network.action_std=0.5")
     else:
         seen = f"The policy's entropy fell to {run.typical('train/entropy', since=0.75):.3f}"
     bonus = max(0.02, 3 * run.settings.get("algo.entropy_weight", 0))
     advice = f"optimizer.lr={min(run.settings['optimizer.lr'] / 2, _usual_lr(run) * 3):.1g}"
-    advice = f"algo.entropy_weight={bonus:.1g} " * ("algo.entropy_weight" in run.settings) + advice
+    if "algo.entropy_weight" in run.settings:
+        advice = f"algo.entropy_weight={bonus:.1g} {advice}"
     return Finding(run.doubt, seen, cause, advice)
 
 
@@ -148,7 +175,7 @@ def entropy_too_high(run: History) -> Finding | None:
     share, std = (
         run.typical(f"check/{key}", since=0.75) for key in ("entropy_share", "action_std")
     )
-    if bonus < 0.15 or not (share > 0.85 or std > max(1, run.settings["network.action_std"])):
+    if bonus < 0.15 or not (share > 0.85 or std > max(1, _first_std(run))):
         return None
     seen = (
         f"The policy still has {share:.0%} of the entropy of random play"
@@ -177,16 +204,13 @@ def critic_explains_nothing(run: History) -> Finding | None:
         seen = f"The critic's loss has a weight of {weight:g}"
         cause = "So it is never trained"
         return Finding(run.doubt, seen, cause, "algo.value_weight=0.5")
-    if len(explained) < 3 or np.quantile(explained, 0.75) > 0.03:
+    loss = run.typical("loss/value", since=0.5)
+    is_in_reach = run.settings["env.normalize_rewards"] or 1e-3 < loss < 10
+    if is_in_reach or len(explained) < 3 or np.quantile(explained, 0.75) > 0.03:
         return None
     seen = f"The critic explained {max(0, np.median(explained)):.0%} of the variance of the returns"
-    loss = run.typical("loss/value", since=0.5)
-    if not (run.settings["env.normalize_rewards"] or 1e-3 < loss < 10):
-        cause = f"Its loss of {number(loss)} shows returns on a scale that it cannot reach"
-        return Finding(run.doubt, seen, cause, "env.normalize_rewards=true")
-    cause = "The observations may lack what the return depends on, such as the time left"
-    advice = "a higher algo.gae_lambda" if run.settings["network.memory"] else "network.memory=gru"
-    return Finding(run.doubt, seen, cause, advice, is_a_guess=True)
+    cause = f"Its loss of {number(loss)} shows returns on a scale that it cannot reach"
+    return Finding(run.doubt, seen, cause, "env.normalize_rewards=true")
 
 
 def discount_too_short(run: History) -> Finding | None:
@@ -208,29 +232,52 @@ def _has_collapsed(run: History) -> bool:
     return run.typical("check/entropy_share", since=0.75) < 0.03
 
 
+def _first_std(run: History) -> float:
+    std = run.settings["network.action_std"]
+    return 1.0 if std == "auto" else float(std)
+
+
 def _usual_lr(run: History) -> float:
     name = str(run.settings["optimizer._target_"])
     return 0.03 if name.endswith("SGD") else 1e-3
 
 
-def no_better_than_random(run: History) -> Finding | None:
-    if run.first is None or run.last is None or run.has_improved or _best_window(run) is not None:
+def worse_than_random(run: History) -> Finding | None:
+    if not (run.random and run.final and run.random.exceeds(run.final)) or run.has_improved:
         return None
-    if run.evaluation and run.evaluation.exceeds(run.first) and run.target is None:
-        return None  # the last episodes trail the policy
-    is_warm = bool(run.settings.get("init_from"))
-    seen = (
-        f"The last episodes averaged {number(run.last.value)}, and the first ones, "
-        f"{'from the given weights' if is_warm else 'played at random'}, {number(run.first.value)}"
+    if run.last and run.first and not (run.is_pretrained or run.first.exceeds(run.last)):
+        return None  # only the evaluation is worse
+    cause = (
+        "The agent learns the opposite of the score. Usual causes are a reward with the wrong sign "
+        "in a wrapper, clipped rewards, a short algo.gamma, and an end that costs more than it pays"
     )
-    cause = "The budget may be too small for the task"
+    advice = "--check to see the rewards"
+    return Finding("warning", _beside_random(run), cause, advice, is_a_guess=True)
+
+
+def no_better_than_random(run: History) -> Finding | None:
+    if not (run.random and run.final) or math.isinf(run.random.error + run.final.error):
+        return None
+    if run.has_improved or worse_than_random(run) or _best_window(run) is not None:
+        return None
     advice = f"train.total_steps={4 * run.steps}, and --check to see the environment"
-    return Finding("note" if is_warm else "warning", seen, cause, advice, is_a_guess=True)
+    return Finding("warning", _beside_random(run), "No cause is known", advice, is_a_guess=True)
+
+
+def _beside_random(run: History) -> str:
+    assert run.final
+    assert run.random
+    return (
+        f"The agent averaged {number(run.final.value)}, and random play {number(run.random.value)}"
+    )
 
 
 def fell_from_best(run: History) -> Finding | None:
     if run.last is None or (end := _best_window(run)) is None:
         return None
+    kept = run.evaluated("eval_best")
+    if kept and run.evaluation and not kept.exceeds(run.evaluation, errors=1):
+        return None  # on the same episodes, best.pt was no better
     best = run.scores[end - run.window : end].mean()
     seen = (
         f"The score fell from {number(best)} at step {run.episode_steps[end - 1]:,.0f} "
@@ -242,27 +289,26 @@ def fell_from_best(run: History) -> Finding | None:
 
 
 def still_improving(run: History) -> Finding | None:
-    cause = "The budget ended before the learning did"
-    advice = f"train.total_steps={2 * run.steps}, in a new run or with resume="
-    has_just_begun = run.target is None and not run.has_improved and _best_window(run) is None
-    if has_just_begun and run.first and run.evaluation and run.evaluation.exceeds(run.first):
+    fifths = [run.metric("episode/return", start / 5, (start + 1) / 5) for start in range(5)]
+    if not (run.has_improved and run.first and run.last and run.final) or fell_from_best(run):
+        return None
+    if not run.last.exceeds(run.first) and run.final.exceeds(run.last):
+        seen = f"The evaluation, at {number(run.final.value)}, is ahead of the training score"
+    elif min(map(len, fifths)) >= 3:
+        *_, earlier, later = means = list(map(mean_of, fifths))
+        margin = abs(later.value - run.first.value) / 20
+        # A rise in each of the last fifths is hardly luck, however noisy each one is.
+        is_steady = means[1:] == sorted(means[1:])
+        if not later.exceeds(earlier, margin, errors=0 if is_steady else 2):
+            return None
         seen = (
-            f"The evaluation averaged {number(run.evaluation.value)}, and the first episodes "
-            f"{number(run.first.value)}, but the training score had no time to show that gain"
+            f"The score rose from {number(earlier.value)} to {number(later.value)} in the last "
+            "fifth of the run"
         )
-        return Finding("note", seen, cause, advice)
-    before, after = (run.metric("episode/return", *shares) for shares in ((0.6, 0.8), (0.8, 1)))
-    if run.first is None or min(len(before), len(after)) < 3 or not run.has_improved:
+    else:
         return None
-    earlier = mean_of(before)
-    later = mean_of(after)
-    if not later.exceeds(earlier, (later.value - run.first.value) / 20):
-        return None
-    seen = (
-        f"The score rose from {number(earlier.value)} to {number(later.value)} in the last fifth "
-        "of the run"
-    )
-    return Finding("note", seen, cause, advice)
+    advice = f"train.total_steps={2 * run.steps}, in a new run or with resume="
+    return Finding("note", seen, "The budget ended before the learning did", advice)
 
 
 def below_target(run: History) -> Finding | None:
@@ -274,7 +320,7 @@ def below_target(run: History) -> Finding | None:
         f"The score ended at {number(run.last.value)}, short of {number(run.target)}, with no "
         "clear rise in the last fifth of the run"
     )
-    cause = "It may be learning slowly, or have settled on a lesser policy"
+    cause = "No cause is known"
     advice = f"train.total_steps={2 * run.steps}, and other seeds"
     return Finding("note", seen, cause, advice, is_a_guess=True)
 

@@ -117,12 +117,18 @@ class Envs(ABC):
                 last = [values[step.truncated] for values in self.final_obs]
                 checked += zip(self.packing.parts, last, strict=True)
         for part, values in checked:
-            if not _is_finite(values):
-                raise EnvFaultError(f"its {part.label} is NaN or infinite")
+            if not (_is_finite(values) or _is_allowed(values.numpy(), part.space)):
+                raise EnvFaultError(f"its {part.label} is NaN or infinite, which its space forbids")
 
 
 def _is_finite(values: Tensor) -> bool:
     return not values.is_floating_point() or abs(values.numpy()).max(initial=0) <= _MAX_FLOAT32
+
+
+def _is_allowed(values: np.ndarray, space: Any) -> bool:
+    """Whether all that is not finite lies within the space's bounds."""
+    is_inside = (getattr(space, "low", 0) <= values) & (values <= getattr(space, "high", 0))
+    return bool((is_inside | (abs(values) <= _MAX_FLOAT32)).all())
 
 
 @contextmanager

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import EzPickle
 
 from rlgrad.config.components import built
 from rlgrad.config.types import Settings
 from rlgrad.envs.gym import unclipped_atari
 from rlgrad.envs.host.wrappers import ResetOptions, Statistics, WrapperStatistics
+from rlgrad.envs.simulators import as_vector_env
 from rlgrad.envs.spaces import Env, EnvSpaces
-from rlgrad.errors import InputError
+from rlgrad.errors import EnvFaultError, InputError
 
 Wrap = tuple[Callable[..., Any], Settings]  # a wrapper and its arguments
 
@@ -27,11 +29,15 @@ class EnvFactory:
     statistics: Statistics = field(default_factory=dict)  # for the wrappers, to stay fixed
     reset_options: Settings = field(default_factory=dict)
     last_wrapper: Callable[[Any], Any] | None = None
+    num_envs: int = 1  # for a simulator of pure functions
+    reward_weights: Sequence[float] | None = None
 
     def __call__(self, **arguments: Any) -> Any:
         with unclipped_atari():
             env = self.make(**self._fresh(self.arguments) | arguments)
-        self._check(env)
+        env = self._check(as_vector_env(env, self.num_envs))
+        if self.reward_weights is not None:
+            env = self._weighted(env)
         for wrapper, options in self.wrappers:
             try:
                 env = wrapper(env, **self._fresh(options))
@@ -46,6 +52,22 @@ class EnvFactory:
             return self.last_wrapper(env)
         is_wrapped = self.reset_options and isinstance(env, gym.Env) and not is_batched(env)
         return ResetOptions(env, self.fresh_reset_options()) if is_wrapped else env
+
+    def _weighted(self, env: Any) -> Any:
+        weights = list(self.reward_weights or ())
+        if has_agents(env):
+            raise InputError("env.reward_weights is not for PettingZoo. Weigh them in a wrapper.")
+
+        def weighted_sum(rewards: Any) -> Any:
+            if np.shape(rewards)[is_batched(env) :] != (len(weights),):
+                raise EnvFaultError(
+                    f"its reward is {rewards!r:.60}, but env.reward_weights={weights}"
+                )
+            is_tensor = hasattr(rewards, "new_tensor")
+            return rewards @ rewards.new_tensor(weights) if is_tensor else np.dot(rewards, weights)
+
+        wrappers: Any = gym.wrappers.vector if is_batched(env) else gym.wrappers
+        return wrappers.TransformReward(env, weighted_sum)
 
     def fresh_reset_options(self) -> Settings:
         return self._fresh(self.reset_options)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import ale_py
@@ -44,10 +45,13 @@ def make_gym(id: str, render_mode: Literal["rgb_array"] | None = None, **kwargs:
             # rlgrad checks every step itself, with plainer messages.
             return gym.make(name, **{"disable_env_checker": True, **kwargs})
         except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
-            fix = "" if module else " For one of your own, write env.id=MODULE:ID."
-            raise InputError(
-                f"env.id={id} is not registered. {suggest(name, gym.registry)}{fix}"
-            ) from None
+            package = name.partition("-")[0].lower()
+            fix = suggest(name, gym.registry)
+            if not module and package.isidentifier() and find_spec(package):
+                fix = f"If the package {package} registers it, write env.id={package}:{name}."
+            elif not module:
+                fix += " For one of your own, write env.id=MODULE:ID."
+            raise InputError(f"env.id={id} is not registered. {fix}") from None
         except (gym.error.Error, ImportError) as error:
             raise InputError(f"env.id={id} cannot be made: {_remedy(name, error)}") from None
 
@@ -58,7 +62,10 @@ def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
     if (spec := gym.registry.get(name := id.rpartition(":")[2])) is None:
         make_gym(id).close()  # which says what is wrong with the id
     if not (spec and spec.vector_entry_point):
-        raise InputError(f"{name} has no batched form. Leave out env.vectorized=true.")
+        creator: Any = creator_of(id)
+        if "num_envs" in inspect.signature(creator).parameters:
+            kwargs["num_envs"] = num_envs
+        return make_gym(id, **kwargs)  # it may be batched itself, as Isaac Lab's are
     try:
         return gym.make_vec(name, num_envs, vectorization_mode="vector_entry_point", **kwargs)
     except TypeError as error:

@@ -41,7 +41,7 @@ def build_envs(
     if env.target.startswith("envpool."):  # which takes its seed only when it is made
         make = replace(make, arguments={"seed": seeds[0] % 2**30, **make.arguments})
         autoreset = "next_step"
-    with faults_named(make.name), IsolatedRNG(seeds[0]):
+    with faults_named(make.name), IsolatedRNG(seeds[0], with_gpu=True):
         first = make(render_mode="rgb_array") if viewers else make()
         first = for_play(first, env, make, opponents)
     try:
@@ -52,9 +52,7 @@ def build_envs(
     if is_batched(first):
         return VectorEnvAdapter(first, make, seeds[0], options, autoreset)
     if env.vectorized:
-        raise InputError(
-            f"{env.label} is no gymnasium.vector.VectorEnv. Leave out env.vectorized=true."
-        )
+        raise InputError(f"{env.label} has no batched form. Leave out env.vectorized=true.")
     if isinstance(first, SelfPlayEnv):
         env = env.changed(cooperative=first.is_cooperative)
     make = replace(make, last_wrapper=lambda game: for_play(game, env, make, opponents))
@@ -87,10 +85,12 @@ def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int
     if env.vectorized and make is make_gym:
         make = make_batched
     arguments = env.arguments
-    if needs_count(make) or (env.vectorized and accepts(make, "num_envs")):
+    is_pure = env.target.startswith("gymnax.")  # its functions are batched afterwards
+    if needs_count(make) or (env.vectorized and accepts(make, "num_envs") and not is_pure):
         arguments = {"num_envs": count} | arguments
     wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
-    return EnvFactory(env.label, make, arguments, wrappers, statistics or {}, env.reset_options)
+    factory = EnvFactory(env.label, make, arguments, wrappers, statistics or {}, env.reset_options)
+    return replace(factory, num_envs=count, reward_weights=env.reward_weights)
 
 
 def with_given_env(config: Config, env: Any) -> Config:

@@ -13,25 +13,21 @@ from rlgrad.envs.spaces import (
     EnvSpaces,
     Part,
     Path,
-    Simple,
     action_parts,
+    bounds_of,
     choice_counts,
     discrete_and_continuous,
-    first_choices,
     holds_bytes,
-    is_image,
     observation_parts,
 )
 from rlgrad.envs.validation import nested, typed
-
-_MAX_EXACT_CHOICE = 2**23  # well within the integers that float32 tells apart
 
 
 class Packing:
     """A simple value keeps its shape, and a Dict or a Tuple becomes one row.
 
-    float32 cannot resolve a number far from zero, such as a timestamp. So observations are
-    measured from `origin` before they are rounded, and actions from `action_origin`.
+    float32 cannot resolve a number far from zero, such as a timestamp. So observations stay in
+    float64 until they are normalised, and actions are measured from `action_origin`.
     """
 
     def __init__(self, spaces: EnvSpaces) -> None:
@@ -39,47 +35,28 @@ class Packing:
         self.parts = observation_parts(spaces.observation_space)
         self.action_parts = action_parts(spaces.action_space)
         self.is_composite = isinstance(spaces.observation_space, Dict | Tuple)
-        self.origin: np.ndarray | None = None  # for a row of all parts
         self.action_origin: np.ndarray | None = None
-        self._stores_bytes = any(is_image(part.space) for part in self.parts)
-        self._far_starts = [far_start(part.space) for part in self.parts]
-        self._dtypes = [torch.uint8 if holds_bytes(p.space) else torch.float32 for p in self.parts]
+        self._stores_bytes = any(holds_bytes(p.space) and len(p.shape) > 1 for p in self.parts)
+        self._dtypes = [getattr(torch, part.dtype.name) for part in self.parts]
         self._limits: dict[tuple[str, torch.device], list[Tensor]] = {}
 
-    def narrow(self, parts: Sequence[Tensor]) -> list[Tensor]:
-        """Each part of a batch of observations as a new tensor of bytes or float32."""
-        narrowed = []
-        for index, values in enumerate(parts):
-            if (origin := self.origin_of(index)) is not None:
-                values = values - torch.from_numpy(origin).to(values.device)
-            narrowed.append(
-                values.to(self._dtypes[index], copy=True, memory_format=torch.contiguous_format)
-            )
-        return narrowed
-
-    def origin_of(self, index: int) -> np.ndarray | None:
-        """What is taken off the part with that index, if anything."""
-        if self.origin is not None:
-            part = self.parts[index]
-            origin = self.origin.ravel()[part.columns].reshape(part.shape)
-            if origin.any():
-                return origin
-        return self._far_starts[index]
+    def avoid_float64(self) -> None:
+        self._dtypes = [torch.float32 if t == torch.float64 else t for t in self._dtypes]
 
     def pack(self, parts: Sequence[Tensor]) -> Tensor:
-        """A row with an image in it is bytes: one for each pixel, and four for any other number."""
-        narrowed = self.narrow(parts)
+        """A row with an image in it is bytes: one for each pixel, and more for any other number."""
+        typed_parts = [
+            values.to(dtype, copy=True, memory_format=torch.contiguous_format)
+            for values, dtype in zip(parts, self._dtypes, strict=True)
+        ]
         if not self.is_composite:
-            return narrowed[0]
-        rows = [values.reshape(len(values), -1) for values in narrowed]
+            return typed_parts[0]
+        rows = [values.reshape(len(values), -1) for values in typed_parts]
         if self._stores_bytes:
-            return torch.cat(
-                [row.flatten().view(torch.uint8).view(len(row), -1) for row in rows], 1
-            )
-        return torch.cat([row.float() for row in rows], 1)
+            rows = [row.flatten().view(torch.uint8).view(len(row), -1) for row in rows]
+        return torch.cat(rows, 1)
 
     def unpack(self, obs: Tensor) -> list[Tensor]:
-        """The parts, as `narrow` gave them."""
         if not self.is_composite:
             return [obs]
         parts = []
@@ -103,6 +80,23 @@ class Packing:
         if self.action_origin is None:
             return actions
         return actions + actions.new_tensor(self.action_origin)
+
+    def from_env_units(self, actions: Tensor) -> Tensor:
+        if self.action_origin is None:
+            return actions
+        return actions - actions.new_tensor(self.action_origin)
+
+    def agent_actions(self, parts: Sequence[np.ndarray]) -> Tensor:
+        """The way back from `action_values`, with a batch of each part."""
+        columns = [
+            np.clip(values, *bounds_of(part.space))
+            if isinstance(part.space, Box)
+            else values.astype(int) - part.first
+            for part, values in zip(self.action_parts, parts, strict=True)
+        ]
+        if self.action_parts[0].path:
+            columns = [np.hstack([values.reshape(len(values), -1) for values in columns])]
+        return self.from_env_units(torch.from_numpy(columns[0]))
 
     def action_values(self, actions: Tensor) -> dict[Path, Tensor]:
         """A batch of the agent's actions by part, as values that lie in the part's space."""
@@ -158,9 +152,3 @@ class RandomActions:
             self._box.seed(int(rng.integers(2**31)))
             columns.append(torch.tensor(np.array([self._box.sample() for _ in mask], float)))
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
-
-
-def far_start(space: Simple) -> np.ndarray | None:
-    """The first choices of a space, if float32 could not tell its choices apart."""
-    first = first_choices(space)
-    return np.asarray(first) if abs(first).max(initial=0) > _MAX_EXACT_CHOICE else None

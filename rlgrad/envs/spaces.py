@@ -17,7 +17,6 @@ Env = gym.Env[Any, Any]
 Space = gym.Space[Any]
 Simple = Box | Discrete | MultiDiscrete | MultiBinary
 Path = tuple[Any, ...]  # the keys and positions that lead into a Dict or a Tuple
-_MIN_IMAGE_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
 _MAX_WIDENED_SIZE = 1024  # a larger float32 Box is an image, which float64 would only slow down
 
 
@@ -32,10 +31,7 @@ class Part(NamedTuple):
     columns: slice  # its place in a row of all parts
     dtype: np.dtype[Any]  # that holds an observed value without loss
     first: np.ndarray  # the lowest value of each discrete element
-
-    @property
-    def label(self) -> str:
-        return _label(self.path)
+    label: str  # for messages
 
 
 def leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -56,7 +52,9 @@ def observation_parts(space: Space) -> list[Part]:
                 "MultiDiscrete and MultiBinary, alone or in a Dict or a Tuple. Convert it in a "
                 "wrapper."
             )
-    parts = _as_parts(item for item in leaves(space) if isinstance(item[1], Simple))
+    parts = _as_parts(
+        [item for item in leaves(space) if isinstance(item[1], Simple)], "observation"
+    )
     if not any(part.size for part in parts):
         raise InputError(
             f"The observation space {space} is empty of numbers. Add some in a wrapper."
@@ -76,10 +74,10 @@ def action_parts(space: Space) -> list[Part]:
             f"The actions are {space}, but rlgrad takes Gymnasium's Discrete, MultiDiscrete, "
             "MultiBinary and Box, alone or in a Dict or a Tuple. Convert them in a wrapper."
         )
-    return _as_parts(sorted(leaves(space), key=lambda item: isinstance(item[1], Box)))
+    return _as_parts(sorted(leaves(space), key=lambda item: isinstance(item[1], Box)), "action")
 
 
-def _as_parts(found: Iterable[tuple[Path, Simple]]) -> list[Part]:
+def _as_parts(found: Iterable[tuple[Path, Simple]], kind: str) -> list[Part]:
     parts: list[Part] = []
     for path, leaf in found:
         start = parts[-1].columns.stop if parts else 0
@@ -93,25 +91,17 @@ def _as_parts(found: Iterable[tuple[Path, Simple]]) -> list[Part]:
         floats = np.float32 if is_large else np.float64
         dtype = np.dtype(np.uint8 if holds_bytes(leaf) else floats)
         columns = slice(start, start + size)
-        parts.append(Part(path, name, leaf, shape, size, columns, dtype, first_choices(leaf)))
+        first = first_choices(leaf)
+        parts.append(Part(path, name, leaf, shape, size, columns, dtype, first, _label(path, kind)))
     return parts
 
 
-def _label(path: Path) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)
+def _label(path: Path, kind: str = "observation") -> str:
+    return kind + "".join(f"[{key!r}]" for key in path)
 
 
 def holds_bytes(space: Space) -> bool:
     return isinstance(space, Box) and space.dtype == np.uint8
-
-
-def is_image(space: Simple) -> bool:
-    """The channels, if it has any, are on the shorter of the two outer axes."""
-    shape = space.shape or ()
-    if not holds_bytes(space) or len(shape) not in (2, 3):
-        return False
-    sides = shape if len(shape) == 2 else (shape[1], max(shape[0], shape[2]))
-    return min(sides) >= _MIN_IMAGE_SIDE
 
 
 def choice_counts(space: Space) -> np.ndarray:
@@ -172,6 +162,8 @@ class EnvSpaces:
     action_space: Space
     has_masks: bool = False  # whether the environment gives them
     has_mask_method: bool = False
+    policy_keys: list[str] | None = None  # the parts that a simulator means for the policy
+    frame_stack: int = 1  # how many of the latest observations the agent stacks itself
 
     def saved(self) -> State:
         return {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}

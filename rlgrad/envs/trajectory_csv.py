@@ -33,9 +33,9 @@ class Trace:
         header = ["episode", "step"]
         for part in envs.packing.parts:
             if part.size <= _MAX_PART_SIZE:
-                header += _names("obs", part)
+                header += column_names("obs", part)
         for part in envs.packing.action_parts:
-            header += _names("action", part)
+            header += column_names("action", part)
         header += ["reward", "terminated", "truncated"]
         self._writer.writerow(header + [f"info.{key}" for key in envs.options.log_info])
 
@@ -66,7 +66,7 @@ class Trace:
         return self._text.getvalue().encode()
 
 
-def _names(kind: str, part: Part) -> Iterator[str]:
+def column_names(kind: str, part: Part) -> Iterator[str]:
     name = f"{kind}.{part.name}".rstrip(".")
     return (".".join([name, *map(str, index)]) for index in np.ndindex(part.shape))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from rlgrad.envs.spaces import Env, Part, Path, Simple, Space, choice_counts
 from rlgrad.errors import EnvFaultError
@@ -70,7 +70,12 @@ def one_number(value: Any, field: str) -> float:
     try:
         return float(np.asarray(value).astype(float, casting="same_kind").item())
     except (TypeError, ValueError):
-        raise EnvFaultError(f"its {field} is {value!r:.60}, but should be one number") from None
+        fault = f"its {field} is {value!r:.60}, but should be one number"
+        if field == "reward" and isinstance(value, list | tuple | np.ndarray):
+            fault += (
+                f". To learn from their sum, add env.reward_weights=[{','.join('1' * len(value))}]"
+            )
+        raise EnvFaultError(fault) from None
 
 
 def info_numbers(info: Any, keys: Iterable[str]) -> list[float]:
@@ -98,7 +103,7 @@ def observed_value(obs: Any, part: Part) -> Any:
         raise EnvFaultError(f"its {part.label} is missing") from None
 
 
-def observed_array(obs: Any, part: Part) -> np.ndarray:
+def observed_array(obs: Any, part: Part, is_action: bool = False) -> np.ndarray:
     """That part of one observation. Raises `EnvFaultError` if its space does not describe it."""
     value = observed_value(obs, part)
     space = part.space
@@ -108,11 +113,15 @@ def observed_array(obs: Any, part: Part) -> np.ndarray:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
         raise EnvFaultError(f"its {part.label} is {value!r:.60}, but its space is {space}")
+    if is_action and array.size == part.size == 1:  # a rule may well return 0.5 for [0.5]
+        array = array.reshape(part.shape)
+    if is_action and np.isnan(array).any():
+        raise EnvFaultError(f"its {part.label} is NaN")
     if array.shape != part.shape:
         raise EnvFaultError(
             f"its {part.label} has shape {array.shape}, but its space has shape {part.shape}"
         )
-    if isinstance(space, Discrete | MultiDiscrete):
+    if isinstance(space, Discrete | MultiDiscrete) or (is_action and not isinstance(space, Box)):
         index = array.ravel() - part.first.ravel()
         if not ((index >= 0) & (index < choice_counts(space)) & (index % 1 == 0)).all():
             raise EnvFaultError(f"its {part.label} is {array}, which is not in {space}")

@@ -1,6 +1,6 @@
 """A batched simulator behind the step contract. Tensors stay on the simulator's device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
@@ -17,6 +18,7 @@ from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.snapshot import restore_simulator, simulator_state
 from rlgrad.envs.host.wrappers import RawRewards, call_member, is_bundled, layers
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
+from rlgrad.envs.simulators import is_maniskill, policy_keys
 from rlgrad.envs.spaces import EnvSpaces, StepOptions, choice_counts
 from rlgrad.envs.validation import close_safely, look_up, nested, observed_array, observed_value
 from rlgrad.errors import EnvFaultError, InputError
@@ -38,13 +40,14 @@ class VectorEnvAdapter(Envs):
         autoreset: str | None = None,
     ) -> None:
         spaces = EnvSpaces(sim.single_observation_space, sim.single_action_space)
+        spaces = replace(spaces, policy_keys=policy_keys(sim))
         super().__init__(sim, make_env.name, spaces, sim.num_envs, options)
         self.mode = _autoreset_mode(sim, make_env.name, autoreset)
         self._sim = sim
         self._make_env = make_env
         self._is_closed = False
         self._seed = seed % 2**31
-        self._rng = None if is_bundled(sim) else IsolatedRNG(self._seed)
+        self._rng = None if is_bundled(sim) else IsolatedRNG(self._seed, with_gpu=True)
         self._isolated = self._rng or nullcontext()
         self._choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
         with faults_named(self.name), self._isolated:
@@ -133,8 +136,11 @@ class VectorEnvAdapter(Envs):
             seed = None  # it was seeded when it was made, and would warn
         obs, info = self._sim.reset(seed=seed, **arguments)
         first = observed_value(obs, self.packing.parts[0])
-        self._takes_tensors = isinstance(first, Tensor)
-        self._device = first.device if self._takes_tensors else torch.device("cpu")
+        if not isinstance(info, Mapping):
+            raise EnvFaultError("its info is no dict. Leave out the wrapper that changes it")
+        self._library = first.__array_namespace__() if _is_foreign(first) else None
+        self._takes_tensors = _is_foreign(first) or isinstance(first, Tensor)
+        self._device = _as_array(first).device if self._takes_tensors else torch.device("cpu")
         self._length = torch.zeros(self.num_envs, dtype=torch.long, device=self._device)
         self._is_waiting = self._length.bool()
         self._is_resetting = self._length.bool()
@@ -147,6 +153,11 @@ class VectorEnvAdapter(Envs):
         if mask is None:
             return self._parts(obs), self._all_allowed
         self.spaces = replace(self.spaces, has_masks=True)
+        if (
+            isinstance(mask := _as_array(mask) if _is_foreign(mask) else mask, Tensor)
+            and not mask.is_cpu
+        ):
+            return self._parts(obs), mask.reshape(self._all_allowed.shape) != 0  # with no wait
         # Nobody acts on a last observation, so its mask may allow nothing.
         ignored = ended.numpy(force=True) & (self.mode is not AutoresetMode.SAME_STEP)
         for name in NAMES & info.keys():
@@ -161,8 +172,7 @@ class VectorEnvAdapter(Envs):
     def _rows(self, value: Any, label: str, shape: tuple[int, ...] = ()) -> Tensor:
         """A copy, since a simulator may reuse its memory."""
         shape = (self.num_envs, *shape)
-        if not isinstance(value, Tensor):
-            value = np.array(value)
+        value = _as_array(value)
         is_numeric = isinstance(value, Tensor) or value.dtype.kind in "biuf"
         if not is_numeric or value.shape not in (shape, (*shape, 1)):
             raise EnvFaultError(
@@ -180,20 +190,24 @@ class VectorEnvAdapter(Envs):
         """NaN for each environment that has not reported the key."""
         column = torch.full((self.num_envs,), torch.nan, device=self._device)
         if (values := look_up(info, key)) is not None:
-            is_reported = torch.as_tensor(_is_reported(info, key), device=self._device)
-            column = self._numbers(values, f"info['{key}']").where(is_reported, column)
+            numbers = self._numbers(values, f"info['{key}']")
+            flags = _is_reported(info, key)
+            column = (
+                numbers if flags is True else numbers.where(self._rows(flags, key) != 0, column)
+            )
         if "final_info" in info:
             return self._info(info["final_info"], key, ended).where(ended, column)
         return column
 
     def _for_sim(self, actions: Tensor) -> Any:
-        """As tensors on its device, if that is how it gives its observations."""
+        """As arrays of the library, and on the device, in which it gives its observations."""
         values = self.packing.action_values(actions)
 
         def converted(path: tuple[Any, ...], space: Any) -> Any:
-            if self._takes_tensors:
-                return values[path].to(getattr(torch, space.dtype.name))
-            return values[path].numpy().astype(space.dtype)
+            if not self._takes_tensors:
+                return values[path].numpy().astype(space.dtype)
+            tensor = values[path].to(getattr(torch, space.dtype.name))
+            return self._library.from_dlpack(tensor.contiguous()) if self._library else tensor
 
         return nested(self.spaces.action_space, converted)
 
@@ -238,8 +252,8 @@ def _autoreset_mode(sim: Any, name: str, configured: str | None) -> AutoresetMod
     declared = getattr(sim.unwrapped, "autoreset_mode", None) or sim.metadata.get("autoreset_mode")
     if declared:
         return AutoresetMode(declared)
-    if configured:
-        return AutoresetMode[configured.upper()]
+    if configured or is_maniskill(sim):
+        return AutoresetMode[(configured or "same_step").upper()]
     close_safely(sim)
     raise InputError(
         f"{name} does not say when it resets an episode that has ended. Add "
@@ -247,6 +261,17 @@ def _autoreset_mode(sim: Any, name: str, configured: str | None) -> AutoresetMod
         "next_step if the step after does, or disabled if it waits for reset(). Or declare it "
         "in its metadata['autoreset_mode']."
     )
+
+
+def _is_foreign(value: Any) -> bool:
+    """Whether it is an array of another library than numpy and torch, such as JAX."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | Tensor)
+
+
+def _as_array(value: Any) -> Any:
+    if _is_foreign(value):
+        return from_dlpack(value)
+    return value if isinstance(value, Tensor) else np.array(value)
 
 
 def _is_reported(info: Any, key: str) -> Any:

@@ -1,7 +1,4 @@
-"""Action distributions. Unlike torch's, they sample from a generator that the caller owns.
-
-Noise is drawn on the CPU, so a run's random stream is the same on every device.
-"""
+"""Action distributions. Unlike torch's, they sample from a generator that the caller owns."""
 
 import math
 
@@ -32,7 +29,8 @@ class Categorical:
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """argmax(log p + Gumbel noise) is distributed as p."""
-        noise = torch.empty(self.log_probs.shape).exponential_(generator=generator).log_()
+        noise = torch.empty(self.log_probs.shape, device=generator.device)
+        noise.exponential_(generator=generator).log_()
         return (self.log_probs - noise.to(self.log_probs.device)).argmax(-1)
 
     def mode(self) -> Tensor:
@@ -57,7 +55,7 @@ class Gaussian:
         return Gaussian(scale_gradient(self.mean, scales), scale_gradient(self.log_std, scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(self.mean.shape, generator=generator)
+        noise = torch.randn(self.mean.shape, generator=generator, device=generator.device)
         return self.mean + self.log_std.exp() * noise.to(self.mean.device)
 
     def mode(self) -> Tensor:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 _EPSILON = 1e-8
+_JUMP = 8
+_TAIL = 4
 
 
 class Moments(NamedTuple):
@@ -78,3 +80,33 @@ def merged(a: Moments, b: Moments) -> Moments:
     gap = b.mean - a.mean
     variance = (1 - w) * a.variance + w * b.variance + w * (1 - w) * gap**2
     return Moments(samples, a.mean + w * gap, variance)
+
+
+def inlier_moments(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation, without sentinels or long tails. [B, ...] -> [...] each.
+
+    Of the gaps |x - median|, in order and from their own median on, the first that is over 8 times
+    the one before begins the sentinels, which are left out. The other gaps are clipped at 4 times
+    their 90th percentile. Each distinct value counts once in these quantiles, so a sentinel may be
+    as common as it likes.
+    """
+    ordered = samples.sort(0).values
+    is_new = torch.cat([torch.ones_like(ordered[:1]), ordered.diff(dim=0)]) > 0
+    median = _quantile(ordered.where(is_new, torch.inf).sort(0).values, 0.5)
+    shifted = ordered - median
+    gaps = shifted.abs().where(is_new & (shifted != 0), torch.inf).sort(0).values
+    is_last = (gaps >= _quantile(gaps, 0.5)) & (gaps.roll(-1, 0) > _JUMP * gaps)
+    fence = gaps.where(is_last, torch.inf).amin(0)
+    limit = _TAIL * _quantile(gaps.where(gaps <= fence, torch.inf), 0.9)
+    is_inlier = shifted.abs() <= fence
+    shifted = shifted.clamp(-limit, limit)
+    count = is_inlier.sum(0)
+    mean = shifted.where(is_inlier, 0).sum(0) / count
+    variance = (shifted - mean).where(is_inlier, 0).square().sum(0) / count
+    return median + mean, variance.sqrt()
+
+
+def _quantile(ordered: Tensor, share: float) -> Tensor:
+    """The lower one of the finite values, or infinity if there are none."""
+    last = (ordered.isfinite().sum(0, keepdim=True) - 1).clamp(min=0)
+    return ordered.gather(0, (share * last).long())[0]

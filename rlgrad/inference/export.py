@@ -1,5 +1,6 @@
 """A trained policy as an ONNX model, from raw observations to actions."""
 
+import copy
 import json
 import logging
 import warnings
@@ -41,10 +42,12 @@ class _Policy(nn.Module):
         if has_masks:
             seen += masks.NAMES
         self.examples = {
-            _named("observation", part): _example(part, packing.origin_of(index) is not None)
-            for index, part in enumerate(packing.parts)
+            _named("observation", part): _example(part, getattr(layer, "needs_float64", False))
+            for part, layer in zip(packing.parts, agent.inputs.layers, strict=True)
             if part.name in seen
         }
+        if all(example.dtype != torch.float64 for example in self.examples.values()):
+            self.agent = copy.deepcopy(agent).float()  # many runtimes have no float64
         names = [f"observation.{name}" for name in masks.NAMES]
         self.mask = next((name for name in names if name in self.examples), "action_mask")
         if has_masks and self.mask not in self.examples:
@@ -71,7 +74,7 @@ class _Policy(nn.Module):
             for part in packing.parts
         ]
         mask = named[self.mask].flatten(1).bool() if self.agent.spaces.has_masks else None
-        policy, _, state = self.agent.advance(packing.narrow(parts), mask, named.get("state"))
+        policy, _, state = self.agent.advance(parts, mask, named.get("state"))
         results = [result for action in self.actions for result in action(policy)]
         return (*results, state)[: len(self.outputs)]
 
@@ -130,7 +133,7 @@ def _named(kind: str, part: Part) -> str:
 
 
 def _example(part: Part, is_wide: bool) -> Tensor:
-    floats = torch.float64 if is_wide else torch.float32
+    floats = torch.float64 if is_wide or part.space.dtype == np.float64 else torch.float32
     kind = floats if isinstance(part.space, Box) else torch.int64
     return torch.zeros(
         _EXAMPLES, *part.shape, dtype=torch.uint8 if holds_bytes(part.space) else kind

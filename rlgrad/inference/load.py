@@ -28,7 +28,7 @@ from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.policy import InferencePolicy
-from rlgrad.runs.checkpoints import find_checkpoint, spaces_of
+from rlgrad.runs.checkpoints import check_has_agent, find_checkpoint, spaces_of
 from rlgrad.runs.trust import check_trusted
 from rlgrad.system.processes import usable_cores
 from rlgrad.training.agents import build_agent, check_opponent, fixed_opponent
@@ -70,9 +70,11 @@ def load_trained(
         raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
     get_spaces = partial(spaces_of, trust=trust, env=env)
     file, state = find_checkpoint(run, checkpoint or "last", get_spaces)
+    if not builds_env:  # only an evaluation can play a fixed policy
+        check_has_agent(state, file)
     stored = parse_config(state["config"], components=())
     if not trust:
-        check_trusted(stored, file, needs_trust)
+        check_trusted(stored, file, [*needs_trust, "policy"] if stored.policy else needs_trust)
     saved = for_evaluation(stored)
     # Only now may the environment be imported, to see what its arguments mean.
     values = _with_overrides(saved, as_meant(overrides or {}, flatten(saved)))
@@ -110,6 +112,8 @@ def _with_overrides(saved: Config, overrides: Settings) -> Settings:
         "eval.episodes": saved.eval.episodes or _DEFAULT_EPISODES,
         "env.processes": min(processes, usable_cores()),  # it may come from a larger machine
     }
+    if saved.eval.seed is not None and "seed" in overrides:  # which asks for other episodes
+        defaults["eval.seed"] = overrides["seed"]
     values: Settings = flatten(saved.model_dump()) | defaults
     return unflatten(values | by_declared_key(overrides, values))
 

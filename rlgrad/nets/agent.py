@@ -15,10 +15,11 @@ from rlgrad.envs.host.wrappers import Statistics
 from rlgrad.envs.packing import Packing
 from rlgrad.envs.spaces import EnvSpaces, Space, bounds_of, choice_counts, discrete_and_continuous
 from rlgrad.functional.distributions import Categorical, Distribution, Gaussian, Joint, masked
+from rlgrad.nets import mlp
 from rlgrad.nets.cnn import CalibratedInput
 from rlgrad.nets.encoders import build_encoders, initialize_as_torch_does, orthogonal, shapes
-from rlgrad.nets.inputs import Inputs, Normalizer, Obs, viewed
-from rlgrad.nets.recurrent import Memory
+from rlgrad.nets.inputs import Inputs, Obs, viewed
+from rlgrad.nets.recurrent import MEMORIES, Memory
 
 _VALUE_GAIN = 0.1  # a small head starts the value near zero
 
@@ -48,22 +49,29 @@ class Agent(nn.Module):
         self._bf16 = False
         if normalize_observations == "auto":  # a user's own network may rely on the raw values
             normalize_observations = network.target.startswith("rlgrad.")
-        self.inputs = Inputs(self.packing, normalize_observations)
-        self.returns = Normalizer(()) if normalize_rewards else None
+        bytes_only = network.images == "bytes"
+        self.inputs = Inputs(self.packing, normalize_observations, bytes_only, spaces.frame_stack)
+        # The rollouts that were measured, and the size of a return, in which the critic counts.
+        self.return_scale = nn.Buffer(torch.zeros(2).double()) if normalize_rewards else None
 
+        if network.policy_keys is None:
+            network = network.changed(policy_keys=spaces.policy_keys)
         towers = build_encoders(network, self.inputs, has_values)
         encoders, self.views, widths = zip(*towers, strict=True)
+        for encoder in encoders:
+            if isinstance(encoder, mlp.Auto):
+                encoder.spread_first_layer(is_policy=encoder is encoders[0])
         has_two_towers = len(towers) == 2
         self.encoder = encoders[0]
         self.value_encoder = encoders[1] if has_two_towers else None
         self.memory: Memory | None = None
         self.value_memory: Memory | None = None
-        self.state_size = 0
+        self.state_size = self.inputs.state_size
         if network.memory:
-            self.memory = Memory(network.memory, widths[0], network.memory_size)
+            self.memory = MEMORIES[network.memory](network, widths[0])
             if has_two_towers:
-                self.value_memory = Memory(network.memory, widths[1], network.memory_size)
-            self.state_size = len(towers) * self.memory.state_size
+                self.value_memory = MEMORIES[network.memory](network, widths[1])
+            self.state_size += len(towers) * self.memory.state_size
             widths = tuple(width + network.memory_size for width in widths)
 
         # Such a critic can judge a whole rollout at once, which is faster than step by step.
@@ -71,9 +79,9 @@ class Agent(nn.Module):
         self.width = widths[0]
         std = network.action_std
         self.policy_head = policy_head(self.width, spaces.action_space, std, scale_actions)
-        self.value_head: Any = (
-            orthogonal(nn.Linear(widths[-1], 1), _VALUE_GAIN) if has_values else None
-        )
+        # Until a first reward gives the returns a size, any value but zero would pass for a signal.
+        gain = 0.0 if normalize_rewards else _VALUE_GAIN
+        self.value_head: Any = orthogonal(nn.Linear(widths[-1], 1), gain) if has_values else None
         if np.any(getattr(self.policy_head, "origin", 0)):
             self.packing.action_origin = self.policy_head.origin
         if network.init == "uniform":
@@ -82,6 +90,7 @@ class Agent(nn.Module):
     def place(self, device: str, precision: str) -> None:
         if device == "mps":  # which has no float64
             self.float()
+            self.packing.avoid_float64()
         self.to(device)
         self._bf16 = precision == "bf16"
 
@@ -119,12 +128,19 @@ class Agent(nn.Module):
 
         With `starts`, [B], the samples are sequences, and there is no next state.
         """
-        seen = self.inputs(obs)
+        if state is None:
+            state = torch.zeros(
+                obs[0].shape[0] if isinstance(obs, list) else obs.shape[0],
+                self.state_size,
+                device=self.device,
+            )
+        seen, past = self.inputs(obs, state[:, : self.inputs.state_size])
         pairs = zip((self.encoder, self.value_encoder), self.views[:towers], strict=False)
         features = [self._encode(encoder, viewed(seen, view)) for encoder, view in pairs]
-        if state is None:
-            state = features[0].new_zeros(features[0].shape[0], self.state_size)
-        return (features, state) if self.memory is None else self._remember(features, state, starts)
+        if self.memory is None:
+            return features, past
+        features, state = self._remember(features, state[:, self.inputs.state_size :], starts)
+        return features, torch.cat([past, state], 1)
 
     def decide(self, features: list[Tensor], mask: Tensor | None) -> tuple[Distribution, Tensor]:
         policy = self.policy_head(features[0], mask)
@@ -132,14 +148,18 @@ class Agent(nn.Module):
             return policy, features[0].new_zeros(features[0].shape[0])
         return policy, self.value_head(features[-1]).squeeze(-1)
 
-    def separate_values(self, obs: Tensor) -> Tensor:
+    def separate_values(self, obs: Tensor, state: Tensor) -> Tensor:
         """The values, [B], by a separate critic alone."""
-        seen = viewed(self.inputs(obs), self.views[1])
+        seen = viewed(self.inputs(obs, state)[0], self.views[1])
         values: Tensor = self.value_head(self._encode(self.value_encoder, seen))
         return values.squeeze(-1)
 
     def _encode(self, encoder: Any, seen: Obs) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16) if self._bf16 else nullcontext():
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+            if self._bf16
+            else nullcontext()
+        ):
             features: Tensor = encoder(seen)
         return features.float()  # the heads stay in fp32: PPO's ratio needs precise probabilities
 
@@ -168,7 +188,6 @@ class Agent(nn.Module):
         return {
             "agent": self.state_dict(),
             "interface": self.spaces.saved(),
-            "origin": self.packing.origin,
             "action_origin": self.packing.action_origin,
             "env_statistics": self.env_statistics,
             "temperature": self.temperature,
@@ -176,7 +195,6 @@ class Agent(nn.Module):
 
     def restore(self, saved: State) -> None:
         self.load_state_dict(saved["agent"])
-        self.packing.origin = saved["origin"]
         self.packing.action_origin = saved["action_origin"]
         self.env_statistics = saved["env_statistics"]
         self.temperature = saved["temperature"]
@@ -189,7 +207,7 @@ class Agent(nn.Module):
         return max((layer.calibration_steps for layer in self._calibrated_inputs()), default=0)
 
     @torch.no_grad()
-    def calibrate(self, obs: Tensor) -> None:
+    def calibrate(self, obs: Tensor, state: Tensor) -> None:
         """Each layer that measures its input is shown what reaches it."""
 
         def measure(layer: CalibratedInput, inputs: tuple[Any, ...]) -> None:
@@ -198,7 +216,7 @@ class Agent(nn.Module):
         with ExitStack() as hooks:
             for layer in self._calibrated_inputs():
                 hooks.enter_context(layer.register_forward_pre_hook(measure))
-            self(obs)
+            self.advance(obs, None, state)
 
     def _calibrated_inputs(self) -> list[CalibratedInput]:
         return [layer for layer in self.modules() if isinstance(layer, CalibratedInput)]
@@ -247,9 +265,11 @@ class GaussianHead(nn.Module):
     Its actions are measured from `origin`, which is zero unless the bounds lie far from zero.
     """
 
-    def __init__(self, features: int, space: Box, std: float, scaled: bool) -> None:
+    def __init__(self, features: int, space: Box, std: float | Auto, scaled: bool) -> None:
         super().__init__()
         self.mean = orthogonal(nn.Linear(features, math.prod(space.shape)), _GAIN)
+        if std == "auto":  # the noise of all dimensions together then has a length of 1
+            std = math.prod(space.shape) ** -0.5
         self.log_std = nn.Parameter(torch.full(space.shape, math.log(std)))
         centre, scale = _centre_and_scale(space)
         centre = np.where(scaled, centre, 0)
@@ -274,7 +294,7 @@ class JointHead(nn.Module):
         return Joint(self.choices(features, mask), self.numbers(features, None))
 
 
-def policy_head(features: int, space: Any, std: float, scaled: bool) -> Any:
+def policy_head(features: int, space: Any, std: float | Auto, scaled: bool) -> Any:
     discrete, box = discrete_and_continuous(space)
     choices = None if discrete is None else CategoricalHead(features, discrete)
     numbers = None if box is None else GaussianHead(features, box, std, scaled)

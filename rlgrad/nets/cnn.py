@@ -17,7 +17,7 @@ Input = Literal["unit_scale", "subtract_background", "subtract_channel_backgroun
 
 def image_shape(space: Any, network: str) -> tuple[int, int, int]:
     """Channels, height and width."""
-    if not isinstance(space, Box) or len(space.shape) not in (2, 3):
+    if not isinstance(space, Box) or len(space.shape) not in (2, 3, 4):
         found = f"of shape {space.shape}" if isinstance(space, Box) else "a Dict or a Tuple"
         raise InputError(
             f"{network} takes one image, but the observations are {found}. "
@@ -28,10 +28,12 @@ def image_shape(space: Any, network: str) -> tuple[int, int, int]:
 
 
 def channels_first(images: Tensor) -> Tensor:
-    """The channels are on the shorter of the two outer axes. A 2-D image has one."""
+    """The channels are on the shorter outer axis of a frame. Those of a stack are joined."""
     if images.dim() == 3:
         return images.unsqueeze(1)
-    return images if images.shape[1] <= images.shape[3] else images.permute(0, 3, 1, 2)
+    if images.shape[-1] < images.shape[-3]:
+        images = images.movedim(-1, -3)
+    return images.flatten(1, -3)
 
 
 class CalibratedInput(nn.Module):

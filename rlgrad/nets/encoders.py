@@ -1,9 +1,8 @@
 """Building encoders: the layers that they share, and one each for the policy and the critic."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
 import torch
 from gymnasium.spaces import Dict
@@ -16,8 +15,6 @@ from rlgrad.nets.inputs import Inputs, Obs, View, viewed
 from rlgrad.system.device import is_convolutional
 
 Widths = Annotated[tuple[Count, ...], WIDTH]
-Activation = Literal["relu", "tanh", "elu", "sigmoid"]
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 _HIDDEN_GAIN = math.sqrt(2)
 
@@ -36,15 +33,6 @@ def initialize_as_torch_does(network: nn.Module) -> None:
             layer.reset_parameters()
 
 
-def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
-    """A linear layer and an activation between each two neighbouring widths."""
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise(widths):
-        layers.append(orthogonal(nn.Linear(inputs, outputs)))
-        layers.append(_ACTIVATIONS[activation]())
-    return layers
-
-
 def is_lazy(module: nn.Module) -> bool:
     """Whether some of its weights wait for a first input, as `nn.LazyLinear`'s do."""
     return any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()]))
@@ -59,24 +47,28 @@ def build_encoders(
 ) -> list[tuple[nn.Module, View, int]]:
     """Each with its view and its number of features. The critic has none if it shares."""
     policy_view, critic_view = (_view(network, key, inputs) for key in ("policy", "critic"))
-    blank = inputs(inputs.packing.blank(2))
+    blank, _ = inputs(inputs.packing.blank(2), torch.zeros(2, inputs.state_size))
 
-    def build(view: View) -> Any:
+    def build(component: NetworkConfig, view: View) -> Any:
         space: Any = inputs.space
-        return network.build(space if view is None else Dict([(n, space[n]) for n in view]))
+        return component.build(space if view is None else Dict([(n, space[n]) for n in view]))
 
-    encoder = build(policy_view)
+    encoder = build(network, policy_view)
     width = _count_features(encoder, network.target, viewed(blank, policy_view))
-    is_alike = policy_view == critic_view
+    is_alike = policy_view == critic_view and network.critic_hidden is None
     shared = is_convolutional(encoder) if network.shared == "auto" else network.shared
     if has_values and network.shared is True and not is_alike:
         raise InputError(
-            "network.shared=true gives the policy and the critic one encoder, so they cannot see "
-            "different keys. Use network.shared=false."
+            "network.shared=true gives the policy and the critic one encoder, so they cannot "
+            "differ in their keys or sizes. Use network.shared=false."
         )
     if not has_values or (is_alike and shared):
         return [(encoder, policy_view, width)]
-    critic = build(critic_view)
+    if network.critic_hidden is not None:
+        if not isinstance(network.options.get("hidden"), tuple):
+            raise InputError("network.critic_hidden needs a list in network.hidden. Leave it out.")
+        network = network.changed(hidden=network.critic_hidden)
+    critic = build(network, critic_view)
     critic_width = width
     if is_lazy(critic) or not is_alike:  # the first input makes a lazy layer's weights
         critic_width = _count_features(critic, network.target, viewed(blank, critic_view))

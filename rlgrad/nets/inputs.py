@@ -1,6 +1,7 @@
 """From a packed observation to what an encoder sees: one Box, or a flat Dict of them."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,61 +9,30 @@ import torch
 from gymnasium.spaces import Box, Dict, MultiBinary
 from torch import Tensor, nn
 
-from rlgrad.envs.packing import Packing, far_start
-from rlgrad.envs.spaces import Simple, choice_counts, first_choices, is_image
-from rlgrad.functional.statistics import Moments, merged
+from rlgrad.envs.packing import Packing
+from rlgrad.envs.spaces import Simple, choice_counts, first_choices, holds_bytes
+from rlgrad.nets.normalizer import Normalizer
 
 Obs = Tensor | dict[str, Tensor]
 View = list[str] | None  # the names of some parts of an observation. None: all.
+_MIN_IMAGE_SIDE = 8  # anything smaller is a table of numbers, which an MLP reads better
+_MIN_FLAT_SIDE = 32  # the same for floats with two axes, which are more often a table
 
 
-MAX_DEVIATIONS = 10
-_EPSILON = 1e-60
-_LARGE = 1e4  # from here on, float32 rounds to a thousandth or more
-# In deviations. A number that lies further out is clipped, and one that varies less is faint.
-_MAX_SHIFT = 5
-_MIN_SPREAD = 0.012
+class Image(Box):
+    """A part that `network=auto` reads with a CNN."""
 
 
-class Normalizer(nn.Module):
-    """(x - mean) / std, within 10 deviations. Only `update` and `refit` change it.
-
-    The variance is a square, so it needs float64 and a tiny epsilon to serve every unit.
-    """
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.samples = nn.Buffer(torch.tensor(0))
-        self.mean = nn.Buffer(torch.zeros(shape))
-        self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
-
-    def update(self, moments: Moments) -> None:
-        old = Moments(self.samples, self.mean, self.variance)
-        for buffer, value in zip(old, merged(old, moments), strict=True):
-            buffer.copy_(value)
-
-    def refit(self, moments: Moments) -> bool:
-        """For another task: replaces the statistics of each number that they would hide.
-
-        Returns whether there was any.
-        """
-        is_shifted = (moments.mean - self.mean) ** 2 > _MAX_SHIFT**2 * self.variance
-        ratio = (moments.variance / self.variance).sqrt()
-        is_hidden = is_shifted | (ratio > _MAX_SHIFT) | ((ratio > 0) & (ratio < _MIN_SPREAD))
-        self.mean.copy_(moments.mean.where(is_hidden, self.mean))
-        self.variance.copy_(moments.variance.where(is_hidden & (ratio > 0), self.variance))
-        return bool(is_hidden.any())
-
-    def forward(self, x: Tensor) -> Tensor:
-        standard = (x - self.mean) * _padded(self.variance).rsqrt().float()
-        return standard.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-
-    def root_mean_square(self) -> Tensor:
-        return _padded(self.variance + self.mean.to(self.variance) ** 2).sqrt().float()
-
-
-def _padded(square: Tensor) -> Tensor:
-    return square + max(_EPSILON, torch.finfo(square.dtype).tiny)
+def is_image(space: Simple, bytes_only: bool = False) -> bool:
+    """Its axes are height and width, with channels before or after them, and then any stack."""
+    shape = space.shape or ()
+    if not isinstance(space, Box | MultiBinary) or len(shape) not in (2, 3, 4):
+        return False
+    if bytes_only and (len(shape) == 4 or not holds_bytes(space)):
+        return False
+    if len(shape) == 2:
+        return min(shape) >= (_MIN_IMAGE_SIDE if holds_bytes(space) else _MIN_FLAT_SIDE)
+    return min(shape[-2], max(shape[-3], shape[-1])) >= _MIN_IMAGE_SIDE
 
 
 class OneHot(nn.Module):
@@ -72,34 +42,54 @@ class OneHot(nn.Module):
         super().__init__()
         counts = choice_counts(space)
         owners = np.repeat(np.arange(len(counts)), counts)
-        first = first_choices(space).ravel() if far_start(space) is None else 0
-        shifts = first - (counts.cumsum() - counts)
+        shifts = first_choices(space).ravel() - (counts.cumsum() - counts)
         values = np.arange(len(owners)) + shifts[owners]
         self.owners = nn.Buffer(torch.tensor(owners), persistent=False)
-        self.values = nn.Buffer(torch.tensor(values).float(), persistent=False)
+        self.values = nn.Buffer(torch.tensor(values), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.reshape(x.shape[0], -1)[:, self.owners] == self.values).float()
+        return (x.reshape(x.shape[0], -1)[:, self.owners].long() == self.values).float()
+
+
+class Unchanged(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x if x.dtype == torch.uint8 else x.float()
 
 
 class Inputs(nn.Module):
-    """Choices become one-hot. With `normalize`, every Box but an image is standardised."""
+    """Choices become one-hot. With `normalize`, every Box but an image of bytes is standardised.
 
-    def __init__(self, packing: Packing, normalize: bool) -> None:
+    With several `frames`, each part gets a first axis for that many steps, the newest last.
+    """
+
+    def __init__(self, packing: Packing, normalize: bool, bytes_only: bool, frames: int) -> None:
         super().__init__()
         self.packing = packing
         self.layers = nn.ModuleList()
         self._boxes: dict[str, Box] = {}
+        self._past_sizes = []
         for part in packing.parts:
-            layer, self._boxes[part.name] = _layer(part.space, normalize)
+            is_picture = is_image(part.space, bytes_only)
+            layer, box = _layer(part.space, normalize, is_picture)
             self.layers.append(layer)
+            self._past_sizes.append((frames - 1) * math.prod(box.shape))
+            bounds = [np.stack([x] * frames) if frames > 1 else x for x in (box.low, box.high)]
+            kind: Any = Image if is_picture else Box
+            self._boxes[part.name] = kind(*bounds, dtype=box.dtype)
+        self.normalizes = any(isinstance(layer, Normalizer) for layer in self.layers)
+        self.state_size = sum(self._past_sizes)
         self.space = Dict(list(self._boxes.items())) if packing.is_composite else self._boxes[""]
 
-    def forward(self, obs: Tensor | list[Tensor]) -> Obs:
-        """From packed observations, or from their parts."""
+    def forward(self, obs: Tensor | list[Tensor], past: Tensor) -> tuple[Obs, Tensor]:
+        """From packed observations, or from their parts. Also the next `past`, [B, state_size]."""
         parts = obs if isinstance(obs, list) else self.packing.unpack(obs)
         seen = [layer(part) for layer, part in zip(self.layers, parts, strict=True)]
-        return dict(zip(self._boxes, seen, strict=True)) if self.packing.is_composite else seen[0]
+        if self.state_size:
+            pairs = zip(past.split(self._past_sizes, 1), seen, strict=True)
+            seen = [_stacked(older, newest) for older, newest in pairs]
+            past = torch.cat([stack[:, 1:].flatten(1).float() for stack in seen], 1)
+        named = dict(zip(self._boxes, seen, strict=True))
+        return named if self.packing.is_composite else seen[0], past
 
     def normalized_parts(self, obs: Tensor) -> Iterator[tuple[Normalizer, Tensor]]:
         """Each normaliser, with its part of these packed observations."""
@@ -107,42 +97,25 @@ class Inputs(nn.Module):
             if isinstance(layer, Normalizer):
                 yield layer, part
 
-    def choose_origin(self, first: Sequence[Tensor]) -> None:
-        """Sets the origin of each normalised number that is mostly an offset.
 
-        `first` has the parts of each environment's first observation.
-        """
-        origin = np.zeros(self.packing.parts[-1].columns.stop)
-        for layer, part, values in zip(self.layers, self.packing.parts, first, strict=True):
-            if isinstance(layer, Normalizer) and values.dtype == torch.float64:
-                rows = values.numpy(force=True).reshape(len(values), -1)
-                size = abs(rows[0])
-                spread = np.ptp(rows, axis=0)
-                is_large = (size >= _LARGE) & (spread <= size / 1000)
-                is_fine = (spread > 0) & (spread <= size / 10**5)
-                origin[part.columns] = np.where(is_large | is_fine, rows[0], 0)
-        self.packing.origin = origin if origin.any() else None
-
-    def move_origin(self, origin: np.ndarray | None) -> None:
-        """Measures from another origin, with the means moved to match."""
-        before = self.packing.origin
-        self.packing.origin = origin
-        shift = np.zeros(self.packing.parts[-1].columns.stop)
-        shift += (0 if before is None else before.ravel()) - (0 if origin is None else origin)
-        for layer, part in zip(self.layers, self.packing.parts, strict=True):
-            if isinstance(layer, Normalizer):
-                layer.mean.add_(layer.mean.new_tensor(shift[part.columns].reshape(part.shape)))
+def _stacked(older: Tensor, newest: Tensor) -> Tensor:
+    older = older.unflatten(1, (-1, *newest.shape[1:])).to(newest.dtype)
+    return torch.cat([older, newest[:, None]], 1)
 
 
-def _layer(space: Simple, normalize: bool) -> tuple[nn.Module, Box]:
+def _layer(space: Simple, normalize: bool, is_picture: bool) -> tuple[nn.Module, Box]:
     """The layer for one part, and the space of its output."""
     if isinstance(space, MultiBinary):
-        return nn.Identity(), Box(0, 1, space.shape)
+        return Unchanged(), Box(0, 1, space.shape)
     if not isinstance(space, Box):
         return OneHot(space), Box(0, 1, (int(choice_counts(space).sum()),))
-    if normalize and not is_image(space):
-        return Normalizer(space.shape), Box(-np.inf, np.inf, space.shape)
-    return nn.Identity(), space
+    if not normalize or (is_picture and space.dtype in (np.uint8, bool)):
+        return Unchanged(), space
+    shape = list(space.shape)
+    if is_picture:  # its pixels share their statistics
+        has_channels_last = len(shape) > 2 and shape[-1] < shape[-3]
+        shape[-2] = shape[-3 if has_channels_last else -1] = 1
+    return Normalizer(tuple(shape)), Box(-np.inf, np.inf, space.shape)
 
 
 def viewed(seen: Any, view: View) -> Any:

@@ -1,21 +1,60 @@
 """The fully connected encoder, and its variant with a CNN in front of each image."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal
 
 import torch
 from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
+from torch.autograd import Function
 
-from rlgrad.envs.spaces import holds_bytes, is_image
+from rlgrad.envs.spaces import holds_bytes
 from rlgrad.nets.cnn import CNN, UnitScale, image_shape
-from rlgrad.nets.encoders import Activation, Widths, dense_layers
-from rlgrad.nets.inputs import Obs
+from rlgrad.nets.encoders import Widths, orthogonal
+from rlgrad.nets.inputs import Image, Obs
 
+Activation = Literal["relu", "tanh", "elu", "sigmoid"]
+_MANY_NUMBERS = 2**14
 _IMAGE_FEATURES = 256
 _CALIBRATION_STEPS = 512
 _LARGE_SIDE = 64  # from here on, the first convolution takes long strides
 _FINAL_SIDE = 8
+
+
+class _FastTanh(Function):
+    """tanh(x) = 2 sigmoid(2x) - 1, which on a CPU is several times as fast as torch's own."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        y = x.mul(2).sigmoid_().mul_(2).sub_(1)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+
+
+class Tanh(nn.Module):
+    def forward(self, x: Tensor) -> Any:
+        is_large = not torch.compiler.is_exporting() and x.numel() >= _MANY_NUMBERS
+        if is_large and x.is_cpu and x.dtype == torch.float32:
+            return _FastTanh.apply(x)  # type: ignore[no-untyped-call]
+        return x.tanh()
+
+
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": Tanh, "elu": nn.ELU, "sigmoid": nn.Sigmoid}
+
+
+def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
+    """A linear layer and an activation between each two neighbouring widths."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers.append(orthogonal(nn.Linear(inputs, outputs)))
+        layers.append(_ACTIVATIONS[activation]())
+    return layers
 
 
 class MLP(nn.Module):
@@ -43,8 +82,22 @@ class MLP(nn.Module):
 class Auto(MLP):
     """An MLP that reads each image through a CNN which fits its size."""
 
+    @torch.no_grad()
+    def spread_first_layer(self, is_policy: bool) -> None:
+        """Gives tanh units bends all over the range of standardised inputs.
+
+        With no biases a tanh network is odd, f(-x) = -f(x), and slow to learn a square or a
+        product. With few inputs, orthogonal weights are so small that it is also nearly linear.
+        A critic keeps those, since a smooth one guesses better about what it has not seen.
+        """
+        if any(isinstance(layer, Tanh) for layer in self.layers):
+            first: Any = self.layers[0]
+            first.bias.normal_()
+            if is_policy:
+                first.weight.mul_(max(1, first.out_features / first.in_features / 2) ** 0.5)
+
     def reader(self, box: Box) -> tuple[nn.Module, int]:
-        if not is_image(box):
+        if not isinstance(box, Image):
             return super().reader(box)
         cnn = CNN(
             box,

@@ -12,7 +12,8 @@ from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.functional.autograd import sparse_product
 from rlgrad.nets.cnn import CalibratedInput, channels_first, image_shape
-from rlgrad.nets.encoders import Widths, dense_layers
+from rlgrad.nets.encoders import Widths
+from rlgrad.nets.mlp import dense_layers
 
 # A difference of this many shades from the background is an input of 1.
 _UNIT_CONTRAST = 32

@@ -27,6 +27,13 @@ _ATARI = Path(__file__).with_name("atari.csv")
 _COLUMNS = ("environment", "random", "reference")
 _ALIASES = {"env": "environment", "game": "environment", "human": "reference"}
 _FORMAT = "Give the columns environment,random,reference, with lines such as CartPole-v1,22,500."
+_ATARI_5 = {
+    "battlezone": 0.3820,
+    "doubledunk": 0.0679,
+    "namethisgame": 0.3108,
+    "phoenix": 0.1241,
+    "qbert": 0.0805,
+}
 _RESAMPLES = 2000
 _THRESHOLDS = 60
 _MAX_METHODS_PAIRED = 6  # beyond that, only the best is set against each other one
@@ -93,9 +100,20 @@ def _folded(name: str) -> str:
 
 def baseline_of(title: str, settings: Settings, baselines: Baselines) -> tuple[float, float] | None:
     """For the first of an environment's names that has one. ALE/Pong-v5 is pong."""
-    name = environment_name(settings)
-    names = (title, name, re.sub(r"^ALE/|(NoFrameskip)?-v\d+$", "", name))
+    names = (title, environment_name(settings), _game(settings))
     return next(filter(None, map(baselines.get, map(_folded, names))), None)
+
+
+def _game(settings: Settings) -> str:
+    return _folded(re.sub(r"^ALE/|(NoFrameskip)?-v\d+$", "", environment_name(settings)))
+
+
+def atari_5(scores: dict[str, Any]) -> float:
+    """An estimate of the median of 57 games, in percent of a human's (Aitchison et al. 2023).
+
+    10^sum(weight * log10(1 + percent)) - 1, from each game's normalised score, or 0 below that
+    """
+    return float(np.prod([(1 + 100 * max(0, scores[g])) ** w for g, w in _ATARI_5.items()]) - 1)
 
 
 def pooled_iqm(scores: Scores) -> Any:
@@ -145,6 +163,7 @@ def aggregate(
 ) -> Row | None:
     """Of the methods that were run in every environment. It adds to `notes` what is left out."""
     titles = []
+    games = []
     found = defaultdict(list)
     failed = Counter[str]()
     for title, groups in environments.items():
@@ -156,6 +175,7 @@ def aggregate(
             )
             continue
         titles.append(title)
+        games.append(_game(groups[0].settings))
         low, high = baseline
         for group in groups:
             if group.scores:
@@ -184,6 +204,8 @@ def aggregate(
             "scores": dict(zip(titles, map(list, scores), strict=True)),
             "profile": profile(scores, thresholds),
         }
+        if set(games) >= _ATARI_5.keys():
+            row["atari_5"] = atari_5(dict(zip(games, means, strict=True)))
         rows.append(row)
     improvements = [
         {

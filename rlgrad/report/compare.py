@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, product
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -22,7 +23,14 @@ from rlgrad.report.groups import (
     split,
     tuned,
 )
-from rlgrad.report.intervals import Interval, Verdict, estimate, judge, probability_of_improvement
+from rlgrad.report.intervals import (
+    Interval,
+    Verdict,
+    estimate,
+    judge,
+    paired,
+    probability_of_improvement,
+)
 from rlgrad.report.rows import AXES, EVALUATION, RETURN, Question, Run
 from rlgrad.report.settings import is_number, scalar, short, show, swept_key
 from rlgrad.runs.reading import read_sweep_arguments
@@ -86,6 +94,7 @@ def build_report(runs: list[Run], question: Question, baselines: Baselines) -> R
             groups = tuned(groups, best_over, sign)
             report.warnings += _tuning_warnings(groups, best_over)
         report.comparisons.append(_compare(title, groups, question, best_over, sign, seen))
+    report.notes += _same_gradient(list(chain(*report.environments.values())))
     if best_over:
         report.notes.append(
             f"The best {' and '.join(question.best_over)} is cross-validated: each seed is "
@@ -114,7 +123,8 @@ def _give_scores(
     """
     question = report.question
     metric = question.curves[0]
-    shortest = min((run.steps for run in runs if not run.problem), default=0)
+    _draw_levels(runs, question)
+    shortest = min((run.steps for run in runs if run.steps and not run.problem), default=0)
     longest = max(run.steps for run in runs)
     grid = np.linspace(0, shortest, 1000)
     scores = [baseline[0]] if baseline else []
@@ -158,6 +168,27 @@ def _give_scores(
     return seen
 
 
+def _draw_levels(runs: list[Run], question: Question) -> None:
+    """A fixed policy's curves are level lines, as long as the longest of the others."""
+    for metric, axis in product(question.curves, AXES):
+        ends = (run.curves[metric, axis][0][-1] for run in runs if (metric, axis) in run.curves)
+        x = np.array([0, max(ends, default=0) or 1])
+        for run in runs:
+            if run.settings["policy"] and metric in run.finals:
+                run.curves[metric, axis] = x, np.full(2, run.finals[metric])
+                run.fine_curve = run.fine_curve or run.curves[metric, axis]
+
+
+def _paired(groups: list[Group]) -> dict[str, Row]:
+    """Each group beside the first, episode by episode, if all runs have played the same ones."""
+    runs = [run for group in groups for run in group.counted]
+    episodes = {(run.settings["eval.seed"], run.settings["eval.episodes"]) for run in runs}
+    if len(episodes) != 1 or None in episodes.pop() or any(run.failed for run in runs):
+        return {}
+    best, *others = ([run.summary["eval"]["returns"] for run in g.counted] for g in groups)
+    return {g.name: paired(other, best) for g, other in zip(groups[1:], others, strict=True)}
+
+
 def _compare(
     title: str,
     groups: list[Group],
@@ -172,11 +203,13 @@ def _compare(
     def signed(group: Group) -> list[float]:
         return [sign * score for score in group.scores]
 
+    pairs = _paired(scored) if question.by == "final" and question.metric == EVALUATION else {}
     verdict = judge(
         {group.name: signed(group) for group in scored},
         sum(not run.counts for run in all_runs(scored)),
         {group.name: signed(group.tried[0]) for group in scored if best_over},
         {group.name: len(group.tried) for group in scored if best_over},
+        {name: pair["p"] for name, pair in pairs.items()},
     )
     keys = differing_settings(groups)
     rows = []
@@ -197,6 +230,7 @@ def _compare(
             "best_other": rival and rival.name,
             "beats_best_other": rival and probability_of_improvement(signed(group), signed(rival)),
             "p_against_best": verdict.p_values.get(group.name),
+            "paired": pairs.get(group.name),
             "metrics": {},
             "findings": findings(group),
             "settings": {key: group.settings.get(key) for key in keys},
@@ -303,7 +337,7 @@ def _point(group: Group, keys: list[str], seen: Interval) -> Row:
 
 
 def _tuning_warnings(groups: list[Group], keys: list[str]) -> Iterator[str]:
-    scored = [group for group in groups if group.scores]
+    scored = [group for group in groups if group.scores and not group.settings["policy"]]
     for group in scored:
         best = group.tried[0]
         tied = differing_settings(g for g in group.tried if sum(g.scores) == sum(best.scores))
@@ -347,3 +381,13 @@ def _own_evaluations(groups: list[Group]) -> Iterator[str]:
                 f"from that of training: it has {as_overrides(changes)}. "
                 "The curves show the scores of training."
             )
+
+
+def _same_gradient(groups: list[Group]) -> Iterator[str]:
+    algorithms = {scalar(group.settings, "algo._target_") for group in groups}
+    losses = {group.settings.get("algo.loss") for group in groups}
+    if {"reinforce", "gradient_scaling"} <= algorithms and "cross_entropy" in losses:
+        yield (
+            "Gradient scaling with algo.loss=cross_entropy has the same gradient as REINFORCE. "
+            "With matching settings, as their presets have, they differ only by rounding."
+        )

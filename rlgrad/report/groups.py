@@ -91,7 +91,8 @@ def group_runs(runs: Iterable[Run]) -> dict[str, list[Group]]:
 
 def differing_settings(groups: Iterable[Group]) -> list[str]:
     """The keys that change what is learned or scored, whether or not a name shows them."""
-    return differing_keys([_essentials(group.settings) for group in groups])
+    trained = (group.settings for group in groups if not group.settings["policy"])
+    return differing_keys(list(map(_essentials, trained)))
 
 
 def families(groups: list[Group], keys: Iterable[str]) -> dict[str, list[Group]]:
@@ -175,7 +176,8 @@ def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
         counted = sorted((run for run in members if run.counts), key=lambda run: run.failed)
         for first, *repeats in split(counted, lambda run: run.seed):
             for run in repeats:
-                run.problem = f"repeats the config and the seed of {first.path}"
+                if not run.settings["policy"]:  # a sweep scores that once for each swept setting
+                    run.problem = f"repeats the config and the seed of {first.path}"
                 members.remove(run)
     return sets
 
@@ -185,6 +187,9 @@ def _names(configs: list[Settings]) -> list[str]:
 
     So a preset, which follows from the choice of an algorithm, stays out of the name.
     """
+    if any(config.get("policy") for config in configs):  # a fixed policy has no other choices
+        trained = iter(_names([config for config in configs if not config.get("policy")]))
+        return [spelled(c, ["policy"]) if c.get("policy") else next(trained) for c in configs]
     choices = [key for key in differing_keys(configs) if key in CHOICES]
     names = [""] * len(configs)
     for indices in split(range(len(configs)), lambda index: spelled(configs[index], choices)):

@@ -102,6 +102,24 @@ def _p_value(first: Samples, second: Samples) -> float:
     return float(stats.mannwhitneyu(first, second, method=method).pvalue)
 
 
+def paired(first: Any, second: Any) -> dict[str, Any]:
+    """The mean difference on shared episodes, its interval and its p-value. [seeds, episodes] each.
+
+    An episode's own difficulty cancels out. What is left is the variance of the differences over
+    the episodes, and that of each group's mean over its seeds, joined as in Welch's test.
+    """
+    gaps = np.mean(first, 0) - np.mean(second, 0)
+    parts = [x for x in (gaps, np.mean(first, 1), np.mean(second, 1)) if len(x) > 1]
+    variances = np.array([x.var(ddof=1) / len(x) for x in parts])
+    gap = float(gaps.mean())
+    if not variances.any():
+        return {"mean": gap, "ci": (gap, gap), "p": float(gap == 0)}
+    freedom = variances.sum() ** 2 / (variances**2 / [len(x) - 1 for x in parts]).sum()
+    spread = stats.t(freedom, gap, variances.sum() ** 0.5)
+    p_value = 2 * min(spread.cdf(0), spread.sf(0))
+    return {"mean": gap, "ci": tuple(map(float, spread.interval(0.95))), "p": float(p_value)}
+
+
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     """The k-th smallest of m is multiplied by m - k + 1, and none falls below an earlier one."""
     corrected: dict[str, float] = {}
@@ -132,6 +150,7 @@ def judge(
     unfinished: int = 0,
     at_their_best: Mapping[str, Samples] = {},
     tried: Mapping[str, int] = {},
+    on_episodes: Mapping[str, float] = {},
 ) -> Verdict:
     """`ranked` has each group's scores, the best mean first, and higher is better.
 
@@ -139,6 +158,7 @@ def judge(
     The leader's must therefore beat each rival `at_their_best`: its best setting, luck included.
     They can all be lucky together too. So if the leader has `tried` k times as many settings as a
     rival, that p-value is multiplied by sqrt(k), which is enough in simulations.
+    Seeds that share their episodes share their luck, so the p-values `on_episodes` count too.
     """
     if not ranked:
         return Verdict("No run has a final score yet.")
@@ -167,13 +187,20 @@ def judge(
         return Verdict("There is only one group, so nothing to compare.")
     for name, rival in rivals.items():
         extra_tuning = max(1, tried.get(leader, 1) / tried.get(name, 1))
-        p_values[name] = math.sqrt(extra_tuning) * mann_whitney(scores, rival)
+        p_value = max(mann_whitney(scores, rival), on_episodes.get(name, 0))
+        p_values[name] = math.sqrt(extra_tuning) * p_value
     p_values = holm(p_values)
     for name, rival in rivals.items():
         if len({*scores, *rival}) == 1:
             text = (
                 f"No winner: every seed of {leader} and {name} scored the same. "
                 "Compare them --by area, or use another budget."
+            )
+            return Verdict(text, None, p_values)
+        if on_episodes.get(name, 0) >= _SIGNIFICANCE > mann_whitney(scores, rival):
+            text = (
+                f"Too few episodes to tell {leader} from {name}: its lead could be due to the "
+                f"shared ones (p = {p_values[name]:.2g}). Raise eval.episodes."
             )
             return Verdict(text, None, p_values)
         if p_values[name] >= _SIGNIFICANCE or probability_of_improvement(scores, rival) <= 0.5:

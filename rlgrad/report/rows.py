@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlgrad.config.types import Row, Settings, Summary
+from rlgrad.config.keys import role_of
+from rlgrad.config.types import LEARNING, Row, Settings, Summary
 from rlgrad.errors import InputError, suggest
 from rlgrad.report.intervals import POINTS, Array
 from rlgrad.report.settings import differing_keys, matching, scalar, short
@@ -193,6 +194,12 @@ def _open(path: Path) -> Run:
     except InputError:
         problem = f"failed: {error}" if error else "its config.yaml is missing or damaged"
         return Run(path, problem=problem)
+    if run.settings["policy"]:  # nothing that is about learning applies to it
+        run.settings = {
+            k: v
+            for k, v in run.settings.items()
+            if k in ("policy", "seed") or not role_of(k) & LEARNING
+        }
     status = summary.get("status")
     if status == "failed" or (error and status in (None, "running")):
         run.failed = True
@@ -228,6 +235,10 @@ def _read_curves(run: Run, question: Question) -> None:
             run.fine_curve = smoothed(steps, values, 1 / POINTS, min_rows)
     if run.summary.get("eval") and not question.metrics:
         run.finals[EVALUATION] = run.summary["eval"]["mean"]
+    if run.settings["policy"] and (result := run.summary.get("eval")):
+        # A fixed policy has no other episodes than those of its evaluation.
+        run.finals |= {f"info/{key}": value for key, value in result.get("info", {}).items()}
+        run.finals[RETURN] = result["mean"]
     run.solved = run.summary.get("solved")
     if question.target is not None:
         steps, scores, _ = reading.series(lines, RETURN)

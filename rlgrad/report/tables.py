@@ -40,6 +40,7 @@ def ranking_blocks(report: Report, comparison: Comparison) -> list[Block]:
     ]
     return [
         _scores_table(report, comparison, brief=False),
+        _paired_table(comparison),
         comparison.verdict.text,
         _list("To add them", [comparison.command]),
         _settings_table(comparison),
@@ -50,10 +51,10 @@ def ranking_blocks(report: Report, comparison: Comparison) -> list[Block]:
 def paper_blocks(report: Report, labels: Mapping[str, str]) -> Iterator[Block]:
     if len(report.comparisons) == 1:
         yield _scores_table(report, report.comparisons[0], brief=True)
-        yield _settings_table(report.comparisons[0])
     else:
         yield _methods_by_environments(report, labels)
-    yield from _sensitivity_tables(report)
+    if report.question.against:
+        yield from _sensitivity_tables(report)
     for each in report.comparisons:
         yield f"{each.verdict.text} [{each.environment}]"
     yield from report.notes + report.warnings
@@ -116,6 +117,7 @@ def further_blocks(report: Report) -> Iterator[Block]:
                 _INTERVAL: _interval(row, "iqm_ci"),
                 "Mean": number(row["mean"], 3),
                 "Median": number(row["median"], 3),
+                **({"Atari-5": number(row["atari_5"], 3)} if "atari_5" in row else {}),
             }
             for row in report.aggregate["rows"]
         ]
@@ -180,6 +182,15 @@ def _scores_table(report: Report, comparison: Comparison, brief: bool) -> Table:
             cells[f"{metric}'s interval"] = _interval(figures)
         rows.append(cells)
     return Table(f"{comparison.environment}, {report.question.score_name}", rows)
+
+
+def _paired_table(comparison: Comparison) -> Table:
+    rows = [
+        {"Group": row["name"], "Difference": number(pair["mean"]), _INTERVAL: _interval(pair)}
+        for row in comparison.rows
+        if (pair := row["paired"])
+    ]
+    return Table("Beside the best group, paired on the same episodes", rows)
 
 
 def _settings_table(comparison: Comparison) -> Table:

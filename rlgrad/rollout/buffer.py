@@ -6,16 +6,27 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from rlgrad.config.types import State
+from rlgrad.envs.packing import Packing
 from rlgrad.errors import TrainingError
 from rlgrad.system.device import usable_memory
 from rlgrad.system.text import gigabytes
 
 
 @dataclass(frozen=True)
-class Batch:
+class _Observed:
+    packed_obs: Tensor  # as the agent takes them
+
+    @property
+    def obs(self) -> Tensor:
+        """As bytes or float32, for a network of the user's own."""
+        return self.packed_obs.float() if self.packed_obs.is_floating_point() else self.packed_obs
+
+
+@dataclass(frozen=True)
+class Batch(_Observed):
     """B samples of a rollout."""
 
-    obs: Tensor
     actions: Tensor
     log_probs: Tensor
     masks: Tensor
@@ -24,13 +35,12 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Rollout:
+class Rollout(_Observed):
     """Tensors of shape [T, N, ...]: row t holds an observation, the action and what followed.
 
     The collector reuses the memory, so an algorithm must copy what it keeps past `update`.
     """
 
-    obs: Tensor
     actions: Tensor
     log_probs: Tensor  # of the action, under the policy that took it
     values: Tensor
@@ -72,7 +82,7 @@ class Rollout:
 
     def batch(self, indices: Tensor, starts: Tensor | None = None) -> Batch:
         """The samples at `indices` into the flattened [T * N] rollout."""
-        tensors = (self.obs, self.actions, self.log_probs, self.masks, self.states)
+        tensors = (self.packed_obs, self.actions, self.log_probs, self.masks, self.states)
         obs, actions, log_probs, masks, states = (
             tensor.flatten(0, 1).index_select(0, indices) for tensor in tensors
         )
@@ -169,7 +179,7 @@ class CarryOver:
         Every step is valid in exactly one result: the first in which its return is whole.
         """
         if self._waiting is not None:
-            _check_growth(self._waiting.obs)
+            _check_growth(self._waiting.packed_obs)
             rollout = self._waiting.map(lambda *both: torch.cat(both), rollout)
         will_end = rollout.ends.flip(0).cumsum(0).flip(0) > 0
         waiting = replace(rollout, valid=rollout.valid & ~will_end)
@@ -177,14 +187,20 @@ class CarryOver:
         self._waiting = waiting.map(lambda tensor: tensor[settled_rows:].clone())
         return replace(rollout, valid=rollout.valid & will_end)
 
-    def state_dict(self) -> dict[str, Tensor]:
-        return dict(vars(self._waiting)) if self._waiting else {}
+    def state_dict(self, packing: Packing) -> State:
+        """Observations are stored by part, since their packing depends on the device."""
+        if self._waiting is None or not len(self._waiting.valid):
+            return {}
+        state = dict(vars(self._waiting))
+        return {"parts": packing.unpack(state.pop("packed_obs").flatten(0, 1))} | state
 
     def load_state_dict(
-        self, state: dict[str, Tensor], device: torch.device, restarted: list[int]
+        self, state: State, packing: Packing, device: torch.device, restarted: list[int]
     ) -> None:
         """The `restarted` columns have left their episode, so its return will never end."""
         self._waiting = None
         if state:
-            self._waiting = Rollout(**{name: tensor.to(device) for name, tensor in state.items()})
+            tensors = dict(state)
+            obs = packing.pack(tensors.pop("parts")).unflatten(0, state["valid"].shape)
+            self._waiting = Rollout(obs, **tensors).map(lambda tensor: tensor.to(device))
             self._waiting.valid[:, restarted] = False

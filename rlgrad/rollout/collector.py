@@ -1,7 +1,9 @@
 """Playing the environments with the current policy to fill a rollout."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +12,9 @@ from torch import Tensor
 from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step, episode_quotas
 from rlgrad.errors import DivergedError
-from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.buffer import Buffer, CarryOver, FinishedReturns, Rollout, WholeEpisodes, Wish
+from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.system.runtime import Stopwatch, to_device
 
@@ -25,48 +27,67 @@ _MAX_LOG_ROWS = 10
 
 
 class Actor:
-    """An agent at play in several environments, with what it remembers of each episode."""
+    """An agent at play in several environments, with what it remembers of each episode.
 
-    def __init__(self, agent: Agent, envs: Envs) -> None:
+    Without a generator, it takes the most likely actions. `capture` makes CUDA graphs.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        envs: Envs,
+        generator: torch.Generator | None,
+        capture: Callable[..., Any] | None = None,
+    ) -> None:
         self._agent = agent
         self._envs = envs
+        self._generator = generator
         self._device = agent.device
+        self._decide = capture(self.decide, generators=[generator]) if capture else self.decide
+        self._values = capture(self.values) if capture else self.values
         envs.packing = agent.packing
         self.state = torch.zeros(envs.num_columns, agent.state_size, device=self._device)
         self._next_state = self.state
         self.held: dict[str, Tensor] = {}  # the last decisions, which a pending column keeps
 
-    def predict(self, critic: bool = True) -> tuple[Distribution, dict[str, Tensor]]:
-        """The policy for the current observations, with what it saw and its values."""
-        obs = to_device(self._envs.observe(), self._device)
-        mask = to_device(self._envs.mask.clone(), self._device)
-        policy, values, self._next_state = self._agent.advance(obs, mask, self.state, critic)
-        return policy, {"obs": obs, "masks": mask, "states": self.state, "values": values}
+    def observe(self) -> Tensor:
+        return to_device(self._envs.observe(), self._device)
 
-    def act(self, generator: torch.Generator | None) -> dict[str, Tensor]:
-        """A row of the rollout. Without a generator, it takes the most likely actions."""
-        policy, row = self.predict(critic=False)
-        actions = policy.mode() if generator is None else policy.sample(generator)
-        decision = {"actions": actions, "log_probs": policy.log_prob(actions)}
+    def decide(self, obs: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        policy, values, state = self._agent.advance(obs, mask, state, critic=False)
+        actions = policy.sample(self._generator) if self._generator else policy.mode()
+        return actions, policy.log_prob(actions), values, state
+
+    def values(self, obs: Tensor, state: Tensor) -> Tensor:
+        if self._agent.has_separate_critic:
+            return self._agent.separate_values(obs, state)
+        return self._agent.advance(obs, None, state)[1]
+
+    def act(self) -> dict[str, Tensor]:
+        """A row of the rollout."""
+        obs = self.observe()
+        mask = to_device(self._envs.mask.clone(), self._device)
+        actions, log_probs, values, self._next_state = self._decide(obs, mask, self.state)
+        decision = {"actions": actions, "log_probs": log_probs}
         if self._envs.pending is not None:
             pending = self._envs.pending.to(self._device)
             for name, held in self.held.items():
                 decision[name][pending] = held[pending]
             self.held = decision
-        return row | decision
+        return {"obs": obs, "masks": mask, "states": self.state, "values": values, **decision}
 
     def final_values(self, step: Step, values: Tensor) -> Tensor:
         """Where a step was truncated, the value of the true last observation."""
         if not step.truncated.is_cpu:  # a GPU computes all sooner than it says which are needed
             obs = self._agent.packing.pack(self._envs.final_obs).to(self._device)
-            return self._agent.advance(obs, None, self._next_state)[1]
-        if not step.truncated.any():
-            return values
-        cut = step.truncated.nonzero().squeeze(1)
-        obs = self._agent.packing.pack([part[cut] for part in self._envs.final_obs])
-        cut = to_device(cut, self._device)
-        final = self._agent.advance(to_device(obs, self._device), None, self._next_state[cut])[1]
-        return values.index_put((cut,), final)
+            values = self._values(obs, self._next_state)
+        elif step.truncated.any():
+            cut = step.truncated.nonzero().squeeze(1)
+            obs = self._agent.packing.pack([part[cut] for part in self._envs.final_obs])
+            cut = to_device(cut, self._device)
+            final = self.values(to_device(obs, self._device), self._next_state[cut])
+            values = values.index_put((cut,), final)
+        return values
 
     def follow(self, step: Step) -> None:
         """A column that sat the step out keeps its memory, and a new episode has none."""
@@ -77,12 +98,22 @@ class Actor:
 
 
 class Collector:
-    def __init__(self, envs: Envs, agent: Agent, rewards: RewardScaling, seed: int) -> None:
+    def __init__(
+        self,
+        envs: Envs,
+        agent: Agent,
+        rewards: RewardScaling,
+        seed: int,
+        capture: Callable[..., Any] | None = None,
+    ) -> None:
+        self.teacher: FixedPolicy | None = None  # whose actions replace the agent's in the rollout
         self.envs = envs
         self._agent = agent
         self._rewards = rewards
-        self._actor = Actor(agent, envs)
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = self._noise = torch.Generator().manual_seed(seed)
+        if agent.device.type != "cpu":
+            self._noise = torch.Generator(agent.device)
+        self._actor = Actor(agent, envs, self._noise, capture)
         self._buffer = Buffer()
         self._carry_over = CarryOver()
         self._stats = EpisodeStats(envs)
@@ -95,6 +126,8 @@ class Collector:
         envs = self.envs
         buffer = self._buffer
         last_step = envs.steps_taken + max_steps
+        if self._noise is not self._generator:  # so a checkpoint needs no state of a GPU's RNG
+            self._noise.manual_seed(int(torch.randint(2**62, (), generator=self._generator)))
 
         def has_budget() -> bool:
             # The first test spares a simulator on a GPU the question in all but the last steps.
@@ -123,9 +156,14 @@ class Collector:
         return result
 
     def _step(self, active: Tensor | None, stopwatch: Stopwatch) -> Step:
-        row = self._actor.act(self._generator)
+        row = self._actor.act()
+        actions = row["actions"]
+        if self.teacher:
+            row["actions"] = self.teacher.act()["actions"].to(actions)
         stopwatch.lap("inference")
-        step = self.envs.step(row["actions"], active)
+        step = self._rewards.with_ends(self.envs.step(actions, active))
+        if self.teacher:
+            self.teacher.follow(step)
         row["final_values"] = self._actor.final_values(step, row["values"])
         self._buffer.add(row | step._asdict())
         self._actor.follow(step)
@@ -139,12 +177,13 @@ class Collector:
         truncated = steps.truncated.to(device)
         values = buffer["values"]
         if self._agent.has_separate_critic:
-            chunks = buffer["obs"].flatten(0, 1).split(_VALUES_AT_ONCE)
-            values = torch.cat(list(map(self._agent.separate_values, chunks))).view_as(values)
-        last_values = self._actor.predict()[1]["values"]
+            size = max(_VALUES_AT_ONCE, self.envs.num_columns)
+            chunks = (buffer[name].flatten(0, 1).split(size) for name in ("obs", "states"))
+            values = torch.cat(list(map(self._actor.values, *chunks))).view_as(values)
+        last_values = self._actor.values(self._actor.observe(), self._actor.state)
         following = torch.cat([values[1:], last_values[None]])
         rollout = Rollout(
-            obs=buffer["obs"],
+            packed_obs=buffer["obs"],
             actions=buffer["actions"],
             log_probs=buffer["log_probs"],
             values=values,
@@ -174,8 +213,8 @@ class Collector:
     @torch.no_grad()
     def check_policy(self) -> None:
         """A finite gradient can still ruin the weights, and those must never be saved."""
-        policy, row = self._actor.predict()
-        if not (policy.log_prob(policy.sample(torch.Generator())) + row["values"]).isfinite().all():
+        policy, values, _ = self._agent.advance(self._actor.observe(), None, self._actor.state)
+        if not (policy.log_prob(policy.sample(torch.Generator())) + values).isfinite().all():
             raise DivergedError("the network's output")
 
     def state_dict(self) -> State:
@@ -184,7 +223,7 @@ class Collector:
             "generator": self._generator.get_state(),
             "envs": self.envs.state_dict(),
             "episode_stats": self._stats.state_dict(),
-            "carry_over": self._carry_over.state_dict(),
+            "carry_over": self._carry_over.state_dict(self._agent.packing),
             "memory": self._actor.state,
             "held": self._actor.held,
             "rewards": self._rewards.state_dict(),
@@ -200,7 +239,9 @@ class Collector:
         self._stats.load_state_dict(state["episode_stats"])
         self._stats.steps = state["steps"]
         self._stats.clear(restarted_envs)
-        self._carry_over.load_state_dict(state["carry_over"], device, restarted)
+        self._carry_over.load_state_dict(
+            state["carry_over"], self._agent.packing, device, restarted
+        )
         self._rewards.load_state_dict(state["rewards"], torch.from_numpy(is_restarted))
         self._actor.held = {name: held.to(device) for name, held in state["held"].items()}
         self._actor.state.copy_(torch.as_tensor(state["memory"]))

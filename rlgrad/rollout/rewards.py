@@ -1,5 +1,6 @@
 """Turning the environment's rewards into those that are learned from."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -11,11 +12,26 @@ from rlgrad.envs.base import Step
 from rlgrad.functional.baselines import without_constant
 from rlgrad.functional.objectives import running_returns
 from rlgrad.functional.statistics import Moments, moments_of
-from rlgrad.nets.inputs import Normalizer
+from rlgrad.system import distributed
 
 # Between these multiples of the reward's standard deviation, a constant is left in. A step cost
 # may be larger, since it also drives an agent to states whose cost its critic has not learned yet.
 _HARMLESS_CONSTANTS = (-100, 3)
+_MAX_RATIO = 3
+
+
+def return_size(count: float, size: float, rms: float, largest: float) -> tuple[float, float]:
+    """The root mean square over `count` rollouts' returns, updated with one more rollout's.
+
+    That one counts as at least a third of its `largest` reward, and the result stays within a
+    factor of 3 of it. So no scaled reward exceeds 9, and a penalty that has stopped occurring is
+    forgotten. A rollout with no reward changes nothing.
+    """
+    if not largest:
+        return count, size
+    latest = max(rms, largest / _MAX_RATIO)
+    size = math.sqrt((count * size**2 + latest**2) / (count + 1))
+    return count + 1, min(max(size, latest / _MAX_RATIO), latest * _MAX_RATIO)
 
 
 class RewardScaling:
@@ -29,20 +45,32 @@ class RewardScaling:
         self,
         env: EnvConfig,
         gamma: float,
-        normalizer: Normalizer | None,
+        scale: Tensor | None,
         joined: Callable[[Moments], Moments],
     ) -> None:
         self._env = env
         self._gamma = gamma
-        self._normalizer = normalizer
+        self._scale = scale
         self._joined = joined
-        self._constant = None if normalizer and not env.clip_rewards else 0.0  # None: not measured
+        self._constant = (
+            None if env.normalize_rewards and not env.clip_rewards else 0.0
+        )  # None: not yet
         self._max_age = 0.0
         # For each column, as far as its current return has come:
         self._ages = torch.zeros(())
         self._returns = torch.zeros(())
 
-    def apply(self, steps: Step, device: torch.device) -> tuple[Tensor, Tensor | float]:
+    def with_ends(self, step: Step) -> Step:
+        """What the config says of the time after an episode's end."""
+        if self._env.bootstrap_terminations is True:
+            # No critic has seen that time, so the last reward is taken to go on for ever.
+            for_ever = step.reward / max(1 - self._gamma, 1e-3)
+            step = step._replace(reward=for_ever.where(step.terminated, step.reward))
+        if not self._env.bootstrap_truncations:
+            step = step._replace(return_ends=step.return_ends | step.truncated)
+        return step
+
+    def apply(self, steps: Step, device: torch.device) -> tuple[Tensor, float]:
         """The rewards of these steps, [T, N], and the size of a return, to divide them by."""
         ends = steps.return_ends | steps.truncated
         rewards = steps.reward if self._constant == 0 else self._without_constant(steps, ends)
@@ -50,14 +78,18 @@ class RewardScaling:
         if self._env.clip_rewards:
             rewards = rewards.clamp(-1, 1)
         rewards = rewards * self._env.reward_scale
-        if self._normalizer is None:
+        if self._scale is None:
             return rewards, 1.0
         ends = ends.to(device)
         returns = running_returns(rewards, ends, self._gamma, self._returns.to(device))
         self._returns = returns[-1].masked_fill(ends[-1], 0)
-        samples = returns.flatten().to(self._normalizer.variance)
-        self._normalizer.update(self._joined(moments_of(samples, steps.valid.flatten().to(device))))
-        return rewards, self._normalizer.root_mean_square()
+        samples = returns.flatten().to(self._scale)
+        _, mean, variance = self._joined(moments_of(samples, steps.valid.flatten().to(device)))
+        largest = max(distributed.all_gather(rewards.abs().max().item()))
+        count, size = self._scale.tolist()
+        count, size = return_size(count, size, (mean**2 + variance).sqrt().item(), largest)
+        self._scale.copy_(torch.tensor([count, size], dtype=self._scale.dtype))
+        return rewards, size or 1.0
 
     def _without_constant(self, steps: Step, ends: Tensor) -> Tensor:
         valid = steps.valid.to(steps.reward.dtype)

@@ -123,6 +123,14 @@ def read_checkpoint(path: Path, get_spaces: GetSpaces = spaces_of) -> Settings:
     return migrate.upgrade_agent(_read_stored(path), get_spaces, lambda: _last_beside(path))
 
 
+def check_has_agent(state: State, file: Path) -> None:
+    if policy := state["config"]["policy"]:
+        raise InputError(
+            f"{file} is from a run that only scored policy={policy}, and has no trained agent. "
+            f"To make one of it, train with imitate.policy={policy}."
+        )
+
+
 def _last_beside(path: Path) -> State | None:
     with suppress(InputError):
         return _read_stored(path.with_name("last.pt"))
@@ -150,9 +158,18 @@ def _read_stored(path: Path) -> State:
 
 def _decode(content: bytes, path: Path) -> Any:
     try:
-        if damaged := zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch skips the checksums
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        if "policy.pth" in archive.namelist():
+            raise InputError(
+                f"{path} is an agent of Stable-Baselines3, whose weights do not fit rlgrad's. Call "
+                "its predict() in a function, and score that with policy=MODULE.FUNCTION or copy "
+                "it with imitate.policy=MODULE.FUNCTION, as docs/switching.md shows."
+            )
+        if damaged := archive.testzip():  # torch skips the checksums
             raise zipfile.BadZipFile(damaged)
         return _from_plain(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
+    except InputError:
+        raise
     except pickle.UnpicklingError:
         fault = "holds more than tensors and plain data, so opening it could run code"
     except Exception:  # broken bytes raise almost any kind

@@ -1,6 +1,8 @@
 """What the person at the terminal sees."""
 
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -74,6 +76,8 @@ def resume_command(folder: Path, *overrides: str) -> str:
 
 
 def describe_start(config: Config, target: float | None, steps: int, folder: Path) -> str:
+    if config.policy:
+        return f"Scoring policy={config.policy} with no training, into {folder}"
     train = config.train
     budget = f"{train.total_steps:,} steps"
     if train.total_episodes:
@@ -124,7 +128,12 @@ def describe_evaluation(result: Summary, max_episode_steps: int) -> str:
 
 def describe_finding(finding: Row) -> str:
     label = f"{finding['level'].capitalize()}:"
-    return f"{label:<13}{finding['message']} [{finding['code']}]"
+    text = f"{label:<13}{finding['message']} [{finding['code']}]"
+    if not sys.stdout.isatty():
+        return text
+    width = shutil.get_terminal_size().columns - 1
+    whole_words: Any = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(text, width, subsequent_indent=" " * 13, **whole_words)
 
 
 def warn_if_quiet(findings: Iterable[Row]) -> None:
@@ -139,6 +148,8 @@ def describe_result(summary: Summary, folder: Path, max_episode_steps: int) -> s
         f"{summary['episodes']:,} episodes in {_clock(summary['seconds'])} "
         f"({summary['steps_per_second']:,.0f} steps/s)."
     ]
+    if not summary["steps"] and summary["eval"]:  # a fixed policy's
+        lines = []
     if reason := summary.get("gave_up"):
         lines.append(f"Ended early: {reason}")
     if solved := summary["solved"]:
@@ -149,6 +160,8 @@ def describe_result(summary: Summary, folder: Path, max_episode_steps: int) -> s
         lines.append(describe_evaluation(result, max_episode_steps))
         if changes := summary.get("eval_env"):
             lines.append(f"             in its own environment, with {as_overrides(changes)}")
+    if random := summary.get("eval_random"):
+        lines.append(f"Random play: mean {score_text(random['mean'])}")
     if best := summary.get("eval_best"):
         command = f"rlgrad-eval {for_shell(folder)} --checkpoint best"
         advice = f"Use best.pt: {command}" if best["mean"] > result["mean"] else "Keep to last.pt."

@@ -104,6 +104,12 @@ class RunFolder:
         with self._writing():
             self._metrics.board.add_gif(step, tag, gif)
 
+    def log_level(self, end: int, score: float) -> None:
+        """A fixed policy's score, as a level line among TensorBoard's curves."""
+        with self._writing():
+            for step in (0, end):
+                self._metrics.board.add_scalars(step, {"episode/return": score, "eval/mean": score})
+
     def log_findings(self, step: int, findings: list[Row]) -> None:
         lines = (f"- **{f['level']}** `{f['code']}`: {f['message']}" for f in findings)
         with suppress(AttributeError, OSError):  # a run that failed to begin or to write
@@ -171,7 +177,7 @@ class OthersFolder(RunFolder):
     def _drop(self, *args: Any, **kwargs: Any) -> None:
         return
 
-    begin = log = log_gif = log_findings = catch_trackers_up = _drop
+    begin = log = log_gif = log_level = log_findings = catch_trackers_up = _drop
     save_checkpoint = set_last_aside = save_summary = close = _drop
 
 

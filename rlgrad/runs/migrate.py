@@ -1,7 +1,7 @@
 """Bringing what an earlier release stored up to today's format. No other code knows of those.
 
-Format 1 gained keys over time, so each is filled in where it is missing. Nothing here imports
-torch, since reports read configs and summaries too. `docs/runs.md` describes today's format.
+Format 1 gained keys over time, so each is filled in where it is missing. Configs and summaries
+need no torch, since reports read them too. `docs/runs.md` describes today's format.
 """
 
 import math
@@ -14,25 +14,29 @@ import yaml
 from rlgrad.config.keys import flatten, unflatten
 from rlgrad.config.types import State
 
-FORMAT = 2
+FORMAT = 3
 
 # What a stored config means by lacking a key. Never change these along with today's defaults.
 _KEYS = yaml.safe_load("""
 init_from: null
+policy: null
+imitate: {policy: null, data: null, steps: 10000, entropy_weight: 0.2}
 env: {vectorized: false, self_play: false, action_mask: false, scale_actions: false,
       normalize_observations: false, normalize_rewards: false, kwargs: {}, wrappers: [],
       reset_options: {}, log_info: {}, pool_size: 8, pool_every_steps: 20000,
-      autoreset: next_step, cooperative: auto}
+      autoreset: next_step, cooperative: auto, frame_stack: null, reward_weights: null,
+      bootstrap_truncations: true, bootstrap_terminations: auto}
 network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
-          sequence_length: 32}
+          sequence_length: 32, critic_hidden: null, images: auto}
 optimizer: {target_kl: 0.01}
-device: {deterministic: false}
+device: {deterministic: false, cuda_graphs: auto}
 train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null}
 eval: {env: {kwargs: {}, wrappers: null, reset_options: null},
-       every_steps: null, episodes_in_training: 10, video: false, video_steps: 3000}
+       seed: null, every_steps: null, episodes_in_training: 10, video: false, video_steps: 3000}
 log: {to: [], quiet: false}
 checkpoint: {every_seconds: 120.0}
 """)
+_MOMENTS = ("samples", "mean", "variance")
 _OPTIONS: dict[str, State] = {
     "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
     "rlgrad.algos.Reinforce": {"algo.group_size": 4},
@@ -49,6 +53,8 @@ def upgrade_config(config: State) -> State:
         if values.get("eval.opponent", "random") == "random":  # the default then
             values["eval.opponent"] = "auto"
     missing = flatten(_KEYS)
+    if values.get("env.normalize_observations") or "Auto" in str(values.get("network._target_")):
+        missing["network.images"] = "bytes"
     for section in ("algo", "network"):
         missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
     return unflatten(values | {key: value for key, value in missing.items() if key not in values})
@@ -74,6 +80,8 @@ def upgrade_agent(
     state = state | {"config": upgrade_config(stored)}
     if state["format"] == FORMAT:
         return state
+    if state["format"] == 2:
+        return _with_reservoirs(state)
     state["format_1"] = stored
     env = stored["env"]
     if "interface" not in state:
@@ -84,7 +92,7 @@ def upgrade_agent(
         pairs = zip(state["agent"].values(), last["agent"].values(), strict=False)
         if all(a.equal(b) for a, b in pairs):
             state["temperature"] = last.get("temperature", 1.0)
-    return _agent(state, env.get("revision", 1), env.get("scale_actions", False))
+    return _with_reservoirs(_agent(state, env.get("revision", 1), env.get("scale_actions", False)))
 
 
 def _agent(state: State, revision: int, scales_actions: bool) -> State:
@@ -122,10 +130,60 @@ def _agent(state: State, revision: int, scales_actions: bool) -> State:
     return state
 
 
+def _with_reservoirs(state: State) -> State:
+    """From format 2 to 3. A normaliser had running moments, and was linear up to its clip."""
+    import torch
+
+    from rlgrad.nets.normalizer import reservoir_rows
+
+    weights = dict(state["agent"])
+    if "returns.mean" in weights:
+        samples, mean, variance = (weights.pop(f"returns.{key}").item() for key in _MOMENTS)
+        size = math.sqrt(mean**2 + variance)
+        weights["return_scale"] = torch.tensor([samples / 1024, size], dtype=torch.float64)
+    for index, part in enumerate(_parts(state)):
+        layer = f"inputs.layers.{index}."
+        if f"{layer}variance" not in weights:
+            continue
+        std = weights.pop(f"{layer}variance").double().sqrt()
+        mean = weights[f"{layer}mean"].double()
+        rows = torch.linspace(-1, 1, reservoir_rows(part.size)).roll(1)
+        rows[:2] = rows[:2].flip(0)
+        rows = rows.view(-1, *[1] * len(part.shape)) / rows.std(correction=0)
+        # A constant was rounded to float32 first, and now that rounding must not look like news.
+        inverse_std = 1 / std.where(std > 0, mean.abs() / 1000).clamp(min=1e-30)
+        mean = mean + torch.as_tensor(_origin(state, part))
+        new = {"mean": mean, "inverse_std": inverse_std, "reservoir": mean + std * rows}
+        new |= {"gain": torch.ones(part.shape), "knee": torch.tensor(10.0)}
+        weights |= {layer + key: value for key, value in new.items()}
+    return state | {"agent": weights}
+
+
+def _parts(state: State) -> list[Any]:
+    from rlgrad.envs.spaces import EnvSpaces, observation_parts
+
+    return observation_parts(EnvSpaces.from_saved(state["interface"]).observation_space)
+
+
+def _origin(state: State, part: Any) -> Any:
+    """What was taken off a part's numbers before they were rounded to float32."""
+    origin = state["origin"]
+    return 0.0 if origin is None else origin.ravel()[part.columns].reshape(part.shape)
+
+
 def upgrade_training_state(state: State) -> State:
     """The rest of a `last.pt`, after `upgrade_agent`."""
-    if state["format"] == FORMAT:
-        return state
+    if state["format"] == 1:
+        state = _training_state(state)
+    for own in state["ranks"] if state["format"] < FORMAT else ():
+        own["collector"]["carry_over"] = _carried(own["collector"]["carry_over"], state)
+        if pool := own["pool"]:
+            pool["earlier"] = {k: _with_reservoirs(v) for k, v in pool["earlier"].items()}
+    return state
+
+
+def _training_state(state: State) -> State:
+    """From format 1 to format 2."""
     config = state["format_1"]
     steps = state["steps"]
     scores = state["scores"]
@@ -161,11 +219,9 @@ def upgrade_training_state(state: State) -> State:
 
 
 def _rank(own: State, state: State) -> State:
-    from rlgrad.envs.spaces import EnvSpaces, observation_parts
-
     env = state["config"]["env"]
     old = own["collector"]
-    parts = observation_parts(EnvSpaces.from_saved(state["interface"]).observation_space)
+    parts = _parts(state)
     count = env["num_envs"]
     keys = list(env["log_info"])
     totals = np.zeros((1 + len(keys), 3, count))  # the sum, the count and the last of each
@@ -187,7 +243,6 @@ def _rank(own: State, state: State) -> State:
     offset = old.get("reward_offset", {"value": 0.0, "length": None})
     collector = {
         **{"memory": 0.0, **old, "envs": envs, "held": {}},
-        "carry_over": _carried(old["carry_over"], parts),
         "episode_stats": {
             "totals": {key: rows.tobytes() for key, rows in zip(["", *keys], totals, strict=False)},
             "lengths": lengths,
@@ -244,17 +299,18 @@ def _simulator(old: State, parts: list[Any], totals: Any) -> tuple[State, Any]:
     return {"sim": old["sim"], "tensors": tensors, "global_rng": old["chance"]}, lengths
 
 
-def _carried(old: State, parts: list[Any]) -> State:
-    from rlgrad.envs.spaces import is_image
-
-    if not old:
+def _carried(old: State, state: State) -> State:
+    """Observations were rows of float32, or of bytes with four for each float."""
+    if not (old and len(old["valid"])):
         return {}
     nothing = old["values"][..., None][..., :0]
-    new = {"masks": nothing.bool(), "states": nothing} | old
-    new["return_ends"] = new.pop("terminal")
-    new["episode_ends"] = new.pop("last")
-    if parts[0].path and old["obs"].is_floating_point() and any(is_image(p.space) for p in parts):
-        rows = old["obs"].numpy()
-        pieces = [rows[..., p.columns].astype("u1" if p.dtype == "u1" else "f4") for p in parts]
-        new["obs"] = nothing.byte().new_tensor(np.concatenate([x.view("u1") for x in pieces], -1))
+    new: State = {"masks": nothing.bool(), "states": nothing, "parts": []}
+    names = {"terminal": "return_ends", "last": "episode_ends"}
+    new |= {names.get(key, key): value for key, value in old.items()}
+    rows = new.pop("obs").flatten(0, 1).numpy().reshape(old["valid"].numel(), -1)
+    for part in _parts(state):
+        kind = np.dtype("u1" if rows.dtype == part.dtype == "u1" else "f4")
+        values, rows = np.split(rows, [part.size * kind.itemsize // rows.itemsize], 1)
+        values = values.copy().view(kind).reshape(-1, *part.shape) + _origin(state, part)
+        new["parts"].append(nothing.double().new_tensor(values))
     return new

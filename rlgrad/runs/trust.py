@@ -21,7 +21,7 @@ from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, either
 
-SECTIONS = ("env", "network", "algo", "optimizer", "train.callbacks")
+SECTIONS = ("env", "network", "algo", "optimizer", "train.callbacks", "policy")
 _chosen: set[Path] = set()  # by this process, in case the home folder cannot be written
 
 
@@ -77,6 +77,9 @@ def remember(config: Config) -> None:
 def _foreign_code(config: Config, section: str) -> list[str]:
     if section == "train.callbacks":
         return [f"{section}={callback.target}" for callback in config.train.callbacks]
+    if section == "policy":
+        named = {"policy": config.policy, "imitate.policy": config.imitate.policy}
+        return [f"{key}={name}" for key, name in named.items() if name not in (None, "random")]
     target = getattr(config, section).target
     names = [] if target in _HARMLESS[section] else [f"{section}._target_={target}"]
     for env in (config.env, for_evaluation(config).env) if section == "env" else ():
@@ -99,6 +102,8 @@ def _record_of(config: Config, section: str) -> Path:
 
     if section == "train.callbacks":
         calls = list(map(call, config.train.callbacks))
+    elif section == "policy":
+        calls = [{"names": _foreign_code(config, section)}]
     elif section == "env":
         calls = [call(config.env, "kwargs", "wrappers", "reset_options")]
         calls.append(config.eval.env.model_dump(mode="json"))

@@ -60,7 +60,7 @@ class Launcher:
 
     def run(self, jobs: Sequence[Job], first_index: int) -> list[Outcome]:
         """What would spoil the whole sweep is refused before any of these jobs starts."""
-        overrides = self.sweep.with_one_horizon([job.overrides for job in jobs])
+        overrides = self.sweep.with_one_batch([job.overrides for job in jobs])
         configs = [self.sweep.compose(given) for given in overrides]
         folders = [self.sweep.folder / job.name for job in jobs if self._names_folders]
         for folder, given, config in zip(folders, overrides, configs, strict=False):

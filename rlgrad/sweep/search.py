@@ -82,7 +82,7 @@ def search(launcher: "Launcher") -> str | None:
         if done >= settings.n_trials:
             raise TrainingError("Every stored trial failed. Use a new hydra.sweeper.study_name.")
         return None
-    (overrides,) = sweep.with_one_horizon([jobs_of(best, 0)[0].overrides])
+    (overrides,) = sweep.with_one_batch([jobs_of(best, 0)[0].overrides])
     command = for_shell(*(override for override in overrides if not override.startswith("seed=")))
     return (
         f"\nBest of {max(done, settings.n_trials)} trials, with a mean score of "

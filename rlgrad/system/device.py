@@ -14,6 +14,7 @@ from rlgrad.system.processes import usable_cores
 # Below this size a second thread costs more in hand-overs than it saves.
 _PARAMETERS_WORTH_THREADS = 100_000
 _MAX_AUTO_THREADS = 8
+_WIDE = 256
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -57,17 +58,21 @@ def check_device(name: str) -> None:
         )
 
 
-def choose_device(network: nn.Module, device: str, precision: str) -> tuple[str, str]:
-    """For `auto`. Only convolutions are enough work to repay a GPU's latency or casts to bf16."""
+def choose_device(
+    network: nn.Module, device: str, precision: str, num_envs: int = 1
+) -> tuple[str, str]:
+    """For `auto`. A GPU's latency and casts to bf16 need a CNN, or a wide MLP on large batches."""
+    sizes = (min(layer.weight.shape) for layer in network.modules() if type(layer) is nn.Linear)
+    is_heavy = is_convolutional(network) or min(max(sizes, default=0), num_envs) >= _WIDE
     if device in ("auto", "gpu"):
-        device = available_devices()[0] if device == "gpu" or is_convolutional(network) else "cpu"
+        device = available_devices()[0] if device == "gpu" or is_heavy else "cpu"
     if precision == "tf32" and device != "cuda":
         raise InputError(
             f"device.precision=tf32 is a mode of NVIDIA's GPUs, and this run is on {device}. "
             "Use device=cuda, or device.precision=fp32."
         )
     if precision == "auto":
-        precision = "bf16" if is_convolutional(network) and _is_faster_in_bf16(device) else "fp32"
+        precision = "bf16" if is_heavy and _is_faster_in_bf16(device) else "fp32"
     return device, precision
 
 

@@ -32,6 +32,7 @@ class Stream(IntEnum):
     CALLBACKS = 9
     AUXILIARY_WEIGHTS = 10
     OPPONENTS = 11
+    TEACHER = 12
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
@@ -91,13 +92,14 @@ def kernels(precision: str, is_deterministic: bool) -> Iterator[None]:
     """Left alone, torch runs "fp32" convolutions in TF32, which keeps 10 bits of 23."""
     with ExitStack() as stack:
 
-        def change(owner: Any, name: str, value: bool) -> None:
+        def change(owner: Any, name: str, value: object) -> None:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
         if torch.cuda.is_available():
-            change(torch.backends.cudnn, "allow_tf32", precision == "tf32")
-            change(torch.backends.cuda.matmul, "allow_tf32", precision == "tf32")
+            cudnn: Any = torch.backends.cudnn
+            for library in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+                change(library, "fp32_precision", "tf32" if precision == "tf32" else "ieee")
         if is_deterministic and not torch.are_deterministic_algorithms_enabled():
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as cuBLAS demands
             change(torch.backends.cudnn, "benchmark", False)
@@ -107,7 +109,7 @@ def kernels(precision: str, is_deterministic: bool) -> Iterator[None]:
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    if device.type == "cuda":  # from pinned memory a copy need not be waited for
+    if device.type == "cuda" and tensor.is_cpu:  # from pinned memory a copy need not be waited for
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 

@@ -14,12 +14,12 @@ from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.encoders import shapes
 from rlgrad.rollout.opponents import FixedOpponent
-from rlgrad.runs.checkpoints import find_checkpoint
+from rlgrad.runs.checkpoints import check_has_agent, find_checkpoint
 from rlgrad.system.runtime import Stream, derive_seed, seeded, torch_threads
 from rlgrad.system.text import say, warn
 
 # One algorithm may learn values where the other does not. The policy must match.
-_OPTIONAL = ("value_", "returns.")
+_OPTIONAL = ("value_", "return_scale")
 
 
 def build_agent(config: Config, spaces: EnvSpaces, has_values: bool) -> Agent:
@@ -48,7 +48,8 @@ def _stored_opponent(config: Config) -> tuple[Agent, EnvConfig]:
     """Nothing is imported that this run does not import anyway."""
     run = config.eval.opponent
     try:
-        _, state = find_checkpoint(Path(run).expanduser())
+        file, state = find_checkpoint(Path(run).expanduser())
+        check_has_agent(state, file)
     except InputError as error:
         raise InputError(f"eval.opponent: {error}") from None
     known = [config.network.target, *(f"rlgrad.nets.{name}" for name in nets.__all__)]
@@ -81,6 +82,7 @@ def load_first_weights(agent: Agent, config: Config) -> None:
         file, state = find_checkpoint(
             Path(config.init_from).expanduser(), get_spaces=lambda _: agent.spaces
         )
+        check_has_agent(state, file)
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
     changes = differences(parse_config(state["config"], components=()), config)
@@ -101,14 +103,12 @@ def load_first_weights(agent: Agent, config: Config) -> None:
                 + (f", which has {settings}." if settings else ".")
             )
 
-    # The bounds of the actions and the origins belong to this task.
+    # The bounds of the actions belong to this task.
     weights = agent.state_dict()
     for name in weights.keys() & theirs.keys():
         if not (name.startswith("policy_head.") and name.endswith((".centre", ".scale"))):
             weights[name] = state["agent"][name]
-    origin = agent.packing.origin
     agent.restore(state | {"agent": weights, "action_origin": agent.packing.action_origin})
-    agent.inputs.move_origin(origin)
     agent.set_temperature(1.0)  # a finished agent may be too cold to explore
     say(f"Starting from the weights in {file}, step {state['steps']:,}.")
     if settings:

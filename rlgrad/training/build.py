@@ -1,22 +1,29 @@
 """Building the parts of a run, each from the values of the config that it needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 
-from rlgrad.algos import Algorithm
+from rlgrad.algos import Algorithm, imitation
 from rlgrad.algos.gradient_noise import check_measurable
 from rlgrad.algos.learner import Learner, of_all_ranks
 from rlgrad.config.schema import Config
+from rlgrad.envs.base import Envs
 from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
+from rlgrad.envs.simulators import is_maniskill
 from rlgrad.errors import InputError
+from rlgrad.nets.agent import Agent, apply_temperature
 from rlgrad.rollout.collector import Collector
+from rlgrad.rollout.demonstrations import Demonstrations
+from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.rollout.opponents import OpponentPool
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import device as hardware
-from rlgrad.system import distributed
+from rlgrad.system import distributed, graphs
 from rlgrad.system.runtime import (
     Stream,
     denormals_flushed,
@@ -29,8 +36,6 @@ from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_envs, training_envs
 from rlgrad.training.stopping import Scores, StopRule
 from rlgrad.training.trainer import Trainer
-
-_USUAL_GAMMA = 0.99  # for the size of a return, if the algorithm names no discount
 
 
 @contextmanager
@@ -57,35 +62,73 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
         check_opponent(config, envs)
         algorithm.check_actions(envs.spaces.action_space)
         if envs.num_envs != config.env.num_envs:
-            config = config.changed(env=config.env.changed(num_envs=envs.num_envs))
+            config = config.changed(env=config.env.changed(num_envs=envs.num_envs)).fitted()
+            algorithm = config.algo.build()
         target = envs.target_score if config.env.target_score == "auto" else config.env.target_score
         if target is None:
             config = _without_target(config)
 
         agent = build_agent(config, envs.spaces, algorithm.uses_values)
-        agent.inputs.choose_origin(distributed.all_gather([x.cpu().clone() for x in envs.obs])[0])
-        config = resolve_hardware(config, agent)
+        config = resolve_hardware(config, agent, envs.mask.device)
         distributed.connect(config.device.name)
         stack.enter_context(kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)
         pool.seat(agent)
 
-        gamma = getattr(algorithm, "gamma", _USUAL_GAMMA)
-        rewards = RewardScaling(config.env, gamma, agent.returns, of_all_ranks)
-        collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS))
+        env = config.env
+        if env.bootstrap_terminations == "auto":
+            env = env.changed(bootstrap_terminations=is_maniskill(envs.first_env))
+        rewards = RewardScaling(env, algorithm.discount, agent.return_scale, of_all_ranks)
+        capture = _capture(config, agent.device)
+        collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS), capture)
+        teacher = _teacher(config, envs, agent, seed(Stream.TEACHER))
 
         with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
             spaces = envs.spaces
             head = algorithm.make_head(agent.width, spaces.observation_space, spaces.action_space)
         if head is not None:
             head = head.to(agent.device).eval()
-        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head)
+        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head, capture)
 
         max_window = max(config.train.stop_window, config.checkpoint.best_window)
         scores = Scores(target, max_window, config.log.running_return_smoothing)
         stop_rule = StopRule(config.train, scores)
         opponents = pool if isinstance(envs.first_env, SelfPlayEnv) else None
-        yield Trainer(config, agent, collector, algorithm, learner, scores, stop_rule, opponents)
+        yield Trainer(
+            config, agent, collector, algorithm, learner, scores, stop_rule, opponents, *teacher
+        )
+
+
+def _capture(config: Config, device: torch.device) -> Callable[..., Any] | None:
+    """A network of the user's may keep Python values that change later, so it needs `true`."""
+    choice = config.device.cuda_graphs
+    is_wanted = config.network.target.startswith("rlgrad.") if choice == "auto" else choice
+    if not (is_wanted and device.type in graphs.DEVICES):
+        return None
+    return partial(graphs.Captured, verify=choice == "auto")
+
+
+def _teacher(
+    config: Config, envs: Envs, agent: Agent, seed: int
+) -> tuple[FixedPolicy | None, Demonstrations | None]:
+    """It also tries the policy that the config names, so that a faulty one is refused at once."""
+    imitate = config.imitate
+    if config.policy:
+        FixedPolicy("policy", config.policy, envs, seed).act()
+        if not config.eval.episodes:
+            raise InputError(f"policy={config.policy} is only scored. Use eval.episodes=1 or more.")
+    if config.policy or not (imitate.policy or imitate.data):
+        return None, None
+    if (imitate.policy and imitate.data) or config.init_from:
+        raise InputError("Give only one of imitate.policy, imitate.data and init_from.")
+    apply_temperature(agent.policy_head, imitation.TEMPERATURE)
+    demonstrations = Demonstrations(agent)
+    if imitate.data:
+        demonstrations.read(imitate.data)
+        return None, demonstrations
+    teacher = partial(FixedPolicy, "imitate.policy", imitate.policy or "", envs, seed)
+    teacher().act()
+    return teacher(), demonstrations
 
 
 def _without_target(config: Config) -> Config:
@@ -99,8 +142,16 @@ def _without_target(config: Config) -> Config:
     return config
 
 
-def resolve_hardware(config: Config, agent: torch.nn.Module) -> Config:
-    name, precision = hardware.choose_device(agent, config.device.name, config.device.precision)
+def resolve_hardware(config: Config, agent: Agent, simulator: torch.device) -> Config:
+    """With `device=auto`, the agent goes where a simulator keeps its tensors."""
+    name: str = config.device.name
+    if name == "auto" and simulator.type != "cpu":
+        name = simulator.type
+    name, precision = hardware.choose_device(
+        agent, name, config.device.precision, config.env.num_envs
+    )
+    if name == "cuda" and simulator.type == "cuda":
+        torch.cuda.set_device(simulator)
     threads = config.train.torch_threads
     if threads == "auto":
         threads = hardware.choose_threads(agent)

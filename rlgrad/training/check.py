@@ -20,12 +20,12 @@ from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step
 from rlgrad.envs.make import build_envs
 from rlgrad.envs.validation import checksum
 from rlgrad.rollout.buffer import WholeEpisodes
+from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.system.runtime import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callbacks
-from rlgrad.training.evaluation import random_play
 from rlgrad.training.memory import check_fits
 
 _SECONDS = 1.5  # of random play, and about as many of training
@@ -137,7 +137,7 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
 
 
 def play_at_random(envs: Envs, seed: int) -> Trial:
-    act = random_play(envs, seed)
+    player = FixedPolicy("policy", "random", envs, seed)
     stats = EpisodeStats(envs)
     trial = Trial(_first_obs(envs), _first_obs(envs))
     start = time.perf_counter()
@@ -145,7 +145,7 @@ def play_at_random(envs: Envs, seed: int) -> Trial:
     while (
         spent < _SECONDS and envs.steps_taken < _MAX_STEPS and len(trial.episodes) < _MAX_EPISODES
     ):
-        actions = act()
+        actions = player.act()["actions"]
         step = envs.step(actions)
         trial.low = np.fmin(trial.low, _first_obs(envs))
         trial.high = np.fmax(trial.high, _first_obs(envs))

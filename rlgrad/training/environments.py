@@ -1,6 +1,7 @@
 """The environments of a run, and what can be checked of them before it starts."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -42,7 +43,10 @@ def training_envs(config: Config, algorithm: Algorithm, opponents: Opponents | N
     viewers = [Window("env.render=true")] if config.env.render and not distributed.rank() else []
     seeds = _seeds(config, _group_size(algorithm, config.env.num_envs))
     limit = config.train.max_episode_steps
-    return build_envs(config.env, seeds, limit, viewers, opponents=opponents, check=check)
+    envs = build_envs(config.env, seeds, limit, viewers, opponents=opponents, check=check)
+    if config.env.frame_stack and not config.env.stacks_itself:
+        envs.spaces = replace(envs.spaces, frame_stack=config.env.frame_stack)
+    return envs
 
 
 def _seeds(config: Config, group_size: int) -> list[int]:

@@ -2,24 +2,23 @@
 
 import copy
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
-from rlgrad.envs.base import Envs, Episode, EpisodeStats, episode_quotas
+from rlgrad.envs.base import Episode, EpisodeStats, episode_quotas
 from rlgrad.envs.make import build_envs
-from rlgrad.envs.packing import RandomActions
 from rlgrad.envs.spaces import Viewer
 from rlgrad.envs.trajectory_csv import Trace
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.collector import Actor
+from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.system.runtime import Stream, derive_seed, torch_threads
 from rlgrad.training.agents import fixed_opponent
 
@@ -53,6 +52,8 @@ def evaluate(
     agent: Agent | None, config: Config, viewers: Sequence[Viewer] = (), trace: Trace | None = None
 ) -> Evaluation:
     played = list(play(agent, config, viewers, trace))
+    if config.eval.seed is not None:  # so that two runs' returns can be compared one by one
+        played.sort(key=lambda pair: pair[0].number)
     info = {
         key: fmean(values)
         for key in played[0][0].info
@@ -67,46 +68,50 @@ def play(
 ) -> Generator[tuple[Episode, bool], None, None]:
     """Each of `eval.episodes` as it ends, and whether it was capped. No agent means random play.
 
-    The environments are new, and the viewers see the first. `config.seed` seeds everything.
+    The environments are new, and the viewers see the first. `config.seed` seeds everything, unless
+    `eval.seed` gives each episode a seed, which no policy and no number of environments changes.
     """
+    shared = config.eval.seed
     count = min(config.env.num_envs, config.eval.episodes)
     seeds = [derive_seed(config.seed, Stream.EVAL_ENVS, index) for index in range(count)]
+    if shared is not None:
+        count = config.eval.episodes if config.env.vectorized else count
+        seeds = [derive_seed(shared, Stream.EVAL_ENVS)] * count
     cap = config.eval.max_episode_steps
     statistics = agent.env_statistics if agent else None
-    opponent = fixed_opponent(config, agent)
+    opponent = fixed_opponent(config, None if config.policy else agent)
     envs = build_envs(for_evaluation(config).env, seeds, cap, viewers, statistics, opponent)
     with closing(envs), torch_threads(1):
         seed = derive_seed(config.seed, Stream.EVAL_ACTIONS)
-        actor = agent and Actor(agent, envs)
-        generator = None if config.eval.greedy else torch.Generator().manual_seed(seed)
-        random_actions = random_play(envs, seed)
+        actor: Actor | FixedPolicy
+        if agent and not config.policy:
+            generator = None if config.eval.greedy else torch.Generator().manual_seed(seed)
+            actor = Actor(agent, envs, generator)
+        else:
+            actor = FixedPolicy("policy", (agent and config.policy) or "random", envs, seed)
         stats = EpisodeStats(envs)
         quotas = episode_quotas(config.eval.episodes, envs.num_envs)
-        episodes_left = torch.from_numpy(quotas).to(envs.mask.device)
+        episodes_left = torch.tensor(quotas).to(envs.mask.device)
+        numbers = np.arange(quotas.max() * envs.num_envs).reshape(-1, envs.num_envs).T
+        if shared is not None:
+            envs.restart((seeds[0] + numbers) % 2**31, quotas)
         if trace:
             trace.begin(envs)
         while episodes_left.any():
-            actions = actor.act(generator)["actions"] if actor else random_actions()
+            actions = actor.act()["actions"]
             if trace:
                 trace.add_actions(actions)
             step = envs.step(actions, episodes_left > 0)
-            if actor:
-                actor.follow(step)
+            actor.follow(step)
             if trace:
                 trace.add_outcomes(step)
             if episodes := stats.add_one(step):
-                is_over = envs.by_env(step.episode_over)
-                episodes_left -= is_over.long()
-                cuts = envs.by_env(step.truncated)[is_over].tolist()
-                for episode, is_cut in zip(episodes, cuts, strict=True):
-                    yield episode, is_cut and episode.length >= cap
-
-
-def random_play(envs: Envs, seed: int) -> Callable[[], Tensor]:
-    """A function that draws the next action for each column."""
-    draw = RandomActions(envs.spaces.action_space)
-    rng = np.random.default_rng(seed)
-    return lambda: draw(envs.mask, rng)
+                ended = envs.by_env(step.episode_over).nonzero().flatten().tolist()
+                is_cut = envs.by_env(step.truncated).tolist()
+                for episode, index in zip(episodes, ended, strict=True):
+                    number = numbers[index, quotas[index] - int(episodes_left[index])]
+                    episodes_left[index] -= 1
+                    yield episode._replace(number=number), is_cut[index] and episode.length >= cap
 
 
 class Verdict(NamedTuple):
@@ -127,7 +132,7 @@ def confirm(agent: Agent, config: Config, target: float, at_step: int) -> Verdic
     config = config.changed(
         seed=derive_seed(config.seed, Stream.CONFIRMATION, at_step),
         env=config.env.changed(num_envs=min(config.env.num_envs, _MAX_CONFIRMATION_ENVS)),
-        eval=config.eval.changed(episodes=window),
+        eval=config.eval.changed(episodes=window, seed=None),
     )
     scores = []
     with closing(play(agent, config)) as episodes:

@@ -10,7 +10,7 @@ from torch import Tensor
 from rlgrad.config.types import Metrics, Row
 from rlgrad.envs.spaces import Space, choice_counts, discrete_and_continuous, holds_bytes
 from rlgrad.nets.agent import Agent
-from rlgrad.nets.inputs import MAX_DEVIATIONS, Normalizer
+from rlgrad.nets.normalizer import Normalizer
 from rlgrad.rollout.buffer import Rollout
 
 _MAX_NUMBERS = 200_000  # of the observations that are examined
@@ -24,9 +24,13 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
         return {}
     rewards = rollout.rewards.flatten()[indices]
     results: Row = {"reward_spread": rewards.max() - rewards.min()}
-    count = min(len(indices), max(8, _MAX_NUMBERS // rollout.obs[0, 0].numel()))
+    is_cut = rollout.truncated.flatten()[indices]
+    if is_cut.any() and (~is_cut).sum() > 1:
+        gap = rewards[is_cut].mean() - rewards[~is_cut].mean()
+        results["truncation_reward"] = gap / rewards[~is_cut].std().clamp(min=gap.abs() / 100)
+    count = min(len(indices), max(8, _MAX_NUMBERS // rollout.packed_obs[0, 0].numel()))
     some = indices[torch.linspace(0, len(indices) - 1, count).long()]
-    results |= _observations(agent, rollout.obs.flatten(0, 1)[some])
+    results |= _observations(agent, rollout.packed_obs.flatten(0, 1)[some])
     space = agent.spaces.action_space
     discrete, box = discrete_and_continuous(space)
     if box is not None:
@@ -35,6 +39,9 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
         results["actions_clipped"] = np.mean((taken < box.low) | (taken > box.high))
         head = agent.policy_head if discrete is None else agent.policy_head.numbers
         results["action_std"] = head.log_std.mean().exp()
+        results["action_scale"] = head.scale.max()
+        noise = (head.log_std.exp() * head.scale).numpy(force=True) ** 2
+        results["action_signal"] = 1 - noise.sum() / taken.var(0).sum().clip(min=noise.sum())
     elif highest := _max_entropy(rollout.masks.flatten(0, 1)[indices], space):
         results["entropy_share"] = metrics.get("train/entropy", math.nan) / highest
     return {f"check/{key}": float(value) for key, value in results.items()}
@@ -50,12 +57,10 @@ def _observations(agent: Agent, obs: Tensor) -> Row:
         if not isinstance(space := part.space, gym.spaces.Box) or holds_bytes(space):
             continue
         low, high = (values.new_tensor(bound.astype(float)) for bound in (space.low, space.high))
-        at_bound = ((values == low) | (values == high)) & (packing.origin is None)
+        at_bound = (values == low) | (values == high)
         at_bound &= ~at_bound.all(0)  # a flag is always at one of its bounds
         at_bound &= values != 0  # and a sparse number is mostly at zero
-        if isinstance(layer, Normalizer):
-            at_bound |= layer(values).abs() == MAX_DEVIATIONS
-        else:
+        if not isinstance(layer, Normalizer):
             raw.append(values.abs().mean())
         clipped.append(at_bound.flatten())
     if clipped:

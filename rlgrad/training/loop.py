@@ -26,6 +26,8 @@ from rlgrad.training.evaluation import Evaluation, confirm, evaluate, standard_e
 from rlgrad.training.recorder import Recorder
 from rlgrad.training.trainer import Trainer
 
+_MAX_RANDOM_EPISODES = 50
+
 
 def train(
     config: Config, folder: str | os.PathLike[str], callbacks: Iterable[Callback] = ()
@@ -120,7 +122,9 @@ def evaluate_at_end(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> 
         trainer.collector.envs.close()
     if episodes := trainer.config.eval.episodes:
         say(f"Evaluating on {console.fresh_episodes(episodes)}...")
-        _check_best(trainer, recorder, stop, _evaluate(trainer, recorder, stop, final=True))
+        final = _evaluate(trainer, recorder, stop, final=True)
+        _measure_random_play(trainer, recorder, stop, final)
+        _check_best(trainer, recorder, stop, final)
     elif recorder.evaluation_due:
         _evaluate(trainer, recorder, stop, final=False)
 
@@ -128,7 +132,7 @@ def evaluate_at_end(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> 
 def _evaluate(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: bool) -> Evaluation:
     config = trainer.config
     if not final:  # those that pick `best.pt` play other episodes than the one that is reported
-        settings = config.eval.changed(episodes=config.eval.episodes_in_training)
+        settings = config.eval.changed(episodes=config.eval.episodes_in_training, seed=None)
         seed = derive_seed(config.seed, Stream.EVAL_IN_TRAINING)
         config = config.changed(eval=settings, seed=seed)
     video = Video(config.eval.video_steps)
@@ -149,6 +153,19 @@ def try_to_confirm(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> s
     verdict = distributed.all_gather(verdict)[0]  # all ranks must stop together
     recorder.record_confirmation(verdict)
     return console.describe_confirmation(verdict.is_confirmed, verdict.scores, trainer.steps)
+
+
+def _measure_random_play(
+    trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation
+) -> None:
+    """For the findings. A run that has reached its target needs none of them."""
+    config = trainer.config
+    target = trainer.scores.target
+    if not config.policy and (target is None or final.mean < target):
+        settings = config.eval.changed(episodes=min(config.eval.episodes, _MAX_RANDOM_EPISODES))
+        with stop.at_once():
+            evaluation = evaluate(None, config.changed(eval=settings))
+        recorder.evaluations["eval_random"] = evaluation.summary()
 
 
 def _check_best(trainer: Trainer, recorder: Recorder, stop: StopRequest, final: Evaluation) -> None:

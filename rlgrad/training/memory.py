@@ -87,7 +87,7 @@ def _network_bytes(config: Config, env: EnvSpaces, has_values: bool) -> tuple[st
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             agent = Agent(env, config.network, has_values, **config.env.agent_options)
-            device = choose_device(agent, config.device.name, "fp32")[0]
+            device = choose_device(agent, config.device.name, "fp32", config.env.num_envs)[0]
             weights = sum(p.nbytes for p in agent.parameters())
             state = 4 * agent.state_size
             with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):

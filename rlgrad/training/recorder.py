@@ -120,6 +120,8 @@ class Recorder:
             self.evaluations["eval"] = result
         info = {f"eval/info/{key}": value for key, value in evaluation.info.items()}
         self._log(steps, {"eval/mean": result["mean"], "eval/std": result["std"], **info})
+        if self._trainer.config.policy:
+            self.folder.log_level(self._trainer.config.train.total_steps, evaluation.mean)
         if gif:
             self.folder.log_gif(steps, "eval/video", gif)
         if self._trainer.config.eval.every_steps is not None:

@@ -70,8 +70,10 @@ def test_the_batched_gradient_is_the_mean_of_the_steps_gradients_times_their_sig
     ("loss", "value"), [("cross_entropy", math.log(2)), ("squared_error", 0.25)]
 )
 def test_the_logged_loss_is_the_unscaled_one(loss, value):
-    rollout = rollout_from([100, -7], ends=[1, 1], obs=[[0.0]] * 2)
-    config = toy_config("Bandit", ALGO, f"algo.loss={loss}", "algo.standardize=false")
+    rollout = rollout_from([100, -7], ends=[1, 1], packed_obs=[[0.0]] * 2)
+    config = toy_config(
+        "Bandit", ALGO, "network=mlp", f"algo.loss={loss}", "algo.standardize=false"
+    )
     with open_trainer(config) as trainer:
         assert update_gradient(trainer, rollout)[1]["loss/policy"] == pytest.approx(value)
 

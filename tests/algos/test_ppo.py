@@ -23,6 +23,9 @@ class FixedLearner:
     def scheduled(self, start, schedule):
         return scheduled(start, schedule, 1 - self.progress, 0)
 
+    def captured(self, method):
+        return method
+
     def minibatches(self, rollout, size):
         yield torch.arange(2), rollout.batch(torch.arange(2))
 
@@ -44,7 +47,7 @@ def two_bandit_pulls():
     """A 50:50 policy with values of 1 took action 0 for a reward of 3, then action 1 for 0."""
     ones, yes = torch.ones(2, 1), torch.ones(2, 1, dtype=torch.bool)
     return Rollout(
-        obs=ones,
+        packed_obs=ones,
         masks=yes[..., None][..., :0],
         states=ones[..., None][..., :0],
         actions=torch.tensor([[0], [1]]),

@@ -37,10 +37,11 @@ def test_a_step_cap_ends_the_return_without_a_bootstrap():
 @pytest.mark.parametrize(("reduction", "divisor"), [("mean", 4), ("sum", 2)])
 def test_the_whole_loss_against_worked_values(reduction, divisor):
     rollout = rollout_from(
-        [1, 0, 2, 4, 9], ends=[0, 0, 1, 1, 1], obs=[[0.0]] * 5, valid=[True] * 4 + [False]
+        [1, 0, 2, 4, 9], ends=[0, 0, 1, 1, 1], packed_obs=[[0.0]] * 5, valid=[True] * 4 + [False]
     )
     overrides = ("algo.gamma=0.5", "algo.baseline=value", "algo.entropy_weight=0.1")
-    with open_trainer(toy_config("Bandit", *PLAIN, *overrides, f"algo.reduction={reduction}")) as t:
+    config = toy_config("Bandit", *PLAIN, *overrides, "network=mlp", f"algo.reduction={reduction}")
+    with open_trainer(config) as t:
         _, metrics = update_gradient(t, rollout)
     assert metrics["loss/policy"] == pytest.approx(8.5 * math.log(2) / divisor)
     total = 8.5 * math.log(2) + 0.5 * 23.25 - 0.1 * 4 * math.log(2)
@@ -87,7 +88,7 @@ def test_the_mean_over_all_trajectories_is_the_exact_gradient(returns, baseline)
         for probability, steps in trajectories(p.tolist()):
             states, actions, rewards = map(list, zip(*steps, strict=True))
             obs, ends = torch.eye(3)[states], [0] * (len(steps) - 1) + [1]
-            rollout = rollout_from(rewards, ends, obs=obs.tolist(), actions=actions)
+            rollout = rollout_from(rewards, ends, packed_obs=obs.tolist(), actions=actions)
             rollout = replace(rollout, values=trainer.agent(obs)[1].detach().unsqueeze(1))
             mean += probability * update_gradient(trainer, rollout)[0]
         exact = trainer.learner.gradient(-expected_return(p))

@@ -26,9 +26,9 @@ GROUPS = ("algo=reinforce", "algo.baseline=leave_one_out")
 
 def test_a2c_against_worked_values():
     """The policy is 50:50 and the values are 0. With a bootstrap of 8, the returns are 4 and 6."""
-    rollout = rollout_from([1, 2], [0, 0], obs=[[0.0]] * 2, next_values=[0.0, 8])
+    rollout = rollout_from([1, 2], [0, 0], packed_obs=[[0.0]] * 2, next_values=[0.0, 8])
     settings = ("algo=a2c", "algo.gamma=0.5", "algo.entropy_weight=0.1")
-    with open_trainer(toy_config("Bandit", *settings)) as trainer:
+    with open_trainer(toy_config("Bandit", "network=mlp", *settings)) as trainer:
         metrics = update_gradient(trainer, rollout)[1]
     assert metrics["loss/total"] == pytest.approx(5 * math.log(2) + 0.5 * 26 - 0.1 * math.log(2))
 
@@ -58,7 +58,7 @@ def test_the_mean_over_all_pairs_of_trajectories_is_the_exact_gradient(returns):
         )
         ends, valid = [t == len(steps) - 1 for t in range(3)], [t < len(steps) for t in range(3)]
         return rollout_from(
-            rewards, ends, obs=torch.eye(3)[states].tolist(), actions=actions, valid=valid
+            rewards, ends, packed_obs=torch.eye(3)[states].tolist(), actions=actions, valid=valid
         )
 
     settings = (*UNBIASED, *GROUPS, "algo.group_size=2", f"algo.returns={returns}")

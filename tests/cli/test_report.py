@@ -14,6 +14,7 @@ import yaml
 from rlgrad import make_config, read_metrics
 from rlgrad.cli.report import main
 from rlgrad.cli.train import main as train_main
+from rlgrad.report.aggregates import read_baselines
 from rlgrad.report.intervals import mean_interval
 from rlgrad.report.plots import line_style
 from rlgrad.runs.migrate import FORMAT
@@ -561,3 +562,20 @@ def test_long_names_do_not_widen_the_table_of_settings(command):
     settings = command("runs")[1].split("Settings that differ:\n")[1].splitlines()
     assert " ".join(settings[0].split()) == "Setting Group 1 above Group 2 above"
     assert settings[1].split()[1:] == ["3", "2"]  # the leader comes first
+
+
+def test_reinforce_and_gradient_scaling_are_said_to_have_one_gradient(two_groups, report):
+    assert report()["notes"] == []
+    write_runs("runs/c", [11, 12, 13, 20], "algo=gradient_scaling")
+    assert "the same gradient" in report()["notes"][0]
+
+
+def test_the_five_games_of_atari_5_get_its_estimate(command, report):
+    """A tenth of the way to a human's score in each game gives 11^0.9653 - 1."""
+    games = ("battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert")
+    for game in games:
+        assert game == games[0] or "Atari-5" not in command("runs")[1]
+        random, human = read_baselines()[game.replace("_", "")]
+        write_runs(f"runs/{game}", [random + (human - random) / 10], f"env={game}")
+    assert report()["aggregate"]["rows"][0]["atari_5"] == pytest.approx(9.12, abs=0.01)
+    assert "Atari-5" in command("runs")[1]

@@ -13,6 +13,7 @@ from rlgrad import make_config
 from rlgrad.config.keys import flatten
 from rlgrad.diagnostics.diagnose import CAUSES, SHORTFALLS, SURPRISES, diagnose
 from rlgrad.diagnostics.history import History
+from rlgrad.runs.console import describe_finding
 
 HEALTHY = {
     "train/kl": 0.01,
@@ -47,7 +48,7 @@ def findings(curve=FLAT, metrics=(), settings=(), fresh=None, noise=5, episodes=
 
 
 CASES = [
-    ("steps_too_large", "KL of 11.*optimizer.lr=0.003",
+    ("steps_too_large", "KL of 11.*optimizer.lr=0.001",
      {"metrics": {"train/kl": 11}, "settings": {"optimizer.lr": 0.5}}),
     ("steps_too_large", "algo.clip=0.2",
      {"metrics": {"train/kl": 0.5}, "settings": {"algo.clip": 9}}),
@@ -63,8 +64,14 @@ CASES = [
      {"metrics": {"check/entropy_share": 0.99}, "settings": {"algo.entropy_weight": 1}}),
     ("value_loss_dominates", "500.*network.shared=false",
      {"metrics": {"loss/value": 1000}, "shared_encoder": True}),
-    ("critic_explains_nothing", "0%.*network.memory=gru",
-     {"metrics": {"train/explained_variance": 0}}),
+    ("critic_explains_nothing", "0%.*env.normalize_rewards=true",
+     {"metrics": {"train/explained_variance": 0, "loss/value": 99},
+      "settings": {"env.normalize_rewards": False}}),
+    ("bounds_too_wide", "100.*env.scale_actions=false",
+     {"metrics": {"check/action_scale": 100, "check/action_signal": 0.01}}),
+    ("paid_at_truncation", "7 deviations.*env.bootstrap_truncations=false",
+     {"metrics": {"check/truncation_reward": 7}}),
+    ("worse_than_random", "learns the opposite.*wrong sign", {"curve": [0, -50, -50]}),
     ("critic_explains_nothing", "algo.value_weight=0.5", {"settings": {"algo.value_weight": 0}}),
     ("discount_too_short", "2 steps ahead.*algo.gamma=0.98", {"settings": {"algo.gamma": 0.5}}),
     ("reward_constant", "All 300 episodes scored 0",
@@ -76,7 +83,7 @@ CASES = [
     ("actions_at_bounds", "95%.*env.scale_actions=true",
      {"metrics": {"check/actions_clipped": 0.95}, "settings": {"env.scale_actions": False}}),
     ("episodes_never_end", "12,500 steps.*train.max_episode_steps", {"episodes": 0}),
-    ("no_better_than_random", "train.total_steps=400000", {}),
+    ("no_better_than_random", "No cause is known.*train.total_steps=400000", {}),
     ("fell_from_best", "best.pt.*optimizer.lr=0.0003", {"curve": [0, 100, 100, 40, 40]}),
     ("still_improving", "train.total_steps=200000", {"curve": [0, 50]}),
     ("below_target", "short of 100", {"curve": [0, 50, 50, 50]}),
@@ -109,6 +116,45 @@ def test_a_symptom_is_no_fault_in_a_run_that_succeeded():
     assert findings(LEARNS, {"train/entropy": 0, "train/explained_variance": 0}) == []
 
 
+def test_an_agent_that_was_perfect_from_its_start_gets_no_finding():
+    given = {"settings": {"init_from": "parent"}, "target_score": None, "noise": 0}
+    symptoms = {"check/reward_spread": 1, "check/entropy_share": 0.001, "train/entropy": 0.001}
+    assert findings([100, 100], symptoms, eval_random={"returns": [0, 9] * 5}, **given) == []
+    assert findings([100, 100], {"check/reward_spread": 0}, status="running", **given) == []
+
+
+def test_random_play_is_what_was_measured():
+    (found,) = findings([50, 50], eval_random={"returns": [49, 51] * 5})
+    assert re.match(r"The agent averaged .*, and random play 50\.", found["message"])
+    assert [f["code"] for f in findings([50, 50], eval_random={"returns": [0, 9] * 5})] == [
+        "below_target"
+    ]
+
+
+@pytest.mark.parametrize(("best", "code"), [(40, "below_target"), (100, "fell_from_best")])
+def test_a_fall_counts_only_if_the_earlier_weights_score_more(best, code):
+    (found,) = findings([0, 100, 100, 40, 40], eval_best={"returns": [best - 5, best + 5] * 10})
+    assert found["code"] == code
+
+
+def test_no_failure_is_blamed_on_memory():
+    assert "memory" not in str(findings(metrics={"train/explained_variance": 0}))
+
+
+def test_a_rise_in_every_fifth_counts_however_noisy():
+    found = findings([23, 43, 73, 126, 227], noise=50, episodes=60, target_score=475)
+    assert [f["code"] for f in found] == ["still_improving"]
+
+
+def test_a_terminal_gets_whole_words(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    (found,) = findings([0, -50, -50])
+    text = describe_finding(found)
+    assert max(map(len, text.splitlines())) < 80
+    assert text.split()[1:-1] == found["message"].split()
+
+
 def test_an_unfinished_run_is_told_only_what_is_hopeless():
     assert findings(status="running", eval=None) == []
     (found,) = findings(metrics={"train/kl": 11}, status="running", eval=None)
@@ -118,7 +164,7 @@ def test_an_unfinished_run_is_told_only_what_is_hopeless():
 def test_a_known_cause_replaces_a_guess():
     *_, last = findings(metrics={"train/kl": 11}, settings={"optimizer.lr": 0.5})
     assert last["code"] == "no_better_than_random"
-    assert last["message"].endswith("Try optimizer.lr=0.003.")
+    assert last["message"].endswith("Try optimizer.lr=0.001.")
 
 
 def test_a_run_that_was_solved_and_then_fell_is_warned_of():

@@ -133,7 +133,7 @@ def test_a_simulator_that_can_save_resumes_bit_for_bit(settings, tmp_path, capsy
 
 
 def test_many_copies_in_torch_learn_and_keep_the_log_small(tmp_path):
-    settings = ("env.num_envs=2000", "algo.horizon=1", "train.total_steps=20k", "algo.epochs=1")
+    settings = ("env.num_envs=2000", "algo.horizon=1", "train.total_steps=20k", "algo.epochs=8")
     result = train(make_config(*settings, "optimizer.lr=1e-2", env=InTorch), tmp_path)
     logged = rows(tmp_path, "episode/return")
     assert (len(logged), sum(row["episode/count"] for row in logged)) == (100, 20_000)
@@ -164,7 +164,7 @@ def test_a_call_reaches_each_gathered_environment():
     ("settings", "message"),
     [
         (["env=Acrobot-v1"], "no batched form"),
-        (["env=pong"], "is no gymnasium.vector.VectorEnv"),
+        (["env=pong"], "has no batched form"),
         (["env.kwargs.lenght=3"], "lenght"),
         (["train.max_episode_steps=9"], "resets its episodes itself"),
         (["algo=reinforce", "algo.baseline=leave_one_out"], "Groups need a plain environment"),

@@ -15,7 +15,7 @@ from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
-from tests.helpers import assert_same_run, collect, open_trainer
+from tests.helpers import PLAIN, assert_same_run, collect, open_trainer
 from tests.research_envs import Aim, Privileged
 from tests.training.test_resume import stop_after
 
@@ -96,8 +96,8 @@ def test_parts_of_one_kind_need_no_other(space, tmp_path):
 def test_an_image_in_a_dict_takes_one_byte_for_each_pixel():
     with open_trainer(make_config(*SHORT, "env.normalize_observations=no", env=Privileged)) as t:
         given, rollout = t.collector.envs.first_env.latest, collect(t)[0]
-        assert rollout.obs[0, 0].nbytes == 72 + 4 * 4
-        seen = t.agent.inputs(rollout.obs[0, :1])
+        assert rollout.obs[0, 0].nbytes == 72 + 4 * 8
+        seen = t.agent.inputs(rollout.obs[0, :1], None)[0]
     assert seen["camera"].dtype == torch.uint8
     for name, value in (("camera", given["camera"]), ("secret.a", given["secret"]["a"])):
         assert seen[name][0].tolist() == value.tolist()
@@ -107,7 +107,7 @@ def test_an_image_in_a_dict_takes_one_byte_for_each_pixel():
 
 @pytest.mark.parametrize("memory", ["null", "gru"])
 def test_each_network_sees_only_its_keys(memory):
-    keys = ("network.policy_keys=[camera,secret.b]", "network.critic_keys=secret")
+    keys = ("network.policy_keys=[camera,secret.b]", "network.critic_keys=secret", *PLAIN)
     with open_trainer(make_config(*keys, f"network.memory={memory}", env=Privileged)) as trainer:
         agent, moved = trainer.agent, {}
         policy, value = agent(agent.packing.blank(1))

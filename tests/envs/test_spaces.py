@@ -113,9 +113,8 @@ def test_any_value_trains_or_is_refused_clearly(key, tmp_path):
 
 def test_an_encoder_sees_choices_one_hot_and_each_part_by_name():
     space = Dict(a=Tuple([MultiDiscrete([2, 3], start=[1, -1]), Box(0, 255, (1,), np.uint8)]))
-    seen = Inputs(Packing(EnvSpaces(space, Discrete(2))), normalize=False)(
-        torch.tensor([[2.0, 1.0, 200.0]])
-    )
+    inputs = Inputs(Packing(EnvSpaces(space, Discrete(2))), False, bytes_only=False, frames=1)
+    seen, _ = inputs(torch.tensor([[2.0, 1.0, 200.0]]), None)
     assert {key: part.tolist() for key, part in seen.items()} == {
         "a.0": [[0, 1, 0, 0, 1]],
         "a.1": [[200]],

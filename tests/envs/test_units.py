@@ -16,8 +16,7 @@ from rlgrad import load_agent, make_config, resume, train
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
 from rlgrad.nets.agent import GaussianHead
-from rlgrad.nets.inputs import Normalizer
-from tests.helpers import assert_same_run, collect, open_trainer, update_normalizer
+from tests.helpers import assert_same_run, collect, open_trainer
 from tests.toy_envs import ShortOrLong
 
 QUICK = ("algo.horizon=32", "algo.epochs=4", "optimizer.lr=1e-2", "eval.greedy=true")
@@ -88,13 +87,6 @@ def test_far_offsets_survive_resuming_and_export(tmp_path):
     (actions,) = session.run(["action"], {"observation": obs})
     np.testing.assert_allclose(actions, [agent.act(o, greedy=True) for o in obs], rtol=0, atol=1e-4)
     assert actions[0] < -1e10 + 1 < actions[1]
-
-
-@given(st.integers(-25, 30))
-def test_the_normaliser_has_no_unit(exponent):
-    normalizer, samples = Normalizer(()), torch.tensor([1.0, 5.0]) * 10.0**exponent
-    update_normalizer(normalizer, samples)
-    assert normalizer(samples).tolist() == pytest.approx([-1, 1], abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,15 @@
+import numpy as np
+import onnxruntime
 import pytest
 import torch
 
-from rlgrad import load_agent, make_config, train
-from rlgrad.nets.recurrent import Memory, sequence_positions, sequence_starts
-from tests.helpers import collect, open_trainer, toy_config
+from rlgrad import load_agent, make_config, resume, train
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
+from rlgrad.nets.recurrent import MEMORIES, sequence_positions, sequence_starts
+from tests.helpers import assert_same_run, collect, open_trainer, toy_config
 from tests.space_envs import Recall
+from tests.training.test_resume import stop_after
 
 
 def test_a_sequence_ends_with_its_episode_at_a_gap_and_at_its_length():
@@ -18,9 +23,55 @@ def test_a_sequence_ends_with_its_episode_at_a_gap_and_at_its_length():
     assert positions.tolist() == [0, 1, 0, 1, 2, 0, 0, 1, 0]
 
 
-@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def memory_of(kind):
+    sizes = {"network": {"memory": kind, "memory_size": 4, "sequence_length": 3}}
+    return MEMORIES[kind](make_config(sizes).network, 2)
+
+
+@pytest.mark.parametrize("kind", MEMORIES)
+def test_sequences_give_what_single_steps_gave(kind):
+    memory, features = memory_of(kind), torch.randn(7, 2)
+    states, outputs = [torch.zeros(1, memory.state_size)], []
+    for row in features:
+        output, state = memory.step(row[None], states[-1])
+        outputs.append(output)
+        states.append(state)
+    unrolled = memory.unroll(features, torch.cat(states[:-1]), torch.arange(7) % 3 == 0)
+    torch.testing.assert_close(unrolled, torch.cat(outputs))
+
+
+@pytest.mark.parametrize("setting", ["network=transformer", "env.frame_stack=3"])
+def test_a_memory_survives_resuming_and_export(setting, tmp_path):
+    short = ("algo.horizon=8", "train.total_steps=256", "eval.episodes=2", "env.vectorized=true")
+    config = make_config("env=CartPole-v1", setting, *short, "optimizer.lr=0.01")
+    train(config, tmp_path / "whole")
+    stop_after(2, config, tmp_path / "broken")
+    resume(tmp_path / "broken")
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+    trained = load_trained(tmp_path / "whole", None, trust=False)
+    session = onnxruntime.InferenceSession(to_onnx(trained).SerializeToString())
+    ours = torch.zeros(1, trained.agent.state_size)
+    theirs = ours.numpy()
+    for obs in torch.randn(20, 1, 4, generator=torch.Generator().manual_seed(0)):
+        policy, _, ours = trained.agent.advance(obs, None, ours)
+        inputs = {"observation": obs.numpy(), "state": theirs}
+        probabilities, theirs = session.run(["probabilities", "next_state"], inputs)
+        np.testing.assert_allclose(probabilities, policy.log_probs.exp().detach(), atol=1e-4)
+    assert theirs.any()
+
+
+def test_a_stack_holds_the_latest_steps_of_this_episode_with_the_newest_last():
+    config = toy_config("Counter", "env.frame_stack=3", "algo.horizon=6", length=4)
+    with open_trainer(config) as trainer:
+        rollout = collect(trainer)[0]
+        seen, _ = trainer.agent.inputs(rollout.packed_obs[:, 0], rollout.states[:, 0])
+    assert seen[2:, :, 0].tolist() == [[0, 1, 2], [1, 2, 3], [0, 0, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize("kind", MEMORIES)
 def test_a_gradient_flows_back_through_its_own_sequence_only(kind):
-    memory, features = Memory(kind, 2, 3), torch.ones(5, 2, requires_grad=True)
+    memory, features = memory_of(kind), torch.ones(5, 2, requires_grad=True)
     starts = torch.tensor([1, 0, 1, 0, 0]).bool()
     memory.unroll(features, torch.zeros(5, memory.state_size), starts)[3].sum().backward()
     assert features.grad.any(1).tolist() == [False, False, True, True, False]
@@ -47,11 +98,13 @@ def test_a_time_limit_is_valued_with_the_episodes_memory():
     [
         ("network=gru", 1, 1),
         ("network=lstm", 1, 1),
+        ("network=transformer", 1, 1),
+        ("env.frame_stack=8", 1, 1),
         ("network=gru algo=reinforce algo.episodes_per_update=32", 1, 1),
         ("network=mlp", 0.35, 0.65),
     ],
 )
-def test_only_a_recurrent_policy_recalls(overrides, worst, best, tmp_path):
+def test_only_a_policy_with_a_memory_recalls(overrides, worst, best, tmp_path):
     short = ("train.total_steps=6000", "env.num_envs=32", "algo.horizon=16", "eval.episodes=200")
     config = make_config(*overrides.split(), *short, "eval.greedy=true", env=Recall)
     assert worst <= train(config, tmp_path)["eval"]["mean"] <= best

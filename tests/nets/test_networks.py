@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from rlgrad import make_config
 from rlgrad.nets.cnn import Motion, SubtractBackground
+from rlgrad.nets.mlp import Tanh
 from rlgrad.nets.sparse_mlp import LitPixels, Patches
 from tests.helpers import open_trainer
 
@@ -88,3 +89,12 @@ def test_the_initialisation_and_the_activation_follow_the_config(init):
     is_orthogonal = torch.allclose(second.weight @ second.weight.T, 2 * torch.eye(64), atol=1e-4)
     assert is_orthogonal == (init == "orthogonal")
     assert (second.weight.abs().max() <= 1 / 8) == (init == "uniform")
+
+
+def test_the_fast_tanh_has_torchs_values_and_gradients():
+    x = torch.linspace(-12, 12, 2**14, requires_grad=True)
+    ours, theirs = Tanh()(x), x.tanh()
+    assert ours.grad_fn.name() != theirs.grad_fn.name()
+    torch.testing.assert_close(ours, theirs, atol=3e-7, rtol=0)
+    gradients = (torch.autograd.grad(y, x, x.detach())[0] for y in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=0)

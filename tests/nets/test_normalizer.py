@@ -5,24 +5,94 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlgrad.functional.objectives import running_returns
-from rlgrad.nets.inputs import Normalizer
+from rlgrad.functional.statistics import inlier_moments
+from rlgrad.nets.normalizer import Normalizer
+from rlgrad.rollout.rewards import return_size
 from rlgrad.training.evaluation import evaluate
-from tests.helpers import collect, open_trainer, toy_config, update_normalizer
+from tests.helpers import collect, open_trainer, toy_config
 
 
-@given(st.lists(st.lists(st.floats(-100, 100), min_size=1), min_size=1))
-def test_updates_add_up_to_the_moments_of_all_samples(batches):
-    normalizer, joined = Normalizer(()), np.concatenate(batches)
-    for batch in batches:
-        update_normalizer(normalizer, torch.tensor(batch))
-    assert normalizer.mean.item() == pytest.approx(joined.mean(), abs=1e-3)
-    assert normalizer.variance.item() == pytest.approx(joined.var(), rel=1e-4, abs=1e-3)
+def fitted(samples):
+    samples = torch.tensor(samples, dtype=torch.float64)
+    normalizer = Normalizer(tuple(samples.shape[1:]))
+    normalizer.observe(samples)
+    return normalizer
 
 
-def test_it_standardises_and_clips():
-    normalizer = Normalizer((2,))
-    update_normalizer(normalizer, torch.tensor([[1.0, 7.0], [5.0, 7.0]]))
-    assert normalizer(torch.tensor([[4.0, 7.0], [-99.0, 8.0]])).tolist() == [[0.5, 0], [-10, 10]]
+@pytest.mark.parametrize(
+    ("samples", "mean", "std"),
+    [
+        ([1, 2, 3, 6], 3, 3.5**0.5),
+        ([7, 7, 7], 7, 0),
+        ([0, 0, 0, 1], 0.25, 0.1875**0.5),
+        ([0, 1, -99999], 0.5, 0.5),
+        ([1, 2, 3, *[1e6] * 20], 2, (2 / 3) ** 0.5),
+        # The gaps are 1 to 5 twice, and then 30. That is no jump, and is clipped at 4 * 5.
+        ([0, *range(-5, 6), 30], 20 / 13, ((110 + 400) / 13 - (20 / 13) ** 2) ** 0.5),
+    ],
+)
+def test_inlier_moments_by_hand(samples, mean, std):
+    found = inlier_moments(torch.tensor(samples, dtype=torch.float64))
+    assert [x.item() for x in found] == pytest.approx([mean, std])
+
+
+def test_a_narrow_peak_does_not_turn_the_rest_into_outliers():
+    """As a pendulum's angle, once it is mostly balanced."""
+    rng = np.random.default_rng(0)
+    cosines = np.cos(np.r_[rng.normal(0, 0.01, 700), rng.uniform(-np.pi, np.pi, 300)])
+    assert inlier_moments(torch.tensor(cosines))[1] == pytest.approx(cosines.std(), rel=0.05)
+
+
+@given(
+    st.integers(-25, 25),
+    st.integers(0, 10),
+    st.sampled_from([np.inf, -np.inf, 1e3, -1e9]),
+    st.sampled_from([0, 0.001, 0.1, 0.7]),
+)
+def test_no_unit_offset_or_sentinel_changes_what_is_seen(exponent, distance, sentinel, share):
+    rng = np.random.default_rng(0)
+    plain = rng.normal(size=4000)
+    shown = (np.where(rng.random(4000) < share, sentinel, plain) + 10.0**distance) * 10.0**exponent
+    normalizer = fitted(shown)
+    probes = (np.array([-2, 0, 1, sentinel]) + 10.0**distance) * 10.0**exponent
+    *ordinary, far = normalizer(torch.tensor(probes)).tolist()
+    assert ordinary == pytest.approx([-2, 0, 1], abs=0.25)
+    assert 9 < far * np.sign(sentinel) <= 10
+
+
+def test_a_heavy_tail_leaves_the_bulk_visible_and_stays_in_order():
+    normalizer = fitted(np.random.default_rng(0).standard_cauchy(100_000))
+    low, high, *tail = normalizer(torch.tensor([-1.0, 1, 30, 100, 300])).tolist()
+    assert high - low > 0.25
+    assert tail == sorted(set(tail))
+
+
+def test_one_event_in_a_million_is_seen():
+    normalizer = fitted(np.arange(10**6) == 1234)
+    assert normalizer(torch.tensor([0.0, 1.0])).tolist() == pytest.approx([0, 6.4], abs=0.1)
+
+
+def test_a_number_that_never_varied_is_left_out_and_then_fades_in():
+    normalizer = fitted([[0.0, 7.0], [1.0, 7.0]])
+    assert normalizer(torch.tensor([[0, 7.001], [0, np.inf]]))[:, 1].tolist() == [0, 0]
+    for expected in (0.1, 0.2):
+        normalizer.observe(torch.tensor([[0.0, 6.0], [1.0, 8.0]]))
+        assert normalizer.gain.tolist() == pytest.approx([1, expected])
+
+
+def test_the_reservoir_weighs_all_steps_alike():
+    normalizer = Normalizer(())
+    for batch in torch.arange(50_000.0).split(500):
+        normalizer.observe(batch)
+    assert normalizer.mean.item() == pytest.approx(25_000, rel=0.06)
+    assert 1 / normalizer.inverse_std.item() == pytest.approx(50_000 / 12**0.5, rel=0.06)
+
+
+def test_pixels_share_their_channels_statistics():
+    normalizer = Normalizer((1, 1, 2))
+    pictures = torch.randn(50, 9, 9, 2, generator=torch.Generator().manual_seed(0))
+    normalizer.observe(pictures * torch.tensor([1, 1000]))
+    assert normalizer.inverse_std.flatten().tolist() == pytest.approx([1, 0.001], rel=0.1)
 
 
 def test_running_returns_look_back_to_the_last_end():
@@ -41,17 +111,22 @@ def test_rewards_are_divided_by_the_size_of_the_returns_and_scores_are_not():
     assert episodes[0].score == 24
 
 
-def test_observation_statistics_change_after_an_update_only():
-    config = toy_config(
-        "Counter",
-        "env.normalize_observations=true",
-        "algo.horizon=5",
-        "algo.epochs=1",
-        "algo.minibatch_size=null",
-    )
+@given(st.lists(st.tuples(st.just(0.0) | st.floats(1e-20, 1e20), st.floats(1e-3, 300))))
+def test_whatever_came_before_a_reward_is_scaled_to_at_most_9_and_is_not_drowned(rollouts):
+    count = size = 0.0
+    for largest, ratio in rollouts:
+        count, size = return_size(count, size, ratio * largest, largest)
+        if largest:
+            assert largest / size <= 9.001
+            assert size <= 3.001 * max(ratio, 1 / 3) * largest
+
+
+def test_only_training_changes_the_observations_statistics():
+    config = toy_config("Counter", "env.normalize_observations=true", "algo.horizon=5")
     with open_trainer(config) as trainer:
         normalizer = trainer.agent.inputs.layers[0]
-        assert trainer.advance()[1]["train/kl"] == pytest.approx(0, abs=1e-12)
+        trainer.advance()
         evaluate(trainer.agent, config)
         collect(trainer)
-    assert [buffer.item() for buffer in normalizer.buffers()] == [40, 2, 2]
+    assert normalizer.samples == 40
+    assert normalizer.mean.item() == pytest.approx(2, abs=0.15)

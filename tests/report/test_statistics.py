@@ -6,6 +6,7 @@ from scipy import stats
 
 from rlgrad import InputError
 from rlgrad.report.aggregates import (
+    atari_5,
     baseline_of,
     improvement,
     pooled_iqm,
@@ -106,3 +107,21 @@ def test_a_leader_with_nine_times_the_tuning_needs_a_third_of_the_p_value():
     assert judge(scores, tried={"a": 1, "b": 9}).winner == "a"
     verdict = judge(scores, tried={"a": 9, "b": 1})
     assert (verdict.winner, verdict.p_values["b"]) == (None, pytest.approx(6 / 70))
+
+
+def test_the_atari_5_estimate_of_published_scores():
+    """CleanRL's PPO after 10M steps, whose estimate is 76."""
+    games = ("battlezone", "doubledunk", "namethisgame", "phoenix", "qbert")
+    baselines = read_baselines()
+    scores = {
+        game: (score - baselines[game][0]) / (baselines[game][1] - baselines[game][0])
+        for game, score in zip(games, (24_284, -6.8, 5750, 14_474, 17_246), strict=True)
+    }
+    assert atari_5(scores) == pytest.approx(76, abs=1)
+
+
+def test_a_lead_that_the_shared_episodes_could_explain_wins_nothing():
+    scores = {"a": [5, 6, 7, 8, 9], "b": [1] * 5}
+    assert judge(scores).winner == judge(scores, on_episodes={"b": 0.01}).winner == "a"
+    verdict = judge(scores, on_episodes={"b": 0.3})
+    assert (verdict.winner, "Raise eval.episodes" in verdict.text) == (None, True)

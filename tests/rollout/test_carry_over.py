@@ -31,7 +31,7 @@ def test_every_step_is_used_once_with_its_whole_return(ends, horizon):
         seen += returns_of(carry_over.finished(part))
         part.map(torch.Tensor.zero_)  # the collector reuses its memory
     assert sorted(seen) == returns_of(whole)
-    assert len(carry_over.state_dict()["obs"]) == 0
+    assert carry_over.state_dict(packing=None) == {}
 
 
 def test_an_episode_longer_than_the_horizon_waits_for_its_end():

@@ -122,7 +122,9 @@ def test_an_atari_simulator_from_the_users_own_function_is_scored_raw():
 
 def test_a_partner_is_the_agent_itself(tmp_path, call):
     settings = ("env=pettingzoo", *FAST, "optimizer.lr=3e-3", "algo.entropy_weight=0.1")
-    result = train(make_config(*settings, "train.total_steps=6k", env=tasks.Hint), tmp_path)
+    # On some seeds, two cards come to share one hint.
+    config = make_config(*settings, "train.total_steps=6k", "seed=1", env=tasks.Hint)
+    result = train(config, tmp_path)
     assert (result["eval"]["mean"], result["self_play"]) == (1, False)
     beside_random = ("eval.opponent=random", "--episodes=200", "--json")
     output = call(tmp_path, *beside_random, main=evaluate_command)[1]

@@ -52,6 +52,20 @@ class OnDevice(torch.Tensor):
         return self.cpu().tolist()
 
 
+class Generator(torch.Generator):
+    """It draws on the CPU, and says that it belongs to the device that it was made for."""
+
+    def __new__(cls, device="cpu"):
+        return super().__new__(cls)
+
+    def __init__(self, device="cpu"):
+        self._device = torch.device(device)
+
+    @property
+    def device(self):
+        return self._device
+
+
 class Kernels(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -84,6 +98,11 @@ class Kernels(TorchDispatchMode):
         return return_and_correct_aliasing(func, args, kwargs, result)
 
 
+class WithGenerator:
+    def __getattr__(self, name):
+        return Generator if name == "Generator" else getattr(torch, name)
+
+
 class Renaming(TorchFunctionMode):
     """Takes "mps" for the pretend device, and gives it the data that `meta` would drop."""
 
@@ -111,6 +130,7 @@ def pretend_gpu():
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
         mock.patch("torch.optim.sgd._device_dtype_check_for_fused"),
         mock.patch("rlgrad.training.environments.check_fits"),  # which needs the real `meta`
+        mock.patch("rlgrad.rollout.collector.torch", WithGenerator()),
         Renaming(),
         Kernels() as kernels,
     ):
@@ -137,3 +157,50 @@ def runs_on_mps(name):
 def missing_on_mps(kernels):
     names = (func.name().removeprefix("aten::") for func in kernels.used)
     return sorted(name for name in names if not runs_on_mps(name))
+
+
+class Recorder(TorchDispatchMode):
+    """Notes each operator with its very tensors and Python values, as a CUDA graph does."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func.overloadpacket.__name__ in WAITING or kwargs.get("device") == torch.device("cpu"):
+            raise RuntimeError(f"{func} waits for the device.")
+        result = func(*args, **kwargs)
+        self.calls.append((func, args, kwargs, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        """Each result is written to where it was when it was recorded."""
+        for func, args, kwargs, recorded in self.calls:
+            if func.is_view:
+                continue
+            plain, options = tree_map_only(OnDevice, lambda x: x.held, (args, kwargs))
+            result = func(*plain, **options | ({"device": "cpu"} if "device" in options else {}))
+            for place, value in zip(tree_leaves(recorded), tree_leaves(result), strict=True):
+                if type(place) is OnDevice and not func._schema.is_mutable:
+                    place.held.copy_(value)
+
+
+@contextmanager
+def pretend_graphs():
+    """Inside, the pretend device has graphs. Yields the number of replays of each."""
+    replays = Counter()
+
+    def record(work, generators):
+        with Recorder() as recorder:
+            result = work()
+
+        def replay():
+            replays[recorder] += 1
+            recorder.replay()
+
+        return replay, result
+
+    with mock.patch.multiple("rlgrad.system.graphs", record=record, DEVICES=[DEVICE.type]):
+        yield replays

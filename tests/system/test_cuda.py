@@ -1,14 +1,19 @@
 """What only a real CUDA GPU can show."""
 
 import warnings
+from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 
-from rlgrad import resume, train
+from rlgrad import make_config, resume, train
+from rlgrad.system import graphs
 from rlgrad.system.runtime import kernels
 from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
+from tests.simulators import Drift
 from tests.system.device_cases import CASES, config
+from tests.toy_envs import Dot
 from tests.training.test_resume import stop_after
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -28,14 +33,33 @@ def test_every_case_trains_and_is_saved_for_a_cpu(case, precision, tmp_path):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient_is_the_cpus(case):
+    with open_trainer(config(*CASES[case], device="cpu")) as trainer:
+        trainer.advance()
+        while not (rollout := collect(trainer)[0]).valid.any():
+            pass  # until an episode has ended
+        weights = trainer.learner.networks.state_dict()
+
     def gradient(device):
         with kernels("fp32", False), open_trainer(config(*CASES[case], device=device)) as trainer:
-            while not (rollout := collect(trainer)[0]).valid.any():
-                pass  # until an episode has ended
-            return update_gradient(trainer, rollout)[0].cpu()
+            trainer.learner.networks.load_state_dict(weights)
+            return update_gradient(trainer, rollout.map(lambda x: x.to(device)))[0].cpu()
 
     here, there = gradient("cpu"), gradient("cuda")
     assert (here - there).norm() < 1e-4 * here.norm()
+
+
+@pytest.mark.parametrize("env", [partial(Drift, 8, "cuda"), partial(Drift, 8, "cuda", True), Dot])
+def test_graphs_are_used_and_give_the_plain_weights(env, tmp_path, capsys):
+    settings = ("algo.horizon=8", "algo.clip_schedule=linear", "device.deterministic=true")
+    settings += ("train.total_steps=1280", "device.precision=fp32", "eval.episodes=0")
+    with mock.patch.object(graphs, "record", wraps=graphs.record) as record:
+        for choice in ("auto", "false"):
+            own = make_config(*settings, f"device.cuda_graphs={choice}", env=env)
+            assert train(own, tmp_path / choice)["device"] == "cuda"
+    assert record.call_count >= 3
+    assert "without a CUDA graph" not in capsys.readouterr().err
+    replayed, plain = (checkpoint(tmp_path / choice)["agent"] for choice in ("auto", "false"))
+    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -56,9 +80,12 @@ def test_a_deterministic_run_resumes_exactly(case, tmp_path):
 )
 def test_no_minibatch_waits_for_the_gpu(case):
     def waits(size):
-        settings = on_cuda(case, f"algo.minibatch_size={size}", "algo.max_kl=null")
+        settings = on_cuda(
+            case, f"algo.minibatch_size={size}", "algo.max_kl=null", "train.total_steps=99"
+        )
         with open_trainer(settings) as trainer:
-            trainer.advance()  # the first use of a kernel may wait
+            for _ in range(5):  # the first use of a kernel may wait, and so does a capture
+                trainer.advance()
             rollout = collect(trainer)[0]
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")

@@ -64,10 +64,15 @@ def test_no_minibatch_waits_for_the_gpu(case):
 
 
 def test_sparse_and_dense_products_give_one_gradient():
+    with open_trainer(config(*CASES["sparse_mlp"], device="cpu")) as trainer:
+        trainer.advance()
+        obs, weights = collect(trainer)[0].obs.flatten(0, 1), trainer.agent.state_dict()
+
     def gradient(device):
         with open_trainer(config(*CASES["sparse_mlp"], device=device)) as trainer:
-            trainer.advance()
-            policy, _ = trainer.agent(collect(trainer)[0].obs.flatten(0, 1))
+            for name, tensor in trainer.agent.state_dict().items():
+                tensor.copy_(weights[name])
+            policy, _ = trainer.agent(obs.to(device))
             return trainer.learner.gradient(policy.logits[:, 0].sum()).cpu()
 
     with pretend_gpu():
@@ -100,17 +105,21 @@ def test_a_seed_reaches_the_gpus_generator_and_is_taken_back():
     assert draw(gpu) == draw(torch.Generator().manual_seed(1))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "tf32"])
-def test_kernels_are_as_stated_and_are_put_back(precision, monkeypatch):
+@pytest.mark.parametrize(("precision", "mode"), [("fp32", "ieee"), ("tf32", "tf32")])
+@pytest.mark.parametrize("users_own", ["ieee", "tf32"])
+def test_kernels_are_as_stated_and_are_put_back(precision, mode, users_own, monkeypatch):
+    libraries = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+
     def flags():
-        tf32 = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
-        return *tf32, torch.are_deterministic_algorithms_enabled()
+        modes = [library.fp32_precision for library in libraries]
+        return *modes, torch.are_deterministic_algorithms_enabled()
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(libraries[0], "fp32_precision", users_own)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
     before = flags()
     with kernels(precision, is_deterministic=True):
-        assert flags() == (precision == "tf32", precision == "tf32", True)
+        assert flags() == (mode, mode, mode, True)
     assert flags() == before
 
 

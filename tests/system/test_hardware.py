@@ -52,13 +52,22 @@ def test_auto_suits_the_network_and_the_machine(network, devices, cpu, expected,
     monkeypatch.setattr(hardware, "_cpu_info", cpu_info.get)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
     monkeypatch.setattr(hardware, "usable_cores", lambda: 2)
-    config = resolve_hardware(make_config(), network)
+    config = resolve_hardware(make_config(), network, torch.device("cpu"))
     assert (config.device.name, config.device.precision, config.train.torch_threads) == expected
+
+
+@pytest.mark.parametrize(
+    ("width", "num_envs", "precision"), [(256, 1024, "bf16"), (256, 8, "fp32"), (64, 1024, "fp32")]
+)
+def test_a_wide_mlp_gets_bf16_for_large_batches(width, num_envs, precision, monkeypatch):
+    monkeypatch.setattr(hardware, "_is_faster_in_bf16", lambda device: True)
+    network = torch.nn.Linear(width, width)
+    assert hardware.choose_device(network, "cpu", "auto", num_envs) == ("cpu", precision)
 
 
 def test_explicit_choices_stand():
     config = make_config("device=cpu", "device.precision=bf16", "train.torch_threads=3")
-    assert resolve_hardware(config, MLP) == config
+    assert resolve_hardware(config, MLP, torch.device("cpu")) == config
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

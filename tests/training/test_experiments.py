@@ -8,6 +8,7 @@ import torch
 
 from rlgrad import make_config, train
 from rlgrad.config.keys import choices, differences
+from rlgrad.envs.make import env_factory
 from tests.helpers import checkpoint, collect, open_trainer, rows, same_weights, update_gradient
 
 REFERENCES = [name for name in choices("experiment") if name != "cartpole_fast"]
@@ -79,7 +80,7 @@ def test_a_row_holds_the_observation_before_its_action_and_the_reward_after(name
     config = short(name, "env.sticky_actions=0", "env.frame_skip=4", "env.noop_max=0")
     with open_trainer(config) as trainer:
         rollout, _ = collect(trainer)
-    env = config.env.build()
+    env = env_factory(config.env)()
     obs, _ = env.reset(seed=0)
     for t, action in enumerate(rollout.actions.flatten().tolist()):
         assert np.array_equal(rollout.obs[t, 0], obs)

@@ -46,9 +46,12 @@ def test_the_probes_measure_what_they_name():
     assert (counter["check/observations_varying"], counter["check/reward_spread"]) == (1, 0)
     assert counter["check/entropy_share"] == pytest.approx(1, abs=1e-3)
     assert probed(make_config(*each, env=Constant))["check/observations_varying"] == 0
-    box = probed(make_config(*each, env=Target))  # a normal draw is beyond 1 in 32% of cases
+    box = probed(
+        make_config(*each, "network.action_std=1", env=Target)
+    )  # a normal draw is beyond 1 in 32% of cases
     assert box["check/actions_clipped"] == pytest.approx(0.32, abs=0.03)
     assert box["check/observations_clipped"] == pytest.approx(0.16, abs=0.03)  # every other one
+    assert (box["check/action_scale"], box["check/action_signal"] < 0.1) == (1, True)
     assert box["check/action_std"] == pytest.approx(1, abs=0.01)
     kls = [
         probed(make_config("algo=reinforce", "optimizer=sgd", f"optimizer.lr={lr}", each[0]))

@@ -14,7 +14,7 @@ CURVES = {
     *("train/gradient_norm", "train/learning_rate", "time/seconds", "time/steps_per_second"),
     *("time/environment_share", "time/inference_share", "time/learning_share"),
     *("check/entropy_share", "check/reward_spread", "check/input_size"),
-    *("check/observations_clipped", "check/observations_varying"),
+    *("check/observations_clipped", "check/observations_varying", "check/truncation_reward"),
 }
 
 
@@ -43,7 +43,7 @@ def test_a_budget_that_is_no_multiple_of_the_batch_barely_overshoots(run):
 
 def test_the_summary_agrees_with_the_rows(run):
     result = summary(run)
-    assert (result["format"], result["status"], result["solved"]) == (2, "finished", None)
+    assert (result["format"], result["status"], result["solved"]) == (3, "finished", None)
     assert result["episodes"] == len(rows(run, "episode/return"))
     assert result["steps_per_second"] == pytest.approx(10_002 / result["seconds"], rel=0.01)
     assert result["eval"]["mean"] == rows(run)[-1]["eval/mean"] > 100  # random play scores 22

@@ -95,9 +95,16 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
     if key in CHOICE_KEYS:
         known = all_choices(key, own_folder)
         return f"{key}={','.join(_choice(key, name, known) for name in value.split(','))}"
+    if key.lstrip("+") == "network.hidden" and value.startswith("{"):
+        raise InputError(
+            "network.hidden is one list. To give the critic a size of its own, write "
+            "network.hidden=[64] network.critic_hidden=[256,256]."
+        )
     if key in _FOLDER_KEYS and not value:
         raise InputError(f"{key} is empty. Give a folder, such as {key}=runs/first.")
-    is_path = key in _FOLDER_KEYS or (key == "init_from" and value and Path(value).exists())
+    is_path = key in _FOLDER_KEYS or (
+        key in ("init_from", "imitate.data") and value and Path(value).exists()
+    )
     is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
         value = _once_quoted(os.path.expanduser(value) if is_path else value)

@@ -35,14 +35,10 @@ from rlgrad.config.keys import (
 )
 from rlgrad.config.parsing import COMPONENTS, import_target, parse_config, validate
 from rlgrad.config.references import read_variable, stored_form
-from rlgrad.config.schema import FROM_PYTHON, Config
+from rlgrad.config.schema import FITTED, FROM_PYTHON, Config
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, unwritable_folder
 from rlgrad.system.text import write
-
-BY_BUDGET = "by_budget"
-HORIZONS = (128, 256, 512)
-_MIN_UPDATES = 200
 
 
 def composed(command: Command, origins: bool = False) -> DictConfig:
@@ -71,9 +67,9 @@ def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -
     masked = _masked(composed)
     values = _as_meant(composed, overrides, env)
     masked["seed"] = None  # it is stored, since no run can be resumed or repeated without it
-    is_by_budget = flatten(values).get("algo.horizon") == BY_BUDGET
-    if is_by_budget:  # until the budget has been read and checked
-        values["algo"]["horizon"] = masked["algo"]["horizon"] = HORIZONS[0]
+    fitted = left_to_fit(values)
+    for key in fitted:  # until the budget has been read and checked
+        values["algo"][key] = masked["algo"][key] = 1
     values = stored_form(values, masked)
     try:
         config = _checked(values) if env is None else _with_python_env(values, env)
@@ -82,7 +78,11 @@ def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -
         if "experiment" in chosen and chosen.intersection(COMPONENTS):
             error.add_note("If the experiment sets a key that your choice lacks, add '~GROUP.KEY'.")
         raise
-    return _with_fitting_horizon(config) if is_by_budget else config
+    return config.fitted(fitted)
+
+
+def left_to_fit(values: Settings) -> list[str]:
+    return [key for key, word in FITTED.items() if flatten(values).get(f"algo.{key}") == word]
 
 
 def _masked(composed: DictConfig) -> Settings:
@@ -155,14 +155,6 @@ def current_job() -> tuple[Path, list[str]]:
     with suppress(ValueError):
         folder = folder.relative_to(Path.cwd())
     return folder, [*job.overrides.task, *job.overrides.hydra]
-
-
-def _with_fitting_horizon(config: Config) -> Config:
-    """The longest that leaves enough updates, or else the shortest."""
-    counts_episodes = config.train.total_episodes or config.algo.options.get("episodes_per_update")
-    steps_each = 0 if counts_episodes else config.train.total_steps // config.env.num_envs
-    horizon = max((h for h in HORIZONS if h * _MIN_UPDATES <= steps_each), default=HORIZONS[0])
-    return config.changed(algo=config.algo.changed(horizon=horizon))
 
 
 def _drop_leftovers(values: Settings, given_keys: Collection[str]) -> None:

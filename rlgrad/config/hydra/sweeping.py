@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, PositiveInt
 
 from rlgrad.config.hydra.arguments import is_swept, key_of, parse
-from rlgrad.config.hydra.compose import BY_BUDGET, HORIZONS, plain, to_config
+from rlgrad.config.hydra.compose import left_to_fit, plain, to_config
 from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.keys import choices, flatten
 from rlgrad.config.parsing import validate
@@ -36,8 +36,8 @@ _ENGINES = {
     "hydra/launcher=submitit_slurm": ("hydra_plugins.hydra_submitit_launcher", "slurm"),
     SEARCH: ("optuna", "optuna"),
 }
-# The keys from which `algo.horizon=by_budget` follows.
-_HORIZON_INPUTS = {
+# The keys from which `Config.fitted` chooses the batch.
+_BATCH_INPUTS = {
     "env.num_envs",
     "train.total_steps",
     "train.total_episodes",
@@ -162,24 +162,27 @@ class Sweep:
     def keys(self, overrides: Sequence[str]) -> set[str]:
         return set(flatten(plain(self.compose(overrides))))
 
-    def with_one_horizon(self, jobs: Sequence[Sequence[str]]) -> list[list[str]]:
-        """Each job's overrides, such that a preset's horizon does not follow the swept values.
+    def with_one_batch(self, jobs: Sequence[Sequence[str]]) -> list[list[str]]:
+        """Each job's overrides, such that a preset's batch does not follow the swept values.
 
-        A grid takes the shortest that any of its jobs would get, and a search the shortest of all.
+        A grid takes the smallest that any of its jobs would get, and a search that of a short run.
         """
         completed = [list(overrides) for overrides in jobs]
-        if "algo.horizon" in self.overrides or not self.swept.keys() & _HORIZON_INPUTS:
+        if not self.swept.keys() & _BATCH_INPUTS:
             return completed
+        sizes: dict[str, list[int]] = {"horizon": [], "minibatch_size": []}
         following = []
-        horizon = min(HORIZONS) if self.is_search else max(HORIZONS)
         for overrides in completed:
             config = self.compose(overrides)
-            if flatten(plain(config)).get("algo.horizon") == BY_BUDGET:
-                following.append(overrides)
-                with suppress(InputError), plain_errors():  # a faulty config fails its own job
-                    horizon = min(horizon, flatten(to_config(config, overrides))["algo.horizon"])
-        for overrides in following:
-            overrides.append(f"algo.horizon={horizon}")
+            with suppress(InputError), plain_errors():  # a faulty config fails its own job
+                for key in left_to_fit(plain(config)):
+                    sizes[key].append(to_config(config, overrides).algo.options[key])
+                    following.append((overrides, key))
+        if self.is_search:
+            sizes = {"horizon": [128], "minibatch_size": [256]}
+        for overrides, key in following:
+            if f"algo.{key}" not in self.overrides:
+                overrides.append(f"algo.{key}={min(sizes[key])}")
         return completed
 
     def launcher(self, task: Any) -> Any:

@@ -19,12 +19,13 @@ class IsolatedRNG:
     were. Each episode seeds them anew, which lets a replay repeat it.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, with_gpu: bool = False) -> None:
         self._seed = seed
         self._episode = 0
         self._numpy: Any = np.random.MT19937(seed)
         self._python = random.Random(seed).getstate()
-        self._torch: Any = None
+        self._with_gpu = with_gpu
+        self._torch: dict[str, Any] = {}
 
     def _swap(self, *_: object) -> None:
         numpy = _NUMPY.get_bit_generator()
@@ -33,9 +34,9 @@ class IsolatedRNG:
         random.setstate(self._python)
         self._numpy = numpy
         self._python = python
-        if generator := _torch_generator():
-            own = self._torch
-            self._torch = generator.get_state()
+        for name, generator in self._generators().items():
+            own = self._torch.get(name)
+            self._torch[name] = generator.get_state()
             generator.manual_seed(self._seed) if own is None else generator.set_state(own)
 
     __enter__ = __exit__ = _swap
@@ -47,7 +48,7 @@ class IsolatedRNG:
         seed = (self._seed + self._episode * _STRIDE) % 2**32
         np.random.seed(seed)
         random.seed(seed)
-        if generator := _torch_generator():
+        for generator in self._generators().values():
             generator.manual_seed(seed + 1)  # with the same seed it would echo numpy's
 
     def begin_step(self) -> None:
@@ -57,12 +58,11 @@ class IsolatedRNG:
     def state_dict(self) -> State:
         numpy = _NUMPY.get_bit_generator().state
         (version, words, spare) = random.getstate()
-        generator = _torch_generator()
         return {
             "episode": self._episode,
             "numpy": [numpy["state"]["key"].tobytes(), numpy["state"]["pos"]],
             "python": [version, np.array(words, np.uint32).tobytes(), spare],
-            "torch": generator.get_state().numpy().tobytes() if generator else None,
+            **{name: g.get_state().numpy().tobytes() for name, g in self._generators().items()},
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -70,12 +70,19 @@ class IsolatedRNG:
         (version, words, spare) = state["python"]
         _NUMPY.set_state(("MT19937", np.frombuffer(key, np.uint32), position))
         random.setstate((version, tuple(np.frombuffer(words, np.uint32).tolist()), spare))
-        if state["torch"] and (generator := _torch_generator()):
-            stored = generator.get_state()
-            stored.numpy()[:] = np.frombuffer(state["torch"], np.uint8)
-            generator.set_state(stored)
+        for name, generator in self._generators().items():
+            if state.get(name):
+                stored = generator.get_state()
+                stored.numpy()[:] = np.frombuffer(state[name], np.uint8)
+                generator.set_state(stored)
 
-
-def _torch_generator() -> Any:
-    """A worker has one only if the environment has imported torch."""
-    return getattr(sys.modules.get("torch"), "default_generator", None)
+    def _generators(self) -> dict[str, Any]:
+        """A worker has torch's only if the environment has imported it."""
+        torch: Any = sys.modules.get("torch")
+        if not hasattr(torch, "default_generator"):
+            return {}
+        generators = {"torch": torch.default_generator}
+        if self._with_gpu and torch.cuda.is_available():
+            index = torch.cuda.current_device()  # which also creates CUDA's generators
+            generators["cuda"] = torch.cuda.default_generators[index]
+        return generators

@@ -138,5 +138,6 @@ class SubprocEnvs(Envs):
         if not own_first:
             results[::count] = self._own.call(method, *own)
         for first, worker in enumerate(self._workers, start=1):
-            results[first::count] = worker.result()
+            if (answers := worker.result()) is not None:  # a step answers in the records
+                results[first::count] = answers
         return results

@@ -25,6 +25,7 @@ _START = (
     "from rlgrad.envs.host.worker import serve; serve()"
 )
 _SECONDS_TO_EXIT = 5
+_STEP = b"\0"  # asks for a step, and says that it is done. No pickle begins with it.
 
 
 class Worker:
@@ -58,11 +59,11 @@ class Worker:
 
     def call(self, method: str, *args: Any) -> None:
         with suppress(OSError):  # `result` reports a dead worker
-            _send(self._requests, (method, args))
+            _send(self._requests, _STEP if method == "step" else (method, args))
 
     def result(self) -> Any:
         try:
-            failure, value = pickle.load(self._replies)
+            failure, value = _receive(self._replies) or (None, None)
         except (EOFError, OSError, pickle.UnpicklingError):
             raise EnvFaultError(
                 f"its worker process died (exit code {self._process.wait()}). "
@@ -101,8 +102,9 @@ def serve() -> None:
         _send(replies, (None, None))
         with closing(group):
             while requests.peek(1):  # type: ignore[union-attr]
-                method, args = pickle.load(requests)
-                _send(replies, (None, group.call(method, *args)))
+                method, args = _receive(requests) or ("step", ())
+                results = group.call(method, *args)
+                _send(replies, _STEP if method == "step" else (None, results))
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit):
             error = EnvFaultError(f"it called sys.exit({error.code!r})")
@@ -112,8 +114,16 @@ def serve() -> None:
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(pickle.dumps(message))
+    pipe.write(_STEP if message is _STEP else pickle.dumps(message))
     pipe.flush()
+
+
+def _receive(pipe: Any) -> Any:
+    """None for `_STEP`."""
+    if not pipe.peek(1).startswith(_STEP):
+        return pickle.load(pipe)
+    pipe.read(1)
+    return None
 
 
 @contextmanager

@@ -44,6 +44,7 @@ class AutoresetGame:
         self.env = env
         self.rng = IsolatedRNG(seed)
         self._seed = seed
+        self._next_episodes: list[int] = []
         self._block = block
         self._layout = layout
         self._viewers = viewers
@@ -75,7 +76,11 @@ class AutoresetGame:
             viewer.show(self.env, not self._present)
         if not self._present:
             self._block["episode_over"] = True
-            self._begin(self._episode + 1)
+            self._begin(self._next_episodes.pop(0) if self._next_episodes else self._episode + 1)
+
+    def restart(self, seeds: list[int]) -> None:
+        first, *self._next_episodes = seeds or [0]
+        self._begin(first)
 
     def _play(self, actions: dict[Any, Any]) -> None:
         self._moves.append([as_plain(actions[name]) for name in self._present])

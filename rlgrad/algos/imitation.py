@@ -1,0 +1,56 @@
+"""Copying a teacher's actions, and fitting the critic to the copy's own play."""
+
+from torch import Tensor
+
+from rlgrad.algos.learner import Learner
+from rlgrad.config.types import Metrics
+from rlgrad.functional.distributions import Categorical, Distribution, Joint
+from rlgrad.functional.objectives import generalized_advantages, value_loss
+from rlgrad.rollout.buffer import Rollout
+
+SAMPLES = 256  # that are played for each update
+TEMPERATURE = 0.04  # of the first policy: its continuous actions keep a fifth of their noise
+_EPOCHS = 10
+_MINIBATCH_SIZE = 128
+_LAMBDA = 0.95
+
+
+def imitation_loss(policy: Distribution, actions: Tensor, entropy_weight: float) -> Tensor:
+    """Its minimum leaves the policy some noise to explore with. [B, ...] -> scalar.
+
+    choices: L = -log p(action) - entropy_weight * entropy
+    numbers: L = |action - mean|^2 / (2 std^2), with std held fixed
+    """
+    if isinstance(policy, Joint):
+        choices, numbers = actions.tensor_split([policy.choices.logits.shape[1]], 1)
+        loss = imitation_loss(policy.choices, choices.long(), entropy_weight)
+        return loss + imitation_loss(policy.numbers, numbers, 0)
+    if isinstance(policy, Categorical):
+        return -(policy.log_prob(actions) + entropy_weight * policy.entropy()).mean()
+    errors = (actions - policy.mean) / policy.log_std.detach().exp()
+    return errors.square().sum() / 2 / len(actions)
+
+
+def imitate(
+    shown: Rollout, played: Rollout | None, learner: Learner, gamma: float, entropy_weight: float
+) -> Metrics:
+    """One update. `shown` has the teacher's actions, and `played` is for the critic, if any."""
+    metrics = {}
+    for _ in range(_EPOCHS):
+        for _, batch in learner.minibatches(shown, _MINIBATCH_SIZE):
+            policy = learner.predict(batch)[0]
+            metrics["loss/imitation"] = imitation_loss(policy, batch.actions, entropy_weight)
+            learner.step(metrics["loss/imitation"])
+        if played is None:
+            continue
+        size = -(-played.valid.numel() // 2)
+        played = played.with_values(learner.values(played, size))
+        ends = played.return_ends, played.truncated
+        targets = played.values + generalized_advantages(
+            played.rewards, played.values, played.next_values, *ends, gamma, _LAMBDA
+        )
+        for indices, batch in learner.minibatches(played, size):
+            values = learner.predict(batch)[1]
+            metrics["loss/value"] = value_loss(values, targets.flatten()[indices], "mse")
+            learner.step(metrics["loss/value"])
+    return {key: value.item() for key, value in metrics.items()}

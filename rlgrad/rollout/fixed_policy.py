@@ -1,0 +1,74 @@
+"""Random play or a user's own rule, at play in several environments as an `Actor` is."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from rlgrad.config.components import Component
+from rlgrad.config.parsing import import_target
+from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.host.rng import IsolatedRNG
+from rlgrad.envs.packing import RandomActions
+from rlgrad.envs.spaces import Simple
+from rlgrad.envs.validation import nested, observed_array, typed
+from rlgrad.errors import EnvFaultError, InputError
+
+
+def locate_policy(key: str, name: str) -> Any:
+    """The function or class that a config key names. None for random play."""
+    return None if name == "random" else import_target(key, Component(_target_=name), suffix="")
+
+
+class FixedPolicy:
+    """Each column has an instance of the rule to itself, which is reset for each episode."""
+
+    def __init__(self, key: str, name: str, envs: Envs, seed: int) -> None:
+        self._label = f"{key}={name}"
+        self._envs = envs
+        self._random_actions = RandomActions(envs.spaces.action_space)
+        self._rng = np.random.default_rng(seed)
+        self._global_rng = IsolatedRNG(seed)
+        self._is_new = np.ones(envs.num_columns, bool)
+        self._rules: list[Any] = []
+        if (rule := locate_policy(key, name)) is not None:
+            with self._global_rng:
+                rule = rule() if inspect.isclass(rule) else rule
+            is_shared = inspect.isroutine(rule) and not hasattr(rule, "reset")
+            self._rules = [rule if is_shared else copy.deepcopy(rule) for _ in self._is_new]
+
+    def act(self) -> dict[str, Tensor]:
+        envs = self._envs
+        if not self._rules:
+            actions = self._random_actions(envs.mask, self._rng)
+            return {"actions": envs.packing.from_env_units(actions)}
+        obs = [values.numpy(force=True) for values in envs.obs]
+        with self._global_rng:
+            rows = [self._ask(column, [x[column] for x in obs]) for column in range(len(obs[0]))]
+        return {"actions": envs.packing.agent_actions(list(map(np.stack, zip(*rows, strict=True))))}
+
+    def _ask(self, column: int, parts: list[Any]) -> list[np.ndarray]:
+        packing = self._envs.packing
+        if self._envs.pending is not None and self._envs.pending[column]:  # its agent is absent
+            return [part.first for part in packing.action_parts]
+        rule: Any = self._rules[column]
+        if self._is_new[column] and hasattr(rule, "reset"):
+            rule.reset()
+        self._is_new[column] = False
+        values = {part.path: value for part, value in zip(packing.parts, parts, strict=True)}
+
+        def leaf_value(path: Any, leaf: Any) -> Any:
+            return typed(values[path], leaf) if isinstance(leaf, Simple) else ""
+
+        action = rule(nested(self._envs.spaces.observation_space, leaf_value))
+        try:
+            return [observed_array(action, part, is_action=True) for part in packing.action_parts]
+        except EnvFaultError as fault:
+            raise InputError(f"{self._label} should return one action, but {fault}.") from None
+
+    def follow(self, step: Step) -> None:
+        """After a step that only resets an environment, the episode is still new."""
+        has_waited = ~step.valid if self._envs.pending is None else False
+        self._is_new |= (step.episode_over | has_waited).numpy(force=True)
