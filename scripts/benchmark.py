@@ -1,4 +1,4 @@
-"""rlgrad's PPO beside Stable-Baselines3's and beside the bare environment.
+"""rlgrad's PPO beside Stable-Baselines3's, rsl_rl's and the bare environment.
 
 They take turns, each in a fresh process, so that a noisy machine slows all alike.
 Run it when nothing else does. Needs the `benchmark` extra. Only `--parts cuda` uses a GPU.
@@ -18,7 +18,10 @@ from footprint import peak_bytes
 
 from rlgrad.system.processes import usable_cores
 
-PARTS = ("same-work", "small-network", "own-settings", "time-to-score", "busy", "batched", "start")
+PARTS = (
+    *("same-work", "small-network", "own-settings", "time-to-score", "busy", "batched"),
+    *("simulator", "start"),
+)
 SB3_STEPS = {"pong": 2048, "cartpole": 8192}
 # Where CleanRL's published curve, with the same settings as the RL Zoo's, reaches +18.
 PEER_STEPS_TO_SOLVE_PONG = 3_300_000
@@ -65,6 +68,8 @@ def race(title: str, rounds: int, entries: dict[str, Callable[[], Timing]]) -> N
         ratios = [turn[first].timing.speed / turn[name].timing.speed for turn in turns]
         peak = max(turn[name].peak_bytes for turn in turns)
         line = f"  {name}: {spread(speeds, ',.0f')} steps/s, {peak / 1e9:.2f} GB"
+        if (score := turns[0][name].timing.score) is not None:
+            line += f", score {score:.0f}"
         print(line if name == first else f"{line}; ratio {spread(ratios, '.2f')}", flush=True)
 
 
@@ -145,7 +150,7 @@ def batched(rounds: int, seeds: int = 5) -> None:
     print(f"  ratio of the medians: {slow / fast_seconds:.1f}", flush=True)
     many = ("experiment=cartpole_fast", "env.num_envs=4096")
     lengths = {f"{n:,} steps": partial(rlgrad_steps, n, *many) for n in (500_000, 5_000_000)}
-    race("4,096 copies, and ten times the steps", 1, lengths)
+    race("4,096 environments, and ten times the steps", 1, lengths)
 
 
 def start_up(rounds: int) -> None:
@@ -159,21 +164,35 @@ def start_up(rounds: int) -> None:
         print(f"  {env}: {spread(seconds, '.1f')} s; ratio {spread(ratios, '.2f')}", flush=True)
 
 
-def on_cuda(rounds: int) -> None:
-    def ours(steps: int, *settings: str) -> Callable[[], Timing]:
-        return partial(rlgrad_steps, steps, "env=pong", *settings)
-
-    classic = ("network=nature_cnn", "device=cuda")
+def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int = 12) -> None:
+    work = device, count, updates
     entries = {
-        f"rlgrad, {precision}": ours(16_384, *classic, f"device.precision={precision}")
-        for precision in ("tf32", "fp32", "bf16")
+        "rlgrad": partial(contestants.rlgrad_on_pole, *work),
+        "rsl_rl": partial(contestants.rsl_rl_on_pole, *work),
     }
-    peer = partial(contestants.sb3_steps, 8192, "pong", Threads(1, True), "cuda")
-    title = "The same work on CUDA: Pong, Nature CNN, 84x84, the RL Zoo's settings"
-    race(title, rounds, entries | {"SB3, torch's default of tf32 convolutions": peer})
-    for network in ("small_cnn", "sparse_mlp"):
-        entries = {d: ours(32_768, f"network={network}", f"device={d}") for d in ("cuda", "cpu")}
-        race(f"Pong, network={network}, on each device", rounds, entries)
+    if device == "cuda":
+        entries["rlgrad, no graphs"] = partial(entries["rlgrad"], "device.cuda_graphs=false")
+    race(f"The same work on {device}: a torch simulator of {count:,} environments", rounds, entries)
+
+
+def on_cuda() -> None:
+    """One round, so that it fits into a few minutes of a borrowed machine."""
+    simulator(1, "cuda", count=4096, updates=50)
+
+    classic = ("env=pong", "network=nature_cnn", "device=cuda", "device.precision=tf32")
+    entries = {
+        "rlgrad": partial(rlgrad_steps, 50_000, *classic),
+        "SB3": partial(contestants.sb3_steps, 16_384, "pong", Threads(1, True), "cuda"),
+        "rlgrad, no graphs": partial(rlgrad_steps, 50_000, *classic, "device.cuda_graphs=false"),
+    }
+    race("The same work on cuda: Pong, Nature CNN, 84x84, the RL Zoo's settings", 1, entries)
+
+    wide = ("env=breakout", "device=cuda", f"env.num_envs={16 * usable_cores()}")
+    wide += ("algo.horizon=32", "algo.minibatch_size=1024")
+    race("Breakout on every core", 1, {"rlgrad": partial(rlgrad_steps, 1_000_000, *wide)})
+
+    won = contestants.rlgrad_wins_pong()
+    print(f"\nalgo=ppo env=pong: {won.score} after {won.steps:,} steps and {won.seconds:.0f} s")
 
 
 def count(text: str) -> int:
@@ -210,10 +229,12 @@ def main() -> None:
         beside_a_busy_program(args.rounds)
     if "batched" in args.parts:
         batched(args.rounds)
+    if "simulator" in args.parts:
+        simulator(args.rounds)
     if "start" in args.parts:
         start_up(args.rounds)
     if "cuda" in args.parts:
-        on_cuda(args.rounds)
+        on_cuda()
 
 
 if __name__ == "__main__":

@@ -61,8 +61,8 @@ def wrapped(name: str, arguments: str = "") -> str:
 
 # The overrides of each task, and its score at random.
 TASKS = {
-    "CartPole": ("env=cartpole train.total_steps=40k", 22),
-    "Pendulum": ("env=pendulum train.total_steps=50k", -1230),
+    "CartPole": ("env=cartpole train.total_steps=30k", 22),
+    "Pendulum": ("env=Pendulum-v1 train.total_steps=40k eval.greedy=true", -1230),
     "Catch": (
         "env=gym env._target_=break_runs.Catch train.total_steps=16k eval.episodes=100",
         -0.75,
@@ -124,10 +124,12 @@ def main() -> None:
     print_row("Task", "Broken by", "Finding", "Scores", "Harmed", "Found", "With its advice")
     print_row(*["---"] * 7)
     enough = {}
+    false_alarms = []
     for task, (overrides, random) in TASKS.items():
         runs = [summary_of(args.folder, overrides.split(), seed) for seed in args.seeds]
         enough[task] = random + 0.75 * (fmean(map(score_of, runs)) - random)
         warnings = {f["code"] for run in runs for f in run["findings"] if f["level"] == "warning"}
+        false_alarms += [any(f["level"] == "warning" for f in run["findings"]) for run in runs]
         scores = ", ".join(f"{score_of(run):.4g}" for run in runs)
         print_row(task, "Nothing", ", ".join(warnings) or "No warning", scores, "", "", "")
 
@@ -138,11 +140,13 @@ def main() -> None:
         for seed in args.seeds:
             run = summary_of(args.folder, overrides, seed)
             before.append(score := score_of(run))
-            message = next((f["message"] for f in run["findings"] if f["code"] == code), "")
+            warnings = [f for f in run["findings"] if f["level"] == "warning"]
+            first = next(iter(warnings + run["findings"]), {"code": None, "message": ""})
             if score >= enough[task]:
+                false_alarms.append(bool(warnings))
                 continue
-            counts += 1, bool(message)
-            advice = re.findall(r"\w+\.\w+=[\w.+-]*\w", message.rpartition(" Try ")[2])
+            counts += 1, first["code"] == code
+            advice = re.findall(r"\w+\.\w+=[\w.+-]*\w", first["message"].rpartition(" Try ")[2])
             if advice and not args.no_advice:
                 after.append(score_of(summary_of(args.folder, overrides + advice, seed)))
                 advised, helped = advised + 1, helped + (after[-1] > score)
@@ -150,7 +154,9 @@ def main() -> None:
         scores, cured = (", ".join(f"{x:.4g}" for x in some) for some in (before, after))
         print_row(task, f"`{fault}`", f"`{code}`", scores, *counts, cured or "-")
     print(
-        f"\nFound in {found} of {harmed} harmed runs. The advice helped in {helped} of {advised}."
+        f"\nIt came first in {found} of {harmed} harmed runs, and the first finding's advice "
+        f"helped in {helped} of {advised}. {sum(false_alarms)} of {len(false_alarms)} other runs "
+        "had a warning."
     )
 
 

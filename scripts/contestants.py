@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import subprocess
 import sys
 import tempfile
@@ -21,11 +22,14 @@ ZOO_CARTPOLE = (
     *("algo.entropy_weight=0", "algo.clip_schedule=linear", "optimizer.lr=1e-3"),
 )
 CARTPOLE_BUDGET, CARTPOLE_TARGET, WINDOW = 100_000, 475, 20
+POLE_HORIZON = 24
+WARM_UP = 4  # updates, in which CUDA graphs are recorded and checked
 
 
 class Timing(NamedTuple):
     steps: int
     seconds: float
+    score: float | None = None
 
     @property
     def speed(self) -> float:
@@ -193,3 +197,71 @@ def bare_pong(steps: int) -> Timing:
         for row in torch.from_numpy(actions):
             envs.step(row)
         return Timing(actions.size, time.perf_counter() - start)
+
+
+def rlgrad_on_pole(device: str, count: int, updates: int, *overrides: str) -> Timing:
+    """With rsl_rl's network, batch and epochs. Its first updates are a warm-up, as for rsl_rl."""
+    clock = []
+
+    def note_time(row: dict[str, Any], _: Any) -> None:
+        if "loss/total" in row:
+            clock.append(time.perf_counter())
+
+    samples = POLE_HORIZON * count
+    config = rlgrad.make_config(
+        *("env=gym", "env._target_=pole.Pole", f"env.kwargs.device={device}", f"device={device}"),
+        *(f"env.num_envs={count}", f"train.total_steps={(WARM_UP + updates) * samples}"),
+        *(f"algo.horizon={POLE_HORIZON}", f"algo.minibatch_size={samples // 4}", "algo.epochs=5"),
+        *("algo.gamma=0.98", "algo.refresh_advantages=never", "network.hidden=[256,256]"),
+        *("optimizer.schedule=constant", "device.precision=fp32", "log.quiet=true"),
+        *("env.target_score=0", "eval.episodes=100", "eval.greedy=true", *overrides),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        score = rlgrad.train(config, folder, [note_time])["eval"]["mean"]
+    return Timing(updates * samples, clock[-1] - clock[WARM_UP - 1], score)
+
+
+def rsl_rl_on_pole(device: str, count: int, updates: int) -> Timing:
+    import torch
+    from pole import Pole
+    from rsl_rl.runners import OnPolicyRunner
+
+    network = {"class_name": "MLPModel", "hidden_dims": [256, 256], "activation": "tanh"}
+    network["obs_normalization"] = True
+    algorithm = {"class_name": "PPO", "num_learning_epochs": 5, "num_mini_batches": 4}
+    algorithm |= {"schedule": "fixed", "gamma": 0.98, "rnd_cfg": None, "symmetry_cfg": None}
+    settings = {
+        "num_steps_per_env": POLE_HORIZON,
+        "save_interval": sys.maxsize,
+        "obs_groups": {"actor": ["policy"], "critic": ["policy"]},
+        "actor": network | {"distribution_cfg": {"class_name": "GaussianDistribution"}},
+        "critic": network,
+        "algorithm": algorithm,
+    }
+    torch.manual_seed(0)
+    with contextlib.redirect_stdout(io.StringIO()):
+        runner = OnPolicyRunner(Pole(count, device), settings, None, device)
+        runner.learn(WARM_UP)
+        start = time.perf_counter()
+        runner.learn(updates)  # which reads its losses, and so waits for the device
+        seconds = time.perf_counter() - start
+
+    policy = runner.get_inference_policy(device)
+    sim = Pole(100, device)
+    is_playing = torch.ones(100, dtype=torch.bool, device=device)
+    score = 0.0
+    with torch.inference_mode():
+        while is_playing.any():
+            score += is_playing.float().mean().item()
+            is_playing &= ~sim.step(policy(sim.get_observations()))[2]
+    return Timing(updates * POLE_HORIZON * count, seconds, score)
+
+
+def rlgrad_wins_pong() -> Timing:
+    """The README's command, from its start to its exit."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        settings = ["algo=ppo", "env=pong", "log.quiet=true", f"hydra.run.dir={folder}"]
+        subprocess.run([sys.executable, "-m", "rlgrad", *settings], check=True)
+        summary = json.loads(Path(folder, "summary.json").read_text())
+    return Timing(summary["steps"], time.perf_counter() - start, summary["eval"]["mean"])
