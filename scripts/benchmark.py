@@ -164,7 +164,7 @@ def start_up(rounds: int) -> None:
         print(f"  {env}: {spread(seconds, '.1f')} s; ratio {spread(ratios, '.2f')}", flush=True)
 
 
-def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int = 12) -> None:
+def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int = 6) -> None:
     work = device, count, updates
     entries = {
         "rlgrad": partial(contestants.rlgrad_on_pole, *work),

@@ -143,7 +143,7 @@ def main() -> None:
             warnings = [f for f in run["findings"] if f["level"] == "warning"]
             first = next(iter(warnings + run["findings"]), {"code": None, "message": ""})
             if score >= enough[task]:
-                false_alarms.append(bool(warnings))
+                false_alarms.append(any(f["code"] != code for f in warnings))
                 continue
             counts += 1, first["code"] == code
             advice = re.findall(r"\w+\.\w+=[\w.+-]*\w", first["message"].rpartition(" Try ")[2])
@@ -156,7 +156,7 @@ def main() -> None:
     print(
         f"\nIt came first in {found} of {harmed} harmed runs, and the first finding's advice "
         f"helped in {helped} of {advised}. {sum(false_alarms)} of {len(false_alarms)} other runs "
-        "had a warning."
+        "had a false warning."
     )
 
 

@@ -260,6 +260,8 @@ def no_better_than_random(run: History) -> Finding | None:
         return None
     if run.has_improved or worse_than_random(run) or _best_window(run) is not None:
         return None
+    if run.final.exceeds(run.random, errors=1.5) and not run.final.exceeds(run.random):
+        return Finding("note", _beside_random(run), "That gap could be luck", "eval.episodes=200")
     advice = f"train.total_steps={4 * run.steps}, and --check to see the environment"
     return Finding("warning", _beside_random(run), "No cause is known", advice, is_a_guess=True)
 

@@ -28,9 +28,9 @@ class _FastTanh(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        y = x.mul(2).sigmoid_().mul_(2).sub_(1)
-        ctx.save_for_backward(y)
-        return y
+        ctx.mark_dirty(x.mul_(2).sigmoid_().mul_(2).sub_(1))
+        ctx.save_for_backward(x)
+        return x
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
@@ -38,6 +38,8 @@ class _FastTanh(Function):
 
 
 class Tanh(nn.Module):
+    """It may overwrite its input."""
+
     def forward(self, x: Tensor) -> Any:
         is_large = not torch.compiler.is_exporting() and x.numel() >= _MANY_NUMBERS
         if is_large and x.is_cpu and x.dtype == torch.float32:

@@ -131,7 +131,7 @@ def _draw_bands(canvas: _Canvas, chart: Axes, groups: list[Group], metric: str, 
     for index, group in enumerate(groups):
         x, mean, *ends = group.band(metric, axis)
         style = canvas.style(canvas.look.labels[group.name])
-        chart.plot(x, mean, **style, markevery=(index * 7 % 20, 20), zorder=3)
+        chart.plot(x, mean, **style, markevery=(index * 7 % min(20, len(x) or 1), 20), zorder=3)
         if canvas.look.seeds:
             for run in group.runs:
                 curve = run.curves.get((metric, axis), ())

@@ -94,7 +94,7 @@ class Format(NamedTuple):
 
 def _escape_latex(text: str) -> str:
     escaped = re.sub(r"-(?=-)", "-{}", text.translate(_LATEX_SYMBOLS))
-    return re.sub(r"(?<!\S)-(?=\d)", "$-$", escaped)
+    return re.sub(r"(?<![^\s(])-(?=\d)", "$-$", escaped)
 
 
 def _escape_markdown(text: str) -> str:

@@ -1,5 +1,6 @@
 """What a report says, as paragraphs and tables of text that each format then lays out."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -65,14 +66,12 @@ def _methods_by_environments(report: Report, labels: Mapping[str, str]) -> Table
     for each in report.comparisons:
         column = columns[each.environment] = {}
         for row in each.rows:
-            cell = number(row["mean"])
-            if row["ci_supported"]:
-                cell += f" ± {number(row['ci'][1] - row['mean'], 2)}"
+            cell = _plus_minus(row) if row["ci_supported"] else number(row["mean"], 3)
             cell += failures(row["failed"])
             column[labels[row["name"]]] = Bold(cell) if row["name"] == each.verdict.winner else cell
     if report.aggregate:
         columns["Normalised IQM"] = {
-            labels[row["name"]]: f"{number(row['iqm'], 3)} ({_interval(row, 'iqm_ci')})"
+            labels[row["name"]]: _with_ends(row["iqm"], *row["iqm_ci"])
             for row in report.aggregate["rows"]
         }
     methods = dict.fromkeys(name for column in reversed(columns.values()) for name in column)
@@ -81,6 +80,17 @@ def _methods_by_environments(report: Report, labels: Mapping[str, str]) -> Table
         for name in methods
     ]
     return Table(f"Mean ± 95% interval of the {report.question.score_name}", rows)
+
+
+def _plus_minus(row: Row) -> str:
+    """Both are rounded to the interval's second digit."""
+    half = row["ci"][1] - row["mean"]
+    decimals = max(0, 1 - math.floor(math.log10(half)))
+    return f"{row['mean']:z,.{decimals}f} ± {half:,.{decimals}f}"
+
+
+def _with_ends(value: float, low: float | None, high: float | None) -> str:
+    return f"{value:z.2f}" + ("" if low is None else f" ({low:z.2f} to {high:z.2f})")
 
 
 def _sensitivity_tables(report: Report) -> Iterator[Table]:

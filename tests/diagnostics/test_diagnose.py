@@ -137,6 +137,11 @@ def test_a_fall_counts_only_if_the_earlier_weights_score_more(best, code):
     assert found["code"] == code
 
 
+def test_a_lead_over_random_play_that_could_be_luck_is_no_warning():
+    (found,) = findings([20, 20], eval_random={"returns": [-30, 30] * 5}, target_score=None)
+    assert (found["level"], "could be luck" in found["message"]) == ("note", True)
+
+
 def test_no_failure_is_blamed_on_memory():
     assert "memory" not in str(findings(metrics={"train/explained_variance": 0}))
 

@@ -93,7 +93,7 @@ def test_the_initialisation_and_the_activation_follow_the_config(init):
 
 def test_the_fast_tanh_has_torchs_values_and_gradients():
     x = torch.linspace(-12, 12, 2**14, requires_grad=True)
-    ours, theirs = Tanh()(x), x.tanh()
+    ours, theirs = Tanh()(x.clone()), x.tanh()
     assert ours.grad_fn.name() != theirs.grad_fn.name()
     torch.testing.assert_close(ours, theirs, atol=3e-7, rtol=0)
     gradients = (torch.autograd.grad(y, x, x.detach())[0] for y in (ours, theirs))

@@ -24,7 +24,13 @@ from tests.runs.pins import policy_outputs
 SAMPLES = Path(__file__).parent / "samples" / "format_1"
 # What each sample's agents did, as computed by a release that wrote format 1.
 POLICIES = json.loads((SAMPLES.parent / "format_1_policies.json").read_text())
-POLICIES_2 = json.loads((SAMPLES.parent / "format_2_policies.json").read_text())
+LATER_POLICIES = {
+    f"format_{number}/{name}": outputs
+    for number in (2, 3)
+    for name, outputs in json.loads(
+        (SAMPLES.parent / f"format_{number}_policies.json").read_text()
+    ).items()
+}
 # The values in a rollout of four more steps, as the release that wrote each sample computed them.
 EXPECTED_VALUES = {
     "cartpole": [0.08585, 0.11047, 0.12776, 0.13963],
@@ -46,10 +52,10 @@ def test_a_stored_agent_acts_as_it_did(name):
         np.testing.assert_allclose(policy_outputs(SAMPLES / name, which), expected, 0, 2e-6)
 
 
-@pytest.mark.parametrize("name", POLICIES_2)
-def test_a_run_of_format_2_acts_as_it_did_and_goes_on(name, tmp_path, capsys):
-    sample = SAMPLES.with_name("format_2") / name
-    for which, expected in POLICIES_2[name].items():
+@pytest.mark.parametrize("name", LATER_POLICIES)
+def test_a_run_of_a_later_format_acts_as_it_did_and_goes_on(name, tmp_path, capsys):
+    sample = SAMPLES.parent / name
+    for which, expected in LATER_POLICIES[name].items():
         np.testing.assert_allclose(policy_outputs(sample, which), expected, 0, 2e-6)
     folder = shutil.copytree(sample, tmp_path / name)
     assert resume(folder, "train.total_steps=192", "eval.episodes=0", trust=True)["steps"] >= 192
