@@ -54,7 +54,7 @@ class Farm(gym.Env):
 if __name__ == "__main__":
     folder = f"runs/auxiliary_loss_{time.strftime('%F_%H-%M-%S')}"
     common = {
-        "train.total_steps": 10_000,
+        "train.total_steps": 5_000,
         "algo.horizon": 64,
         "optimizer.lr": 3e-3,
         "env.log_info.right_crop": "last",

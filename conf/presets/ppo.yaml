@@ -2,7 +2,7 @@
 # sections win. An environment that no heading names takes those of the one that it builds on.
 
 # For an environment that has no tuned values of its own.
-env=gym:
+env=gym,pendulum:
   algo:
     horizon: by_budget  # with few episodes in a rollout, a long run drifts on noise
     minibatch_size: auto
@@ -11,7 +11,7 @@ env=gym:
     gae_lambda: 0.94
     refresh_advantages: lagged
     entropy_weight: 0.003
-env=gym,pettingzoo optimizer=adam:
+env=gym,pendulum,pettingzoo optimizer=adam:
   optimizer: {lr: 1e-3}
 
 env=pettingzoo:
@@ -100,16 +100,6 @@ env=acrobot network=auto optimizer=adam:
 
 env=pendulum:
   train: {total_steps: 100_000}
-  network: {action_std: 0.5}
-  algo:
-    epochs: 10
-    minibatch_size: 128
-    gamma: 0.97
-    gae_lambda: 0.8
-    refresh_advantages: lagged
-    entropy_weight: 0.0
-env=pendulum network=auto optimizer=adam:
-  optimizer: {lr: 3e-3}
 
 env=lunar_lander:
   train: {total_steps: 1_000_000}

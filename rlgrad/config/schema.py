@@ -97,7 +97,7 @@ class NetworkConfig(Component):
     # The critic's own `hidden`. null: the same as the policy's.
     critic_hidden: Annotated[tuple[Count, ...] | None, LEARNING | AGENT] = None
     # What counts as an image. bytes: only uint8 with two or three axes.
-    images: Annotated[Literal["auto", "bytes"], LEARNING | AGENT] = "auto"
+    images: Annotated[Literal["auto", "bytes"], LEARNING] = "auto"
     memory: Annotated[Literal["gru", "lstm", "transformer"] | None, LEARNING | AGENT] = None
     memory_size: Annotated[Count, LEARNING | AGENT] = 64
     # The steps that a gradient flows back through, and that a transformer sees.

@@ -124,7 +124,7 @@ def steps_too_large(run: History) -> Finding | None:
         and 0 <= entropy[:2].min(initial=1) < 0.02
     ):
         seen = f"The first updates took the policy's entropy to {entropy[:2].min():.3f}"
-    if seen is None:
+    if seen is None or _first_std(run) < 0.02:  # beside so little noise, any step is long
         return None
     if run.settings.get("algo.clip", 0) > 0.5 and not run.settings.get("algo.kl_weight"):
         return Finding("warning", seen, "So wide a clip does not hold it back", "algo.clip=0.2")

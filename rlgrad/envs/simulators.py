@@ -23,8 +23,10 @@ def as_vector_env(sim: Any, num_envs: int) -> Any:
         return as_vector_env(sim.env, num_envs)
     if isinstance(sim, gym.vector.VectorEnv):
         return sim
-    if isinstance(sim, gym.Env) and hasattr(sim.unwrapped, "single_observation_space"):
-        return IsaacLab(sim)
+    if isinstance(sim, gym.Env) and hasattr(sim.unwrapped, "single_action_space"):
+        # A wrapper may have made one plain environment of it.
+        is_plain = getattr(sim, "action_space", None) == sim.unwrapped.single_action_space
+        return sim if is_plain else IsaacLab(sim)
     if hasattr(sim, "get_observations") and hasattr(sim, "num_actions"):
         return RslRl(sim)
     inner, params = sim if isinstance(sim, tuple) and len(sim) == 2 else (sim, None)

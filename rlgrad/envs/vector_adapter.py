@@ -153,10 +153,9 @@ class VectorEnvAdapter(Envs):
         if mask is None:
             return self._parts(obs), self._all_allowed
         self.spaces = replace(self.spaces, has_masks=True)
-        if (
-            isinstance(mask := _as_array(mask) if _is_foreign(mask) else mask, Tensor)
-            and not mask.is_cpu
-        ):
+        if _is_foreign(mask):
+            mask = from_dlpack(mask)
+        if isinstance(mask, Tensor) and not mask.is_cpu:
             return self._parts(obs), mask.reshape(self._all_allowed.shape) != 0  # with no wait
         # Nobody acts on a last observation, so its mask may allow nothing.
         ignored = ended.numpy(force=True) & (self.mode is not AutoresetMode.SAME_STEP)
@@ -190,11 +189,9 @@ class VectorEnvAdapter(Envs):
         """NaN for each environment that has not reported the key."""
         column = torch.full((self.num_envs,), torch.nan, device=self._device)
         if (values := look_up(info, key)) is not None:
-            numbers = self._numbers(values, f"info['{key}']")
-            flags = _is_reported(info, key)
-            column = (
-                numbers if flags is True else numbers.where(self._rows(flags, key) != 0, column)
-            )
+            column = self._numbers(values, f"info['{key}']")
+            if (flags := _is_reported(info, key)) is not True:
+                column = column.where(self._rows(flags, key) != 0, torch.nan)
         if "final_info" in info:
             return self._info(info["final_info"], key, ended).where(ended, column)
         return column

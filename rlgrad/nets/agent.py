@@ -59,7 +59,8 @@ class Agent(nn.Module):
         towers = build_encoders(network, self.inputs, has_values)
         encoders, self.views, widths = zip(*towers, strict=True)
         for encoder in encoders:
-            if isinstance(encoder, mlp.Auto):
+            # Beside one-hot inputs alone, the biases would make all states look alike.
+            if isinstance(encoder, mlp.Auto) and self.inputs.normalizes:
                 encoder.spread_first_layer(is_policy=encoder is encoders[0])
         has_two_towers = len(towers) == 2
         self.encoder = encoders[0]

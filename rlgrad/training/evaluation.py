@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from rlgrad.config.components import needs_count
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
 from rlgrad.envs.base import Episode, EpisodeStats, episode_quotas
@@ -75,7 +76,8 @@ def play(
     count = min(config.env.num_envs, config.eval.episodes)
     seeds = [derive_seed(config.seed, Stream.EVAL_ENVS, index) for index in range(count)]
     if shared is not None:
-        count = config.eval.episodes if config.env.vectorized else count
+        if config.env.vectorized or needs_count(config.env.locate()):  # it takes only one seed
+            count = config.eval.episodes
         seeds = [derive_seed(shared, Stream.EVAL_ENVS)] * count
     cap = config.eval.max_episode_steps
     statistics = agent.env_statistics if agent else None

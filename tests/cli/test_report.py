@@ -487,7 +487,7 @@ def test_a_papers_table_has_a_column_for_each_environment(diverging, command):
         r"Method & Acrobot-v1 & CartPole-v1 & Normalised IQM \\",
         r"\midrule",
     ]
-    assert lines[4].startswith(r"Low & 64.5 $\pm$ 2.2 & 64.5 $\pm$ 2.2 & 0.645 (0.6")
+    assert lines[4].startswith(r"Low & 64.5 $\pm$ 2.2 & 64.5 $\pm$ 2.2 & 0.65 (0.62 to 0.67)")
     assert lines[5].startswith(
         r"optimizer.lr=0.2 & 40 $\pm$ 37 (6 failed) & 40 $\pm$ 37 (6 failed)"
     )
@@ -499,7 +499,7 @@ def test_only_a_winner_is_bold(two_groups, command):
     write_runs("runs/c", [1, 3, 5, 7], "algo=ppo", "env=acrobot")
     write_runs("runs/d", [2, 4, 6, 8], "algo=reinforce", "env=acrobot")
     command("runs", "--table", "a.md")
-    assert re.findall(r"\| \*\*(.*?)\*\*", unpadded("a.md")) == ["14 ± 6.5"]
+    assert re.findall(r"\| \*\*(.*?)\*\*", unpadded("a.md")) == ["14.0 ± 6.5"]
 
 
 def test_environments_share_one_legend_and_one_label(diverging, command):

@@ -122,5 +122,8 @@ def test_every_value_of_a_preset_reaches_its_run(preset):
         chosen += ["env._target_=tests.toy_envs.Counter"] * (env == "pettingzoo")
         chosen += ["train.total_episodes=9"] * ("budget" not in conditions)
         found = flatten(make_config(f"algo={algo}", f"env={env}", *chosen))
-        expected = {k: 128 if v == "by_budget" else v for k, v in flatten(values).items()}
+        expected = {**flatten(values)}
+        for key, rule, value in (("horizon", "by_budget", 128), ("minibatch_size", "auto", 256)):
+            if expected.get(f"algo.{key}") == rule:
+                expected[f"algo.{key}"] = value
         assert {key: found[key] for key in expected} == expected, origin

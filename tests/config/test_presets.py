@@ -69,8 +69,8 @@ def test_the_general_horizon_follows_the_budget(settings, horizon):
 def test_a_preset_can_be_chosen_by_name(with_files):
     assert make_config("preset=ppo_cartpole") == make_config()
     assert make_config("env=acrobot", "preset=ppo_cartpole").algo.horizon == 64
-    files = {"experiment/mine": "defaults: [{override /preset: ppo_pendulum}]"}
-    assert with_files(files, "experiment=mine").algo.gamma == 0.97
+    files = {"experiment/mine": "defaults: [{override /preset: ppo_lunar_lander}]"}
+    assert with_files(files, "experiment=mine").algo.gamma == 0.999
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import torch
 
 from rlgrad import InputError, TrainingError, load_agent, make_config, train
 from rlgrad.envs.host.rng import IsolatedRNG
+from rlgrad.envs.simulators import as_vector_env
 from tests.helpers import collect, open_trainer, summary
 from tests.simulators import Drift, Lab, Legs, ManiSkillVectorEnv
 
@@ -51,6 +52,12 @@ def test_a_batched_plain_environment_of_unknown_kind_is_asked_how_it_resets(tmp_
 
     with pytest.raises(InputError, match=r"Add env\.autoreset=same_step"):
         train(make_config(env=unknown), tmp_path)
+
+
+def test_a_plain_environment_with_a_simulators_members_stays_plain():
+    env = gym.make("CartPole-v1")
+    env.unwrapped.single_action_space = env.action_space
+    assert as_vector_env(env, 1) is env
 
 
 @pytest.mark.parametrize(("setting", "success"), [("auto", 1), ("false", 0)])

@@ -1,5 +1,6 @@
 """Every algorithm, network and kind of action on a GPU, without one."""
 
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -107,7 +108,7 @@ def test_a_seed_reaches_the_gpus_generator_and_is_taken_back():
 
 @pytest.mark.parametrize(("precision", "mode"), [("fp32", "ieee"), ("tf32", "tf32")])
 @pytest.mark.parametrize("users_own", ["ieee", "tf32"])
-def test_kernels_are_as_stated_and_are_put_back(precision, mode, users_own, monkeypatch):
+def test_kernels_are_as_stated_and_are_put_back(precision, mode, users_own, monkeypatch, request):
     libraries = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
 
     def flags():
@@ -115,7 +116,9 @@ def test_kernels_are_as_stated_and_are_put_back(precision, mode, users_own, monk
         return *modes, torch.are_deterministic_algorithms_enabled()
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(libraries[0], "fp32_precision", users_own)
+    # The flag is computed on demand, so monkeypatch cannot put it back.
+    request.addfinalizer(partial(setattr, libraries[0], "fp32_precision", flags()[0]))
+    libraries[0].fp32_precision = users_own
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
     before = flags()
     with kernels(precision, is_deterministic=True):

@@ -67,7 +67,7 @@ def test_the_gradient_is_that_of_one_process_on_the_joined_batch(algo, folder):
 def test_weights_and_normalisers_stay_identical(algo, folder):
     first, second = both(folder, "weights", algo)
     assert same_weights(first, second)
-    assert first["returns.samples"] >= 192  # of both ranks
+    assert first["return_scale"].all()
 
 
 def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_exactly(folder):

@@ -129,8 +129,10 @@ def test_a_range_of_frame_skips_is_drawn_evenly():
 
 
 def test_the_classic_preprocessing_of_gymnasiums_colour_frames():
-    ours = make_config("experiment=pong_reward_scaling").env.options
-    ours = Atari(**ours | {"frame_skip": 1, "sticky_actions": 0})
+    env = make_config("experiment=pong_reward_scaling").env
+    ours = Atari(
+        frame_stack=env.frame_stack, **env.options | {"frame_skip": 1, "sticky_actions": 0}
+    )
     theirs = gym.make("PongNoFrameskip-v4")
 
     def lit(screen):
