@@ -52,9 +52,8 @@ class RewardScaling:
         self._gamma = gamma
         self._scale = scale
         self._joined = joined
-        self._constant = (
-            None if env.normalize_rewards and not env.clip_rewards else 0.0
-        )  # None: not yet
+        # None stands for a constant that is yet to be measured.
+        self._constant = None if env.normalize_rewards and not env.clip_rewards else 0.0
         self._max_age = 0.0
         # For each column, as far as its current return has come:
         self._ages = torch.zeros(())

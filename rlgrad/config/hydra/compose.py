@@ -82,7 +82,8 @@ def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -
 
 
 def left_to_fit(values: Settings) -> list[str]:
-    return [key for key, word in FITTED.items() if flatten(values).get(f"algo.{key}") == word]
+    flat = flatten(values)
+    return [key for key, word in FITTED.items() if flat.get(f"algo.{key}") == word]
 
 
 def _masked(composed: DictConfig) -> Settings:

@@ -175,8 +175,10 @@ class Sweep:
         for overrides in completed:
             config = self.compose(overrides)
             with suppress(InputError), plain_errors():  # a faulty config fails its own job
-                for key in left_to_fit(plain(config)):
-                    sizes[key].append(to_config(config, overrides).algo.options[key])
+                keys = left_to_fit(plain(config))
+                options = to_config(config, overrides).algo.options if keys else {}
+                for key in keys:
+                    sizes[key].append(options[key])
                     following.append((overrides, key))
         if self.is_search:
             sizes = {"horizon": [128], "minibatch_size": [256]}
