@@ -16,8 +16,8 @@ from rlgrad.config.types import Settings, State
 from rlgrad.envs.make import build_envs, with_given_env
 from rlgrad.envs.spaces import EnvSpaces
 from rlgrad.errors import InputError, either
-from rlgrad.runs import migrate
 from rlgrad.runs.migrate import FORMAT
+from rlgrad.runs.migrate.checkpoint import upgrade_agent, upgrade_training_state
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.runs.trust import check_trusted
 from rlgrad.system.text import warn
@@ -109,7 +109,7 @@ def find_resumable(run: Path, get_spaces: GetSpaces) -> tuple[Path, State | None
     file, state = find_checkpoint(run, get_spaces=get_spaces)
     if "learner" not in state:
         raise InputError(f"{file} holds only weights. Resume from the run's folder or its last.pt.")
-    return file, migrate.upgrade_training_state(state)
+    return file, upgrade_training_state(state)
 
 
 def _describe_non_run(folder: Path) -> str:
@@ -120,7 +120,7 @@ def _describe_non_run(folder: Path) -> str:
 
 def read_checkpoint(path: Path, get_spaces: GetSpaces = spaces_of) -> Settings:
     """With its config and its agent in today's format."""
-    return migrate.upgrade_agent(_read_stored(path), get_spaces, lambda: _last_beside(path))
+    return upgrade_agent(_read_stored(path), get_spaces, lambda: _last_beside(path))
 
 
 def check_has_agent(state: State, file: Path) -> None:

@@ -15,7 +15,7 @@ from pydantic_core import from_json
 from rlgrad.config.keys import flatten
 from rlgrad.config.types import Row, Settings, Summary
 from rlgrad.errors import InputError
-from rlgrad.runs.migrate import upgrade_config, upgrade_summary
+from rlgrad.runs.migrate.settings import upgrade_config, upgrade_summary
 
 WINDOW = 20  # the episodes whose mean counts as a run's current score
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback

@@ -143,7 +143,7 @@ def test_a_cold_checkpoint_is_known_as_such():
 
 @each_sample
 def test_an_upgraded_config_has_every_key(name):
-    """If this fails because of a new key, enter the value that old runs imply in `migrate.py`."""
+    """For a new key, enter the value that old runs imply in `migrate/settings.py`."""
     upgraded = read_config(SAMPLES / name)
     assert flatten(parse_config(upgraded)).keys() == flatten(upgraded).keys()
     if name == "cartpole":

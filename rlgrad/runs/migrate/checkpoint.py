@@ -1,75 +1,25 @@
-"""Bringing what an earlier release stored up to today's format. No other code knows of those.
-
-Format 1 gained keys over time, so each is filled in where it is missing. Configs and summaries
-need no torch, since reports read them too. `docs/runs.md` describes today's format.
-"""
+"""Older checkpoints: first the agent, and for resuming the state of its training."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import yaml
+import torch
 
-from rlgrad.config.keys import flatten, unflatten
 from rlgrad.config.types import State
+from rlgrad.envs.spaces import (
+    EnvSpaces,
+    bounds_of,
+    choice_counts,
+    discrete_and_continuous,
+    observation_parts,
+)
+from rlgrad.nets.normalizer import reservoir_rows
+from rlgrad.runs.migrate import FORMAT
+from rlgrad.runs.migrate.settings import upgrade_config
 
-FORMAT = 3
-
-# What a stored config means by lacking a key. Never change these along with today's defaults.
-_KEYS = yaml.safe_load("""
-init_from: null
-policy: null
-imitate: {policy: null, data: null, steps: 10000, entropy_weight: 0.2}
-env: {vectorized: false, self_play: false, action_mask: false, scale_actions: false,
-      normalize_observations: false, normalize_rewards: false, kwargs: {}, wrappers: [],
-      reset_options: {}, log_info: {}, pool_size: 8, pool_every_steps: 20000,
-      autoreset: next_step, cooperative: auto, frame_stack: null, reward_weights: null,
-      bootstrap_truncations: true, bootstrap_terminations: auto}
-network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
-          sequence_length: 32, critic_hidden: null, images: auto}
-optimizer: {target_kl: 0.01}
-device: {deterministic: false, cuda_graphs: auto}
-train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null}
-eval: {env: {kwargs: {}, wrappers: null, reset_options: null},
-       seed: null, every_steps: null, episodes_in_training: 10, video: false, video_steps: 3000}
-log: {to: [], quiet: false}
-checkpoint: {every_seconds: 120.0}
-""")
 _MOMENTS = ("samples", "mean", "variance")
-_OPTIONS: dict[str, State] = {
-    "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
-    "rlgrad.algos.Reinforce": {"algo.group_size": 4},
-    "rlgrad.algos.GradientScaling": {"algo.value_weight": 0.5},
-    "rlgrad.nets.SparseMLP": {"network.patches": []},
-}
-
-
-def upgrade_config(config: State) -> State:
-    values = flatten(config)
-    if "env.cooperative" not in values:  # which came with format 2
-        for key in ("env.revision", "train.ranks", "train.python_callbacks", "train.stop_below"):
-            values.pop(key, None)
-        if values.get("eval.opponent", "random") == "random":  # the default then
-            values["eval.opponent"] = "auto"
-    missing = flatten(_KEYS)
-    if values.get("env.normalize_observations") or "Auto" in str(values.get("network._target_")):
-        missing["network.images"] = "bytes"
-    for section in ("algo", "network"):
-        missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
-    return unflatten(values | {key: value for key, value in missing.items() if key not in values})
-
-
-def upgrade_summary(summary: State, read_stored_config: Callable[[], State]) -> State:
-    if summary.get("format") != 1:
-        return summary
-    train = read_stored_config().get("train", {})
-    records = {
-        "ranks": train.get("ranks", 1),
-        "python_callbacks": train.get("python_callbacks", []),
-    }
-    later_keys: State = {"eval_env": {}, "gave_up": None, "self_play": False, "target_score": None}
-    return {**later_keys, "env_sources": [], "findings": [], **records, **summary}
 
 
 def upgrade_agent(
@@ -96,8 +46,6 @@ def upgrade_agent(
 
 
 def _agent(state: State, revision: int, scales_actions: bool) -> State:
-    from rlgrad.envs.spaces import EnvSpaces, bounds_of, choice_counts, discrete_and_continuous
-
     weights = dict(state["agent"])
     for name in weights if revision == 1 else ():
         if name.startswith(("inputs.", "returns.")) and name.endswith(".variance"):
@@ -132,10 +80,6 @@ def _agent(state: State, revision: int, scales_actions: bool) -> State:
 
 def _with_reservoirs(state: State) -> State:
     """From format 2 to 3. A normaliser had running moments, and was linear up to its clip."""
-    import torch
-
-    from rlgrad.nets.normalizer import reservoir_rows
-
     weights = dict(state["agent"])
     if "returns.mean" in weights:
         samples, mean, variance = (weights.pop(f"returns.{key}").item() for key in _MOMENTS)
@@ -160,8 +104,6 @@ def _with_reservoirs(state: State) -> State:
 
 
 def _parts(state: State) -> list[Any]:
-    from rlgrad.envs.spaces import EnvSpaces, observation_parts
-
     return observation_parts(EnvSpaces.from_saved(state["interface"]).observation_space)
 
 

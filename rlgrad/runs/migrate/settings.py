@@ -1,0 +1,62 @@
+"""Older configs and summaries. Reports read these too, so they need no torch."""
+
+from collections.abc import Callable
+
+import yaml
+
+from rlgrad.config.keys import flatten, unflatten
+from rlgrad.config.types import State
+
+# What a stored config means by lacking a key. Never change these along with today's defaults.
+_KEYS = yaml.safe_load("""
+init_from: null
+policy: null
+imitate: {policy: null, data: null, steps: 10000, entropy_weight: 0.2}
+env: {vectorized: false, self_play: false, action_mask: false, scale_actions: false,
+      normalize_observations: false, normalize_rewards: false, kwargs: {}, wrappers: [],
+      reset_options: {}, log_info: {}, pool_size: 8, pool_every_steps: 20000,
+      autoreset: next_step, cooperative: auto, frame_stack: null, reward_weights: null,
+      bootstrap_truncations: true, bootstrap_terminations: auto}
+network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
+          sequence_length: 32, critic_hidden: null, images: auto}
+optimizer: {target_kl: 0.01}
+device: {deterministic: false, cuda_graphs: auto}
+train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null}
+eval: {env: {kwargs: {}, wrappers: null, reset_options: null},
+       seed: null, every_steps: null, episodes_in_training: 10, video: false, video_steps: 3000}
+log: {to: [], quiet: false}
+checkpoint: {every_seconds: 120.0}
+""")
+_OPTIONS: dict[str, State] = {
+    "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
+    "rlgrad.algos.Reinforce": {"algo.group_size": 4},
+    "rlgrad.algos.GradientScaling": {"algo.value_weight": 0.5},
+    "rlgrad.nets.SparseMLP": {"network.patches": []},
+}
+
+
+def upgrade_config(config: State) -> State:
+    values = flatten(config)
+    if "env.cooperative" not in values:  # which came with format 2
+        for key in ("env.revision", "train.ranks", "train.python_callbacks", "train.stop_below"):
+            values.pop(key, None)
+        if values.get("eval.opponent", "random") == "random":  # the default then
+            values["eval.opponent"] = "auto"
+    missing = flatten(_KEYS)
+    if values.get("env.normalize_observations") or "Auto" in str(values.get("network._target_")):
+        missing["network.images"] = "bytes"
+    for section in ("algo", "network"):
+        missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
+    return unflatten(values | {key: value for key, value in missing.items() if key not in values})
+
+
+def upgrade_summary(summary: State, read_stored_config: Callable[[], State]) -> State:
+    if summary.get("format") != 1:
+        return summary
+    train = read_stored_config().get("train", {})
+    records = {
+        "ranks": train.get("ranks", 1),
+        "python_callbacks": train.get("python_callbacks", []),
+    }
+    later_keys: State = {"eval_env": {}, "gave_up": None, "self_play": False, "target_score": None}
+    return {**later_keys, "env_sources": [], "findings": [], **records, **summary}
