@@ -7,8 +7,10 @@ env=gym,pendulum:
     horizon: by_budget  # with few episodes in a rollout, a long run drifts on noise
     minibatch_size: auto
     epochs: 8
-    gamma: 0.997  # with a shorter view, an agent may put a risky ending off for ever
-    gae_lambda: 0.94
+    # With a shorter view, an agent may put a risky ending off for ever. With a longer one, a robot
+    # that is paid for staying upright learns to stand still.
+    gamma: 0.995
+    gae_lambda: 0.93
     refresh_advantages: lagged
     entropy_weight: 0.003
 env=gym,pendulum,pettingzoo optimizer=adam:
