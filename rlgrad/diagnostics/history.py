@@ -27,6 +27,9 @@ class Mean(NamedTuple):
         return self.value - other.value > max(margin, errors * math.hypot(self.error, other.error))
 
 
+ZERO = Mean(0.0, 0.0)
+
+
 def mean_of(scores: Array) -> Mean:
     spread = float(scores.std(ddof=1)) if len(scores) > 1 else math.inf
     return Mean(float(scores.mean()), spread / math.sqrt(len(scores)))
@@ -117,7 +120,20 @@ class History:
             return self.is_pretrained
         margin = 0.0 if self.target is None else (self.target - self.random.value) / 20
         has_risen = self.first and self.last and self.last.exceeds(self.first, margin)
-        return bool(has_risen) or self.final.exceeds(self.random, margin)
+        return bool(has_risen) or self.lead.exceeds(ZERO, margin)
+
+    @cached_property
+    def lead(self) -> Mean:
+        """Over random play. Where both met the same episodes, the luck of those cancels out."""
+        assert self.final
+        assert self.random
+        error = math.hypot(self.final.error, self.random.error)
+        lead = Mean(self.final.value - self.random.value, error)
+        if self.evaluation and self.evaluated("eval_random"):
+            returns = (self.summary[key]["returns"] for key in ("eval", "eval_random"))
+            paired = mean_of(np.array([a - b for a, b in zip(*returns, strict=False)]))
+            return min(lead, paired, key=lambda mean: mean.error)
+        return lead
 
     @property
     def doubt(self) -> Level:

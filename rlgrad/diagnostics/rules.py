@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rlgrad.diagnostics.history import Array, Finding, History, Level, mean_of
+from rlgrad.diagnostics.history import ZERO, Array, Finding, History, Level, mean_of
 from rlgrad.system.text import number
 
 _LONG_EPISODE = 3000  # steps
@@ -243,7 +243,7 @@ def _usual_lr(run: History) -> float:
 
 
 def worse_than_random(run: History) -> Finding | None:
-    if not (run.random and run.final and run.random.exceeds(run.final)) or run.has_improved:
+    if not (run.random and run.final and ZERO.exceeds(run.lead)) or run.has_improved:
         return None
     if run.last and run.first and not (run.is_pretrained or run.first.exceeds(run.last)):
         return None  # only the evaluation is worse
@@ -256,11 +256,11 @@ def worse_than_random(run: History) -> Finding | None:
 
 
 def no_better_than_random(run: History) -> Finding | None:
-    if not (run.random and run.final) or math.isinf(run.random.error + run.final.error):
+    if not (run.random and run.final) or math.isinf(run.lead.error):
         return None
     if run.has_improved or worse_than_random(run) or _best_window(run) is not None:
         return None
-    if run.final.exceeds(run.random, errors=1.5) and not run.final.exceeds(run.random):
+    if run.lead.exceeds(ZERO, errors=1.5) and not run.lead.exceeds(ZERO):
         return Finding("note", _beside_random(run), "That gap could be luck", "eval.episodes=200")
     advice = f"train.total_steps={4 * run.steps}, and --check to see the environment"
     return Finding("warning", _beside_random(run), "No cause is known", advice, is_a_guess=True)

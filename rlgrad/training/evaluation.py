@@ -52,9 +52,8 @@ class Evaluation(NamedTuple):
 def evaluate(
     agent: Agent | None, config: Config, viewers: Sequence[Viewer] = (), trace: Trace | None = None
 ) -> Evaluation:
-    played = list(play(agent, config, viewers, trace))
-    if config.eval.seed is not None:  # so that two runs' returns can be compared one by one
-        played.sort(key=lambda pair: pair[0].number)
+    # In a fixed order, so that two policies' returns can be compared one by one.
+    played = sorted(play(agent, config, viewers, trace), key=lambda pair: pair[0].number)
     info = {
         key: fmean(values)
         for key in played[0][0].info

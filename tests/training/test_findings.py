@@ -33,6 +33,18 @@ def test_a_finding_reaches_every_place(call, tmp_path, monkeypatch):
     assert f"1 of 1 runs, warning [steps_too_small]: {found['message']}" in report_on()[1]
 
 
+@pytest.mark.parametrize(("bonus", "is_warned"), [(0.2, False), (0, True)])
+@pytest.mark.parametrize("seed", range(2))
+def test_noise_in_the_reward_hides_no_gain_over_random_play(bonus, is_warned, seed, tmp_path):
+    class Noisy(Counter):
+        def step(self, action):
+            return self.buffer, bonus * action + self.np_random.normal(), True, False, {}
+
+    settings = ("train.total_steps=3k", "algo.horizon=32", "eval.greedy=true", "eval.episodes=50")
+    result = train(make_config(*settings, f"seed={seed}", env=Noisy), tmp_path)
+    assert ("no_better_than_random" in [f["code"] for f in result["findings"]]) == is_warned
+
+
 def probed(config):
     with open_trainer(config) as trainer:
         metrics = trainer.advance()[1]
