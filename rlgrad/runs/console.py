@@ -34,11 +34,15 @@ class Progress:
             miniters=0,
         )
 
-    def show(self, done: float, steps: int, seconds: float, score: float | None) -> None:
-        """`done` is the share of the budget that is spent."""
+    def show(
+        self, done: float, steps: int, seconds: float, score: float | None, target: float | None
+    ) -> None:
+        """`done` is a share of the run. Of one that stops at a `target`, no time left is known."""
+        left = f"{_clock(seconds * (1 - done) / done)} left"
+        end = left if target is None else f"until {target:g}"
         text = (
             f"{steps:,} steps  score {'-' if score is None else score_text(score)}  "
-            f"{steps / seconds:,.0f} steps/s  {_clock(seconds * (1 - done) / done)} left"
+            f"{steps / seconds:,.0f} steps/s  {end}"
         )
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)

@@ -23,8 +23,6 @@ from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.system.runtime import Stream, derive_seed, torch_threads
 from rlgrad.training.agents import fixed_opponent
 
-# More would play faster, but every episode that is under way is wasted when the test gives up.
-_MAX_CONFIRMATION_ENVS = 4
 # The usual margin of two standard errors is too small for a test that a run may try many times.
 _STANDARD_ERRORS = 4
 
@@ -64,12 +62,18 @@ def evaluate(
 
 @torch.no_grad()
 def play(
-    agent: Agent | None, config: Config, viewers: Sequence[Viewer] = (), trace: Trace | None = None
+    agent: Agent | None,
+    config: Config,
+    viewers: Sequence[Viewer] = (),
+    trace: Trace | None = None,
+    slow_start: bool = False,
 ) -> Generator[tuple[Episode, bool], None, None]:
     """Each of `eval.episodes` as it ends, and whether it was capped. No agent means random play.
 
     The environments are new, and the viewers see the first. `config.seed` seeds everything, unless
     `eval.seed` gives each episode a seed, which no policy and no number of environments changes.
+    With `slow_start`, two environments begin, and each episode that ends lets two more begin.
+    A caller that gives up early then wastes few steps, and one that does not gets every core.
     """
     shared = config.eval.seed
     count = min(config.env.num_envs, config.eval.episodes)
@@ -98,11 +102,13 @@ def play(
             envs.restart((seeds[0] + numbers) % 2**31, quotas)
         if trace:
             trace.begin(envs)
+        indices = torch.arange(envs.num_envs).to(episodes_left)
+        started = 2 if slow_start and not envs.is_batched else envs.num_envs
         while episodes_left.any():
             actions = actor.act()["actions"]
             if trace:
                 trace.add_actions(actions)
-            step = envs.step(actions, episodes_left > 0)
+            step = envs.step(actions, (episodes_left > 0) & (indices < started))
             actor.follow(step)
             if trace:
                 trace.add_outcomes(step)
@@ -112,7 +118,9 @@ def play(
                 for episode, index in zip(episodes, ended, strict=True):
                     number = numbers[index, quotas[index] - int(episodes_left[index])]
                     episodes_left[index] -= 1
-                    yield episode._replace(number=number), is_cut[index] and episode.length >= cap
+                    started += 2
+                    is_capped = is_cut[index] and episode.length >= cap
+                    yield episode._replace(number=number, step=stats.steps), is_capped
 
 
 class Verdict(NamedTuple):
@@ -132,11 +140,10 @@ def confirm(agent: Agent, config: Config, target: float, at_step: int) -> Verdic
         agent.set_temperature(config.train.final_temperature)
     config = config.changed(
         seed=derive_seed(config.seed, Stream.CONFIRMATION, at_step),
-        env=config.env.changed(num_envs=min(config.env.num_envs, _MAX_CONFIRMATION_ENVS)),
         eval=config.eval.changed(episodes=window, seed=None),
     )
     scores = []
-    with closing(play(agent, config)) as episodes:
+    with closing(play(agent, config, slow_start=True)) as episodes:
         for episode, _ in episodes:
             scores.append(episode.score)
             margin = _STANDARD_ERRORS * standard_error(scores, window)

@@ -97,7 +97,9 @@ def _learn(trainer: Trainer, recorder: Recorder, stop: StopRequest) -> None:
             recorder.record(episodes, metrics)
             progress.report(episodes, trainer.config.log.print_every_episodes)
             seconds = trainer.stopwatch.seconds
-            progress.show(trainer.progress, trainer.steps, seconds, trainer.scores.mean)
+            rule = trainer.stop_rule
+            done = rule.nearness(trainer.steps)
+            progress.show(done, trainer.steps, seconds, trainer.scores.mean, rule.target)
             trainer.stopwatch.lap("recording")
         recorder.save_checkpoints(again=trainer.update_temperature())
         distributed.barrier()  # torchrun kills the writer as soon as another rank has left

@@ -112,6 +112,16 @@ class StopRule:
             shares.append(self._scores.episodes / self._config.total_episodes)
         return min(1.0, max(shares))
 
+    @property
+    def target(self) -> float | None:
+        """The score at which the run stops, if there is one."""
+        return self._scores.target if self._config.stop_when_solved else None
+
+    def nearness(self, steps: int) -> float:
+        """To the end of the budget or to `target`, whichever is nearer. Only the end gives 1."""
+        to_target = 0 if self.target is None else self._scores.progress
+        return 1.0 if self.is_done(steps) else max(self.progress(steps), 0.95 * to_target)
+
     def is_done(self, steps: int) -> bool:
         return self.progress(steps) == 1 or self._is_solved() or bool(self.gave_up(steps))
 

@@ -1,3 +1,5 @@
+import pytest
+
 from rlgrad.config.schema import TrainConfig
 from rlgrad.envs.base import Episode
 from rlgrad.training.stopping import Scores, StopRule
@@ -57,3 +59,14 @@ def test_a_failed_confirmation_waits_for_new_episodes_and_for_half_its_steps():
     assert not rule.wants_confirmation(999)
     play(5)
     assert [rule.wants_confirmation(step) for step in (129, 130)] == [False, True]
+
+
+@pytest.mark.parametrize(("stop", "shares"), [(False, [0.1, 0.1]), ("confirmed", [0.475, 0.95])])
+def test_a_run_that_stops_at_its_target_is_as_near_its_end_as_its_score(stop, shares):
+    rule = StopRule(TrainConfig(stop_when_solved=stop, total_steps=1000), Scores(18))
+    found = []
+    for score in (-22, -2, 21):
+        for _ in range(5):
+            rule.add(Episode(step=0, score=score, length=1), seconds=0)
+        found.append(rule.nearness(100))
+    assert (found, rule.nearness(1000)) == ([0.1, *shares], 1)

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from unittest import mock
 
@@ -6,8 +7,17 @@ import pytest
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
+from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.training import evaluation
-from tests.helpers import SHORT_PONG, assert_same_run, checkpoint, same_weights, summary
+from tests.helpers import (
+    SHORT_PONG,
+    assert_same_run,
+    checkpoint,
+    open_trainer,
+    same_weights,
+    summary,
+    toy_config,
+)
 from tests.toy_envs import Bandit, Counter
 
 CONFIRMED = ("train.stop_when_solved=confirmed", "env.num_envs=1", "algo.horizon=10")
@@ -50,6 +60,28 @@ def test_fresh_episodes_decide_when_the_run_ends(fresh, steps, played, tmp_path)
     assert (result["status"], result["eval"]["episodes"]) == ("finished", 20)
 
 
+@pytest.mark.parametrize(
+    ("reward", "steps", "rounds"), [(0, 2 * 5, [2]), (4, 20 * 5, [2, 6, 12])], ids=["lost", "won"]
+)
+def test_two_environments_begin_and_the_others_follow(reward, steps, rounds, monkeypatch):
+    config = toy_config("Counter", "env.num_envs=16", length=5, reward=reward)
+    active, step = [], SubprocEnvs.step
+
+    def counted_step(self, actions, flags):
+        active.append(int(flags.sum()))
+        return step(self, actions, flags)
+
+    monkeypatch.setattr(SubprocEnvs, "step", counted_step)
+    with open_trainer(config) as trainer:
+        verdict = evaluation.confirm(trainer.agent, config, target=18, at_step=0)
+    assert (verdict.is_confirmed, verdict.steps, active[::5]) == (reward == 4, steps, rounds)
+
+
+def test_the_progress_line_names_the_target_and_not_the_time_to_the_cap(tmp_path, capsys):
+    train(make_config(*SHORT, env=scripted([])), tmp_path)
+    assert re.search(r"^ 95% .* steps/s  until 18$", capsys.readouterr().out, re.MULTILINE)
+
+
 def test_a_flattering_training_score_runs_to_the_cap_unsolved(tmp_path):
     result = train(make_config(*SHORT, env=scripted([0] * 99)), tmp_path)
     assert (result["steps"], result["solved"]) == (100, None)
@@ -63,9 +95,9 @@ def test_no_confirmation_shares_a_seed_with_another_or_with_the_evaluation(tmp_p
 def test_its_time_counts(tmp_path, monkeypatch):
     clock, play = [0.0], evaluation.play
 
-    def slow_play(*arguments):
+    def slow_play(*arguments, **options):
         clock[0] += 100
-        return play(*arguments)
+        return play(*arguments, **options)
 
     def now():
         clock[0] += 1e-3
@@ -96,9 +128,9 @@ def test_a_run_stopped_during_a_confirmation_decides_the_same(stopped_in, tmp_pa
     tries = capsys.readouterr().out.lower().count("confirmed at")
     assert tries > 1
 
-    def interrupted_play(*arguments):
+    def interrupted_play(*arguments, **options):
         calls.append(None)
-        for episode in play(*arguments):
+        for episode in play(*arguments, **options):
             if len(calls) == (tries if stopped_in == -1 else 1):
                 os.kill(os.getpid(), signal.SIGINT)
             yield episode

@@ -56,9 +56,9 @@ def test_it_is_stored_once_and_an_extended_run_goes_on_without_it(tmp_path):
 def test_a_confirmation_plays_the_weights_that_the_run_ends_with(tmp_path):
     played, play = [], evaluation.play
 
-    def watched(agent, *others):
+    def watched(agent, *others, **options):
         played.append({key: value.clone() for key, value in agent.state_dict().items()})
-        return play(agent, *others)
+        return play(agent, *others, **options)
 
     stop = ("train.stop_when_solved=confirmed", "env.target_score=0.9", "train.total_steps=2000")
     with mock.patch.object(evaluation, "play", watched):
