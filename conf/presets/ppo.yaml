@@ -9,7 +9,7 @@ env=gym,pendulum:
     epochs: 8
     # With a shorter view, an agent may put a risky ending off for ever. With a longer one, a robot
     # that is paid for staying upright learns to stand still.
-    gamma: 0.995
+    gamma: 0.993
     gae_lambda: 0.93
     refresh_advantages: lagged
     entropy_weight: 0.003
