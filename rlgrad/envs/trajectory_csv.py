@@ -4,7 +4,7 @@ import csv
 import io
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,17 @@ _MAX_PART_SIZE = 1000  # a larger one is an image, which a video shows better
 
 
 class Trace:
-    """Episodes are numbered in the order in which they end, as their returns are."""
+    """Episodes are numbered as their returns are: each column's first, then each one's second."""
 
     def __init__(self) -> None:
         self.rows = 0
-        self._episodes = 0
-        self._text = io.StringIO()
-        self._writer = csv.writer(self._text)
+        self._finished: dict[int, str] = {}  # by number
         self._decisions: dict[int, list[Any]] = {}  # by column, until the outcome is known
         self._unfinished: dict[int, list[list[Any]]] = defaultdict(list)
 
     def begin(self, envs: Envs) -> None:
         self._envs = envs
+        self._numbers = list(range(envs.num_columns))  # of the episodes that are under way
         header = ["episode", "step"]
         for part in envs.packing.parts:
             if part.size <= _MAX_PART_SIZE:
@@ -37,7 +36,7 @@ class Trace:
         for part in envs.packing.action_parts:
             header += column_names("action", part)
         header += ["reward", "terminated", "truncated"]
-        self._writer.writerow(header + [f"info.{key}" for key in envs.options.log_info])
+        self._header = _lines([header + [f"info.{key}" for key in envs.options.log_info]])
 
     def add_actions(self, actions: Tensor) -> None:
         """Call before the step."""
@@ -58,12 +57,20 @@ class Trace:
             rows = self._unfinished[column]
             rows.append([len(rows), *self._decisions[column], *map(_cell, [reward, *ends, *info])])
             if any(ends):
-                self._writer.writerows([self._episodes, *cells] for cells in rows)
+                number = self._numbers[column]
+                self._finished[number] = _lines([number, *cells] for cells in rows)
                 self.rows += len(self._unfinished.pop(column))
-                self._episodes += 1
+                self._numbers[column] += self._envs.num_columns
 
     def csv(self) -> bytes:
-        return self._text.getvalue().encode()
+        episodes = (text for _, text in sorted(self._finished.items()))
+        return (self._header + "".join(episodes)).encode()
+
+
+def _lines(rows: Iterable[list[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
 
 
 def column_names(kind: str, part: Part) -> Iterator[str]:
