@@ -2,7 +2,7 @@
 # sections win. An environment that no heading names takes those of the one that it builds on.
 
 # For an environment that has no tuned values of its own.
-env=gym,pendulum:
+env=gym,pendulum,lunar_lander,half_cheetah:
   algo:
     horizon: by_budget  # with few episodes in a rollout, a long run drifts on noise
     minibatch_size: auto
@@ -13,7 +13,7 @@ env=gym,pendulum:
     gae_lambda: 0.93
     refresh_advantages: lagged
     entropy_weight: 0.003
-env=gym,pendulum,pettingzoo optimizer=adam:
+env=gym,pendulum,lunar_lander,half_cheetah,pettingzoo optimizer=adam:
   optimizer: {lr: 1e-3}
 
 env=pettingzoo:
@@ -102,20 +102,3 @@ env=acrobot network=auto optimizer=adam:
 
 env=pendulum:
   train: {total_steps: 100_000}
-
-env=lunar_lander:
-  train: {total_steps: 1_000_000}
-  env: {num_envs: 16}
-  algo: {horizon: 256, epochs: 8, minibatch_size: 512, gamma: 0.999, gae_lambda: 0.98}
-env=lunar_lander network=auto optimizer=adam:
-  optimizer: {lr: 1e-3}
-
-env=half_cheetah:
-  train: {total_steps: 1_000_000}
-  env: {num_envs: 16}
-  network: {action_std: 0.4}
-  algo: {epochs: 10, gamma: 0.98, gae_lambda: 0.92, refresh_advantages: lagged, entropy_weight: 0.0}
-env=half_cheetah network=auto:
-  network: {hidden: [128, 128], activation: relu}
-env=half_cheetah network=auto optimizer=adam:
-  optimizer: {lr: 5e-4}

@@ -70,7 +70,7 @@ def test_a_preset_can_be_chosen_by_name(with_files):
     assert make_config("preset=ppo_cartpole") == make_config()
     assert make_config("env=acrobot", "preset=ppo_cartpole").algo.horizon == 64
     files = {"experiment/mine": "defaults: [{override /preset: ppo_lunar_lander}]"}
-    assert with_files(files, "experiment=mine").algo.gamma == 0.999
+    assert with_files(files, "experiment=mine").algo.gamma == 0.993
 
 
 @pytest.mark.parametrize(
