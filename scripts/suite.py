@@ -3,7 +3,7 @@
     python scripts/suite.py runs/suite --seeds 0 1 2
 
 A run gets no setting but the id and the budget. Repeat the command to go on after a stop.
-It needs `pip install ".[benchmark]"`, and about 45 minutes of one core for each seed.
+It needs `pip install ".[benchmark]"`, and about an hour of one core for each seed.
 """
 
 import argparse
