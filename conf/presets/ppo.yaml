@@ -40,7 +40,7 @@ env=pong network=sparse_mlp:
     final_temperature: 0.25  # the trying of other shots, which training needs, costs a few points
   env:
     actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
-    frame_stack: 2  # a third frame slows learning
+    frame_stack: 2
     frame_size: [40, 40]
     crop_rows: [34, 194]  # the field, without the score and the walls
     max_pool: false
