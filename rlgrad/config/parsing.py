@@ -26,7 +26,7 @@ from rlgrad.config.keys import (
     unflatten,
 )
 from rlgrad.config.references import digest_of, read_variable, resolved, variables_in
-from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig
+from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig, OptimizerConfig
 from rlgrad.config.types import AGENT, LEARNING, PLAY, RESUME, Settings
 from rlgrad.errors import InputError, config_listing, suggest
 from rlgrad.system.text import redacted, warn
@@ -114,6 +114,8 @@ def _check_options(name: str, component: Component, supplied_arguments: int) -> 
     target = import_target(name, component)
     if isinstance(component, EnvConfig) and needs_count(target):
         given = {"num_envs": component.num_envs} | given
+    if isinstance(component, OptimizerConfig):
+        given = {"lr": component.lr} | given
     schema = options_schema(target, supplied_arguments, not_built_yet)
     key = min(component.options.keys() - {"id", "render_mode"}, default=None)
     if component.target == "rlgrad.envs.make_gym" and key:

@@ -35,6 +35,17 @@ class Encoder(nn.Module):
         return self.layers(obs["pair.1"])
 
 
+class Descent(torch.optim.SGD):
+    def __init__(self, parameters, lr: float):
+        super().__init__(parameters, lr)
+
+
+def test_an_optimizer_whose_rate_has_no_default_gets_the_configured_one():
+    own = "optimizer._target_=tests.training.test_own_parts.Descent"
+    with open_trainer(make_config(own, "optimizer.lr=0.125")) as trainer:
+        assert trainer.advance()[1]["train/learning_rate"] == 0.125
+
+
 OWN = ("network._target_=tests.training.test_own_parts.Encoder", "+network.width=5")
 
 
