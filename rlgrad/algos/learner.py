@@ -200,13 +200,9 @@ class Learner:
         self.features = features[0]
         return self._agent.decide(features, batch.masks)
 
-    def values(self, rollout: Rollout, size: int | None) -> Tensor:
-        """The current value of every observation, [T, N], computed `size` at a time."""
-        return self.predict_all(rollout, size)[1]
-
     @torch.no_grad()
     def predict_all(self, rollout: Rollout, size: int | None) -> tuple[Tensor, Tensor]:
-        """Each action's current log-probability, and then what `values` gives."""
+        """The current log-probabilities and values, [T, N] each, computed `size` at a time."""
         _, ends = self._read(rollout)
         log_probs = rollout.log_probs.clone()
         values = rollout.values.clone()

@@ -64,8 +64,6 @@ class PPO(Algorithm):
     replay: CountOrZero = 0
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
-        if self.replay and self.episodes_per_update is None:
-            rollout = self.as_of_now(rollout, learner)
         prepare = learner.captured(self.prepare)
         # A CUDA graph cannot stop early.
         gradient_step = self.gradient_step if self.max_kl else learner.captured(self.gradient_step)
@@ -78,7 +76,7 @@ class PPO(Algorithm):
         for epoch in range(self.epochs):
             if epoch > 0 and self.refresh_advantages != "never":
                 if self.refresh_advantages == "exact":
-                    latest_values = learner.values(rollout, self.minibatch_size)
+                    _, latest_values = learner.predict_all(rollout, self.minibatch_size)
                 rollout = rollout.with_values(latest_values.clone())
                 targets, advantages = prepare(rollout)
 
@@ -95,6 +93,8 @@ class PPO(Algorithm):
 
     def as_of_now(self, rollout: Rollout, learner: Learner) -> Rollout:
         """Replayed steps, as the agent judges them now. The clip then centres on this policy."""
+        if not self.replay or self.episodes_per_update:
+            return rollout
         log_probs, values = learner.predict_all(rollout, self.minibatch_size)
         weights = replay_weights(log_probs, rollout.log_probs).where(rollout.valid, 1)
         return replace(rollout.with_values(values), log_probs=log_probs, weights=weights)

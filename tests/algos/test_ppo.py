@@ -32,9 +32,6 @@ class FixedLearner:
     def predict(self, batch):
         return Categorical(torch.tensor([[0.75, 0.25]] * 2).log()), torch.ones(2)
 
-    def values(self, rollout, size):
-        return torch.full((2, 1), 2.0)
-
     def predict_all(self, rollout, size):
         return torch.tensor([[0.5], [0.125]]).log(), torch.full((2, 1), 2.0)
 
@@ -99,7 +96,7 @@ def test_a_replayed_step_counts_by_how_likely_its_action_still_is():
     learner = FixedLearner()
     settings = "replay=1 standardize_advantages=false clip=3 kl_weight=2 entropy_weight=0"
     algorithm = ppo(*ONE_STEP, *(f"algo.{setting}" for setting in settings.split()))
-    metrics = algorithm.update(two_bandit_pulls(), learner)
+    metrics = algorithm.update(algorithm.as_of_now(two_bandit_pulls(), learner), learner)
     penalty = (1.5 * math.log(1.5) - 0.5) + 0.25 * (2 * math.log(2) - 1)
     assert metrics["loss/policy"] == pytest.approx(-(1.5 - 1) / 2 + penalty)
     assert metrics["loss/value"] == pytest.approx((2**2 + 0.5**2) / 2)
