@@ -77,7 +77,10 @@ def choose_device(
 
 
 def choose_threads(network: nn.Module) -> int:
-    is_large = sum(p.numel() for p in network.parameters()) >= _PARAMETERS_WORTH_THREADS
+    """A lookup table does not count, since a sample reads only a few of its rows."""
+    layers = [layer for layer in network.modules() if not isinstance(layer, nn.EmbeddingBag)]
+    weights = sum(p.numel() for layer in layers for p in layer.parameters(recurse=False))
+    is_large = weights >= _PARAMETERS_WORTH_THREADS
     return min(usable_cores(), _MAX_AUTO_THREADS) if is_large else 1
 
 

@@ -44,6 +44,7 @@ def run_python(code, **options):
         (CNN, ["cpu"], "GenuineIntel: avx2 avx512_bf16", ("cpu", "fp32", 2)),
         (CNN, ["cuda", "cpu"], "GenuineIntel: avx2", ("cuda", "bf16", 2)),
         (MLP, ["cuda", "cpu"], "AuthenticAMD: avx512_bf16", ("cpu", "fp32", 1)),
+        (torch.nn.EmbeddingBag(3200, 128), ["cpu"], "AuthenticAMD: avx2", ("cpu", "fp32", 1)),
     ],
 )
 def test_auto_suits_the_network_and_the_machine(network, devices, cpu, expected, monkeypatch):
