@@ -1,10 +1,8 @@
 """Every step of some episodes, as a table."""
 
-import csv
-import io
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from torch import Tensor
 from rlgrad.envs.base import Envs, Step
 from rlgrad.envs.spaces import Part
 from rlgrad.envs.validation import value_at
+from rlgrad.system.text import csv_text
 
 _MAX_PART_SIZE = 1000  # a larger one is an image, which a video shows better
 
@@ -36,7 +35,7 @@ class Trace:
         for part in envs.packing.action_parts:
             header += column_names("action", part)
         header += ["reward", "terminated", "truncated"]
-        self._header = _lines([header + [f"info.{key}" for key in envs.options.log_info]])
+        self._header = csv_text([header + [f"info.{key}" for key in envs.options.log_info]])
 
     def add_actions(self, actions: Tensor) -> None:
         """Call before the step."""
@@ -58,19 +57,13 @@ class Trace:
             rows.append([len(rows), *self._decisions[column], *map(_cell, [reward, *ends, *info])])
             if any(ends):
                 number = self._numbers[column]
-                self._finished[number] = _lines([number, *cells] for cells in rows)
+                self._finished[number] = csv_text([number, *cells] for cells in rows)
                 self.rows += len(self._unfinished.pop(column))
                 self._numbers[column] += self._envs.num_columns
 
     def csv(self) -> bytes:
         episodes = (text for _, text in sorted(self._finished.items()))
         return (self._header + "".join(episodes)).encode()
-
-
-def _lines(rows: Iterable[list[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()
 
 
 def column_names(kind: str, part: Part) -> Iterator[str]:

@@ -1,9 +1,7 @@
 """A report as text, LaTeX, Markdown, HTML, JSON, CSV and TensorBoard events."""
 
 import base64
-import csv
 import html
-import io
 import json
 import math
 import re
@@ -27,7 +25,7 @@ from rlgrad.report.tables import (
 )
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.runs.tensorboard import replace_bands
-from rlgrad.system.text import no_formula, printable
+from rlgrad.system.text import csv_text, no_formula, printable
 
 tabulate.MIN_PADDING = 0  # a column need not be wider than its header
 _CSV_HEADER = (
@@ -220,9 +218,7 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
             return no_formula(show(value))
         return None if value is None or math.isnan(value) else value
 
-    text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in rows)
-    return text.getvalue()
+    return csv_text(map(cell, row) for row in rows)
 
 
 def write_bands(report: Report, reported: Path) -> None:

@@ -1,11 +1,13 @@
 """Printing to the terminal, and formatting numbers and tables for people."""
 
+import csv
+import io
 import json
 import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TextIO
@@ -51,6 +53,12 @@ def printable(text: str) -> str:
 def no_formula(text: str) -> str:
     """For a CSV cell, which a spreadsheet would otherwise run."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgrad.runs.atomic import write_atomically
-from rlgrad.system.text import no_formula
+from rlgrad.system.text import csv_text, no_formula
 
 
 class Table:
@@ -24,11 +24,8 @@ class Table:
     def _widen(self, columns: list[str]) -> None:
         earlier = self._file.read_text("utf-8") if self._columns else ""
         rows = list(csv.reader(io.StringIO(earlier)))[1:]
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(map(no_formula, columns))
-        writer.writerows(row + [""] * (len(columns) - len(row)) for row in rows)
-        write_atomically(self._file, text.getvalue().encode())
+        rows = [row + [""] * (len(columns) - len(row)) for row in rows]
+        write_atomically(self._file, csv_text([map(no_formula, columns), *rows]).encode())
         self._columns = columns
 
     def end(self, status: str) -> None:
