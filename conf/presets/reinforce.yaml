@@ -21,14 +21,18 @@ env=pong:
     gamma: 0.99
     baseline: value  # gradient_scaling.yaml gives the reasons for these two
     standardize: false
-    entropy_weight: 0.01
+    entropy_weight: 0.012
     entropy_schedule: linear
 env=pong network=sparse_mlp:
   train: {final_temperature: 0.25}
-  env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
+  env: {frame_stack: 2, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
   network:
     hidden: [128]  # with no clip to hold it, a larger network soon freezes on a poor policy
     init_std: 0.01
     patches: [4, 7]
 env=pong network=sparse_mlp optimizer=adam:
   optimizer: {lr: 1.3e-3}
+
+# With no budget from the user, and outside a sweep, a run ends once it has won.
+env=pong budget=open:
+  train: {stop_when_solved: confirmed, stop_is_default: true}

@@ -159,7 +159,10 @@ def test_it_needs_a_target(tmp_path):
         ("train.total_episodes=50", False),
         ("train.total_steps=1e6 train.stop_when_solved=confirmed", "confirmed"),
         ("train.stop_when_solved=true", True),
-        ("algo=reinforce", False),
+        ("algo=reinforce", "confirmed"),
+        ("algo=gradient_scaling", "confirmed"),
+        ("algo=reinforce train.total_steps=1M", False),
+        ("algo=a2c", False),
         ("experiment=mine", False),
     ],
 )
