@@ -40,29 +40,27 @@ env=pong network=sparse_mlp:
     final_temperature: 0.25  # the trying of other shots, which training needs, costs a few points
   env:
     actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
-    frame_stack: 2
+    frame_stack: 3
     frame_size: [40, 40]
     crop_rows: [34, 194]  # the field, without the score and the walls
     max_pool: false
-  network: {hidden: [128], init_std: 0.03, patches: [4, 7]}
+  network: {patches: [4, 7]}
   algo:
-    # Points are few, and several passes over the same few would learn their luck.
-    horizon: 64
-    replay: 7
-    epochs: 1
-    gamma: 0.97
-    gae_lambda: 0.92
-    # Standardised, a batch of easy wins would weigh as much as one with a rare loss.
-    standardize_advantages: false
+    horizon: 128
+    minibatch_size: 512
+    epochs: 5
+    gamma: 0.99
+    gae_lambda: 0.85
+    refresh_advantages: lagged
     value_weight: 2.0
     # Most advantages are noise, and a few are points. A clip would let both move the policy alike.
-    kl_weight: 0.12
+    kl_weight: 1.5
     clip: 3.0
     # A stalled run wins some serves and loses the others. A high bonus keeps it trying shots there.
-    entropy_weight: 0.009
-    entropy_schedule: score
+    entropy_weight: 0.05
+    entropy_schedule: linear
 env=pong network=sparse_mlp optimizer=adam:
-  optimizer: {lr: 1.6e-3}
+  optimizer: {lr: 1.25e-3}
 
 # With no budget from the user, and outside a sweep, a run ends once it has won.
 env=pong budget=open:

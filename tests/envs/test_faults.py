@@ -101,7 +101,7 @@ def test_weights_that_one_step_has_ruined_are_not_saved(tmp_path):
     [
         (
             "env=pong env.num_envs=10000 algo.horizon=1000 train.total_steps=1e9",
-            "259.2 GB of it.*horizon, algo.replay",
+            "48.4 GB of it.*horizon",
         ),
         ("env.num_envs=1e5 env.processes=1e3", "for the environments.*Lower env.num_envs"),
         ("network.hidden=[1e5,1e5]", "320.0 GB of it for the network.*Lower network.hidden"),

@@ -61,7 +61,7 @@ def test_pongs_environment_has_the_runs_preprocessing(pong):
     agent = load_agent(pong)
     env = agent.make_env(render_mode="rgb_array", sticky_actions=0.25)
     assert isinstance(env, gym.Env)
-    assert (env.observation_space.shape, env.action_space.n) == ((2, 40, 40), 3)
+    assert (env.observation_space.shape, env.action_space.n) == ((3, 40, 40), 3)
     assert play(agent, env, seed=0) < 0
     assert env.render().shape == (210, 160, 3)
 
@@ -75,7 +75,7 @@ def test_pong_can_be_watched(pong, monkeypatch):
 
 @pytest.mark.parametrize(
     ("obs", "message"),
-    [(np.zeros((210, 160, 3), np.uint8), "make_env"), (np.zeros((2, 40, 40)), "0 to 255")],
+    [(np.zeros((210, 160, 3), np.uint8), "make_env"), (np.zeros((3, 40, 40)), "0 to 255")],
 )
 def test_other_observations_are_refused(obs, message, pong):
     with pytest.raises(InputError, match=message):
