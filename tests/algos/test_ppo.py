@@ -176,7 +176,7 @@ def test_standardised_targets():
     [
         (["env=cartpole"], 1e-6),
         (["env=gym", "env.id=Pendulum-v1"], 1e-5),
-        ([*SHORT_PONG, "algo.replay=0"], 1e-5),
+        (SHORT_PONG, 1e-5),
         ([*SHORT_PONG, "network=small_cnn", "device.precision=fp32"], 1e-5),
         ([*SHORT_PONG, "network=small_cnn", "device.precision=bf16"], 1e-2),
     ],

@@ -89,7 +89,7 @@ def test_an_unchanged_subclass_gives_its_parents_weights(algo, name, with_files,
     ("group", "parent", "key", "value"),
     [
         ("algo", "ppo", "epochs", 2),
-        ("env", "pong", "frame_stack", 5),
+        ("env", "pong", "frame_stack", 2),
         ("network", "sparse_mlp", "patches", [9]),
         ("optimizer", "adam", "lr", 0.5),
     ],
