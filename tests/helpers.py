@@ -58,7 +58,6 @@ def rollout_from(rewards, ends, **others):
     zeros, ends = [0.0] * len(rewards), [bool(end) for end in ends]
     columns = dict.fromkeys(("packed_obs", "log_probs", "values", "next_values"), zeros) | {
         "actions": [0] * len(rewards),
-        "weights": [1.0] * len(rewards),
         "rewards": [float(reward) for reward in rewards],
         "return_ends": ends,
         "episode_ends": ends,

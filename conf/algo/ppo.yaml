@@ -2,7 +2,6 @@
 _target_: rlgrad.algos.PPO
 horizon: 128                # steps from each environment for one update, or by_budget
 episodes_per_update: null   # if set, collect this many whole episodes instead of a horizon
-replay: 0                   # earlier rollouts that each update learns from again
 epochs: 4
 minibatch_size: 256         # null: the whole rollout at once; auto: by the number of environments
 gamma: 0.99

@@ -24,10 +24,6 @@ class Algorithm(ABC):
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         """Improve the agent and return metrics."""
 
-    def as_of_now(self, rollout: Rollout, learner: Learner) -> Rollout:
-        """What `update` and the diagnostics get in place of the collected rollout."""
-        return rollout
-
     @property
     def uses_values(self) -> bool:
         """Whether the agent needs a value head. Without one, every value is zero."""

@@ -44,8 +44,7 @@ def imitate(
         if played is None:
             continue
         size = -(-played.valid.numel() // 2)
-        _, values = learner.predict_all(played, size)
-        played = played.with_values(values)
+        played = played.with_values(learner.values(played, size))
         ends = played.return_ends, played.truncated
         targets = played.values + generalized_advantages(
             played.rewards, played.values, played.next_values, *ends, gamma, _LAMBDA

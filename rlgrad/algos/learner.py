@@ -201,16 +201,14 @@ class Learner:
         return self._agent.decide(features, batch.masks)
 
     @torch.no_grad()
-    def predict_all(self, rollout: Rollout, size: int | None) -> tuple[Tensor, Tensor]:
-        """The current log-probabilities and values, [T, N] each, computed `size` at a time."""
+    def values(self, rollout: Rollout, size: int | None) -> Tensor:
+        """The current value of every observation, [T, N], computed `size` at a time."""
         _, ends = self._read(rollout)
-        log_probs = rollout.log_probs.clone()
         values = rollout.values.clone()
         for chosen in self._in_order(torch.ones_like(ends)).split(size or ends.numel()):
             indices, batch = self._batch(rollout, chosen, ends)
-            policy, values.view(-1)[indices] = self.predict(batch)
-            log_probs.view(-1)[indices] = policy.log_prob(batch.actions)
-        return log_probs, values
+            values.view(-1)[indices] = self.predict(batch)[1]
+        return values
 
     def over_all_ranks(self, mean: Tensor) -> Tensor:
         """From a mean over the current minibatch, the one over every rank's."""

@@ -1,7 +1,7 @@
 """Proximal policy optimization (Schulman et al. 2017)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
 from rlgrad.algos.learner import EntropySchedule, Learner, Schedule, standardized
-from rlgrad.config.types import Count, CountOrZero, Fraction, Metrics, Positive, Weight
+from rlgrad.config.types import Count, Fraction, Metrics, Positive, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.objectives import (
@@ -19,7 +19,6 @@ from rlgrad.functional.objectives import (
     generalized_advantages,
     kl_penalty,
     reinforce_loss,
-    replay_weights,
     value_loss,
 )
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
@@ -32,7 +31,6 @@ class GradientStep:
 
     values: Tensor
     log_ratios: Tensor
-    weights: Tensor
     metrics: dict[str, Tensor]
 
 
@@ -61,7 +59,6 @@ class PPO(Algorithm):
     entropy_schedule: EntropySchedule
     max_kl: Positive | None
     kl_weight: Weight = 0.0
-    replay: CountOrZero = 0
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
         prepare = learner.captured(self.prepare)
@@ -76,7 +73,7 @@ class PPO(Algorithm):
         for epoch in range(self.epochs):
             if epoch > 0 and self.refresh_advantages != "never":
                 if self.refresh_advantages == "exact":
-                    _, latest_values = learner.predict_all(rollout, self.minibatch_size)
+                    latest_values = learner.values(rollout, self.minibatch_size)
                 rollout = rollout.with_values(latest_values.clone())
                 targets, advantages = prepare(rollout)
 
@@ -90,14 +87,6 @@ class PPO(Algorithm):
                 latest_values.view(-1)[indices] = step.values
                 steps.append(step)
         return _summary(steps, clip, explained)
-
-    def as_of_now(self, rollout: Rollout, learner: Learner) -> Rollout:
-        """Replayed steps, as the agent judges them now. The clip then centres on this policy."""
-        if not self.replay or self.episodes_per_update:
-            return rollout
-        log_probs, values = learner.predict_all(rollout, self.minibatch_size)
-        weights = replay_weights(log_probs, rollout.log_probs).where(rollout.valid, 1)
-        return replace(rollout.with_values(values), log_probs=log_probs, weights=weights)
 
     def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The critic's targets and the policy's advantages, each [T * N]."""
@@ -121,14 +110,12 @@ class PPO(Algorithm):
         entropy_weight = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         policy, values = learner.predict(batch)
         log_ratios = policy.log_prob(batch.actions) - batch.log_probs  # [B]
-        if max_kl:
-            kl = approximate_kl(log_ratios.detach(), batch.weights)
-            if learner.over_all_ranks(kl) > max_kl:
-                return None
+        if max_kl and learner.over_all_ranks(approximate_kl(log_ratios.detach())) > max_kl:
+            return None
 
         policy_loss = self.surrogate(log_ratios.exp(), advantages, clip)
         if self.kl_weight:
-            policy_loss = policy_loss + self.kl_weight * kl_penalty(log_ratios, batch.weights)
+            policy_loss = policy_loss + self.kl_weight * kl_penalty(log_ratios)
         critic_loss = value_loss(values, targets, self.value_loss)
         with torch.set_grad_enabled(self.entropy_weight > 0):  # with no bonus it is only logged
             entropy = policy.entropy().mean()
@@ -139,7 +126,7 @@ class PPO(Algorithm):
             metrics["loss/auxiliary"] = auxiliary
         metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
         metrics = {key: value.detach() for key, value in metrics.items()}
-        return GradientStep(values.detach(), log_ratios.detach(), batch.weights, metrics)
+        return GradientStep(values.detach(), log_ratios.detach(), metrics)
 
     def surrogate(self, ratios: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
         """The policy's loss, for a variant to replace. [B], [B] -> scalar."""
@@ -162,7 +149,6 @@ class PPO(Algorithm):
             rollout.truncated,
             self.gamma,
             self.gae_lambda,
-            rollout.weights,
         )
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
@@ -174,7 +160,7 @@ class PPO(Algorithm):
     @property
     def wish(self) -> Horizon | WholeEpisodes:
         if self.episodes_per_update is None:
-            return Horizon(self.horizon, self.replay)
+            return Horizon(self.horizon)
         return WholeEpisodes(self.episodes_per_update)
 
     @property
@@ -201,7 +187,7 @@ def _summary(steps: list[GradientStep], clip: Tensor, explained: Tensor) -> Metr
         for key in keys
     }
     log_ratios = torch.cat([step.log_ratios for step in steps])
-    means["train/kl"] = approximate_kl(log_ratios, torch.cat([step.weights for step in steps]))
+    means["train/kl"] = approximate_kl(log_ratios)
     means["train/clip_fraction"] = clip_fraction(log_ratios.exp(), clip)
     means["train/explained_variance"] = explained
     return dict(zip(means, torch.stack(list(means.values())).tolist(), strict=True))

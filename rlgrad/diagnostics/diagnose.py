@@ -77,13 +77,11 @@ def idle_settings(settings: Settings, has_target: bool) -> Iterator[str]:
     has = settings.get
     no_values = has("algo.baseline", "value") != "value"
     no_values |= has("algo.signal", "advantage") != "advantage"
-    no_horizon = has("algo.episodes_per_update"), "algo.episodes_per_update is set"
     no_memory = not has("network.memory"), "there is no network.memory"
     no_target = not has_target, "there is no env.target_score"
     reasons = {
         "env.reward_scale": (has("env.normalize_rewards"), "env.normalize_rewards=true cancels it"),
-        "algo.horizon": no_horizon,
-        "algo.replay": no_horizon,
+        "algo.horizon": (has("algo.episodes_per_update"), "algo.episodes_per_update is set"),
         "algo.gae_lambda": (has("algo.targets") == "monte_carlo", "algo.targets is not gae"),
         "algo.value_weight": (no_values, "the algorithm learns no value"),
         "algo.group_size": (has("algo.baseline") != "leave_one_out", "it is for leave_one_out"),

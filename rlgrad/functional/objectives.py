@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def discounted_returns(rewards: Tensor, ends: Tensor, discount: Tensor | float) -> Tensor:
+def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
     """Reward-to-go. `ends` is true where step t is the last of its return. All are [T, N].
 
     G[t] = r[t] + discount * G[t+1], with nothing carried across an end
@@ -47,29 +47,18 @@ def generalized_advantages(
     truncated: Tensor,
     gamma: float,
     gae_lambda: float,
-    weights: Tensor | float = 1.0,
 ) -> Tensor:
     """GAE (Schulman et al. 2016, equation 16). All tensors are [T, N].
 
         delta[t] = r[t] + gamma * V(s[t+1]) - V(s[t])
-        A[t]     = weight[t] * (delta[t] + gamma * lambda * A[t+1])
+        A[t]     = delta[t] + gamma * lambda * A[t+1]
 
     Where a return ends, the future is worth nothing. After a time limit it is still worth
     V(s[t+1]), of the episode's true last observation. The sum stops at both.
-    With `replay_weights` for steps that another policy played, this is V-trace.
     """
     assert rewards.shape == values.shape == next_values.shape
     deltas = rewards + gamma * next_values.masked_fill(return_ends, 0) - values
-    discounts = weights * gamma * gae_lambda
-    return discounted_returns(weights * deltas, return_ends | truncated, discounts)
-
-
-def replay_weights(log_probs: Tensor, played_log_probs: Tensor) -> Tensor:
-    """How much an earlier policy's action counts for today's (Espeholt et al. 2018). Any shape.
-
-    weight = min(1, p(action) / p_played(action))
-    """
-    return (log_probs - played_log_probs).clamp(max=0).exp()
+    return discounted_returns(deltas, return_ends | truncated, gamma * gae_lambda)
 
 
 Reduction = Literal["mean", "sum"]
@@ -99,16 +88,15 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: Tensor | fl
     return -torch.minimum(ratios * advantages, clipped * advantages).mean()
 
 
-def kl_penalty(log_ratios: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+def kl_penalty(log_ratios: Tensor) -> Tensor:
     """KL(new || old) from the old policy's samples. [B] -> scalar.
 
-        L = mean(weight * (ratio * log ratio - ratio + 1))
+        L = mean(ratio * log ratio - ratio + 1)
 
     Beside -ratio * A, and with a weight of beta, it is least at log ratio = A / beta. So a sample
     moves as far as its advantage warrants, where a clip stops large and small ones at one place.
-    Without its weight, a replayed action that is now rare would swamp all the others.
     """
-    return (weights * (log_ratios.exp() * log_ratios - log_ratios.expm1())).mean()
+    return (log_ratios.exp() * log_ratios - log_ratios.expm1()).mean()
 
 
 def value_loss(values: Tensor, targets: Tensor, kind: Literal["mse", "smooth_l1"]) -> Tensor:

@@ -35,13 +35,12 @@ def signal_and_variance(estimates: Tensor) -> tuple[Tensor, Tensor]:
     return mean.square().sum() - variance / len(estimates), variance
 
 
-def approximate_kl(log_ratios: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+def approximate_kl(log_ratios: Tensor) -> Tensor:
     """KL(old || new) from the old policy's samples: mean(ratio - 1 - log ratio). [B] -> scalar.
 
     Unlike mean(-log ratio), which has the same expectation, it is never negative.
-    `weights` correct for samples that an even older policy drew.
     """
-    return (weights * (log_ratios.expm1() - log_ratios)).mean()
+    return (log_ratios.expm1() - log_ratios).mean()
 
 
 def clip_fraction(ratios: Tensor, clip: Tensor | float) -> Tensor:

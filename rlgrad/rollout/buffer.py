@@ -29,7 +29,6 @@ class Batch(_Observed):
 
     actions: Tensor
     log_probs: Tensor
-    weights: Tensor
     masks: Tensor
     states: Tensor
     starts: Tensor | None  # for a recurrent agent: the samples that begin a sequence. On the CPU.
@@ -44,7 +43,6 @@ class Rollout(_Observed):
 
     actions: Tensor
     log_probs: Tensor  # of the action, under the policy that took it
-    weights: Tensor  # 1, or less for a replayed action that has since become less likely
     values: Tensor
     next_values: Tensor  # of the observation that really followed, never of a reset's
     rewards: Tensor  # for learning: clipped and scaled if the config says so
@@ -84,9 +82,11 @@ class Rollout(_Observed):
 
     def batch(self, indices: Tensor, starts: Tensor | None = None) -> Batch:
         """The samples at `indices` into the flattened [T * N] rollout."""
-        names = ("packed_obs", "actions", "log_probs", "weights", "masks", "states")
-        chosen = {name: vars(self)[name].flatten(0, 1).index_select(0, indices) for name in names}
-        return Batch(**chosen, starts=starts)
+        tensors = (self.packed_obs, self.actions, self.log_probs, self.masks, self.states)
+        obs, actions, log_probs, masks, states = (
+            tensor.flatten(0, 1).index_select(0, indices) for tensor in tensors
+        )
+        return Batch(obs, actions, log_probs, masks, states, starts)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,6 @@ class Horizon:
     """An algorithm's wish for this many steps from each environment."""
 
     steps: int
-    replay: int = 0  # that many earlier rollouts come again, before the new rows
 
 
 @dataclass(frozen=True)
@@ -169,16 +168,10 @@ def _check_growth(obs: Tensor) -> None:
 
 
 class CarryOver:
-    """Keeps steps for a later update: to replay them, or since their return is not known yet."""
+    """Keeps the steps whose return is not known yet for a later update."""
 
     def __init__(self) -> None:
         self._waiting: Rollout | None = None
-
-    def with_earlier(self, rollout: Rollout, rows: int) -> Rollout:
-        """Up to that many of the rows that came before it, and then `rollout`."""
-        rollout = self._joined(rollout)
-        self._waiting = rollout.map(lambda tensor: tensor[-rows:].clone())
-        return rollout
 
     def finished(self, rollout: Rollout) -> Rollout:
         """The waiting rows and then `rollout`, valid where a return has ended since the last call.
@@ -187,24 +180,18 @@ class CarryOver:
         """
         if self._waiting is not None:
             _check_growth(self._waiting.packed_obs)
-        rollout = self._joined(rollout)
+            rollout = self._waiting.map(lambda *both: torch.cat(both), rollout)
         will_end = rollout.ends.flip(0).cumsum(0).flip(0) > 0
         waiting = replace(rollout, valid=rollout.valid & ~will_end)
         settled_rows = int((waiting.valid.any(1).cumsum(0) == 0).sum())
         self._waiting = waiting.map(lambda tensor: tensor[settled_rows:].clone())
         return replace(rollout, valid=rollout.valid & will_end)
 
-    def _joined(self, rollout: Rollout) -> Rollout:
-        if self._waiting is None:
-            return rollout
-        return self._waiting.map(lambda *both: torch.cat(both), rollout)
-
     def state_dict(self, packing: Packing) -> State:
         """Observations are stored by part, since their packing depends on the device."""
         if self._waiting is None or not len(self._waiting.valid):
             return {}
         state = dict(vars(self._waiting))
-        del state["weights"]  # which are all 1 until an update
         return {"parts": packing.unpack(state.pop("packed_obs").flatten(0, 1))} | state
 
     def load_state_dict(
@@ -213,7 +200,7 @@ class CarryOver:
         """The `restarted` columns have left their episode, so its return will never end."""
         self._waiting = None
         if state:
-            tensors: State = state | {"weights": torch.ones_like(state["values"])}
+            tensors = dict(state)
             obs = packing.pack(tensors.pop("parts")).unflatten(0, state["valid"].shape)
             self._waiting = Rollout(obs, **tensors).map(lambda tensor: tensor.to(device))
             self._waiting.valid[:, restarted] = False

@@ -13,15 +13,7 @@ from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step, episode_quotas
 from rlgrad.errors import DivergedError
 from rlgrad.nets.agent import Agent
-from rlgrad.rollout.buffer import (
-    Buffer,
-    CarryOver,
-    FinishedReturns,
-    Horizon,
-    Rollout,
-    WholeEpisodes,
-    Wish,
-)
+from rlgrad.rollout.buffer import Buffer, CarryOver, FinishedReturns, Rollout, WholeEpisodes, Wish
 from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.system.runtime import Stopwatch, to_device
@@ -194,7 +186,6 @@ class Collector:
             packed_obs=buffer["obs"],
             actions=buffer["actions"],
             log_probs=buffer["log_probs"],
-            weights=torch.ones_like(values),
             values=values,
             next_values=torch.where(truncated, buffer["final_values"], following),
             rewards=rewards,
@@ -209,8 +200,6 @@ class Collector:
             rollout.valid.logical_and_(rollout.episode_ends.flip(0).cumsum(0).flip(0) > 0)
         if isinstance(wish, FinishedReturns):
             rollout = self._carry_over.finished(rollout)
-        if isinstance(wish, Horizon) and wish.replay:
-            rollout = self._carry_over.with_earlier(rollout, wish.replay * wish.steps)
         if self.envs.pending is not None:
             rollout = rollout.without_gaps()
         return replace(rollout, rewards=rollout.rewards / return_size)

@@ -6,7 +6,7 @@ import sys
 import torch
 from torch import Tensor
 
-from rlgrad.algos import Algorithm, Horizon, WholeEpisodes
+from rlgrad.algos import Algorithm, WholeEpisodes
 from rlgrad.config.components import options_schema
 from rlgrad.config.keys import fields_of, role_of
 from rlgrad.config.schema import Config
@@ -35,10 +35,6 @@ def check_fits(config: Config, spaces: EnvSpaces, columns: int, algorithm: Algor
     if not env.vectorized:
         host += env.num_envs * _MIN_ENV_BYTES
     rows = 1 if isinstance(algorithm.wish, WholeEpisodes) else algorithm.wish.steps
-    row_keys = "algo.horizon"
-    if isinstance(algorithm.wish, Horizon) and algorithm.wish.replay:
-        rows *= 1 + algorithm.wish.replay
-        row_keys += ", algo.replay"
     samples = columns * min(rows, math.ceil(config.train.total_steps / columns))
     batch = min(samples, config.algo.options.get("minibatch_size") or samples)
     batch_key = "minibatch_size" if "minibatch_size" in config.algo.options else "horizon"
@@ -52,7 +48,7 @@ def check_fits(config: Config, spaces: EnvSpaces, columns: int, algorithm: Algor
     # By what needs the memory, and what to lower.
     on_host = {("environments", "env.num_envs or env.processes"): host}
     on_device = {
-        ("rollout", f"env.num_envs, {row_keys} or the size of an observation"): samples * sample,
+        ("rollout", "env.num_envs, algo.horizon or the size of an observation"): samples * sample,
         ("network", " or ".join(sizes) or "the network's size"): _COPIES_OF_A_WEIGHT * weights,
         ("batch", f"algo.{batch_key} or the network's size"): batch * activations,
     }

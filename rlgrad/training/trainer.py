@@ -107,7 +107,6 @@ class Trainer:
         return rollout, scored
 
     def _update(self, rollout: Rollout) -> Metrics:
-        rollout = self.algorithm.as_of_now(rollout, self.learner)
         noise = {}
         if self.config.diagnostics.gradient_noise:
             groups = self.config.diagnostics.groups

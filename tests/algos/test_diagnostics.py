@@ -66,17 +66,6 @@ def test_it_measures_the_gradient_that_the_update_follows(algo):
     assert noise["gradient/signal_to_noise"] == pytest.approx(signal / variance)
 
 
-def test_under_replay_it_measures_the_gradient_that_the_update_follows():
-    settings = "replay=3 epochs=1 horizon=8 entropy_weight=0 value_weight=0 minibatch_size=null"
-    overrides = ["preset=none", "diagnostics.gradient_noise=true", "optimizer.lr=0.01"]
-    overrides += [f"algo.{setting}" for setting in settings.split()]
-    with open_trainer(make_config(*overrides)) as trainer:
-        for _ in range(5):
-            metrics = trainer.advance()[1]
-    measured = metrics["gradient/signal"] + metrics["gradient/variance"]
-    assert measured == pytest.approx(float(metrics["train/gradient_norm"]) ** 2, rel=1e-3)
-
-
 @pytest.mark.parametrize("algo", ALGOS)
 def test_it_is_logged_and_does_not_change_training(algo, tmp_path):
     overrides = (f"algo={algo}", "train.total_steps=1500", "eval.episodes=0", "log.every_steps=1")

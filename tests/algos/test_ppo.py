@@ -32,8 +32,8 @@ class FixedLearner:
     def predict(self, batch):
         return Categorical(torch.tensor([[0.75, 0.25]] * 2).log()), torch.ones(2)
 
-    def predict_all(self, rollout, size):
-        return torch.tensor([[0.5], [0.125]]).log(), torch.full((2, 1), 2.0)
+    def values(self, rollout, size):
+        return torch.full((2, 1), 2.0)
 
     def over_all_ranks(self, mean):
         return mean
@@ -52,7 +52,6 @@ def two_bandit_pulls():
         states=ones[..., None][..., :0],
         actions=torch.tensor([[0], [1]]),
         log_probs=ones * math.log(0.5),
-        weights=ones,
         values=ones,
         next_values=ones,
         rewards=torch.tensor([[3.0], [0.0]]),
@@ -87,31 +86,6 @@ def test_the_whole_loss_against_worked_values(override, policy_loss, value_loss)
     assert metrics["loss/policy"] == pytest.approx(policy_loss, abs=1e-6)
     assert metrics["train/clip_fraction"] == 1
     assert metrics["train/kl"] == pytest.approx(-math.log(0.75) / 2, abs=1e-6)
-
-
-def test_a_replayed_step_counts_by_how_likely_its_action_still_is():
-    # Both were played at 0.5, and now have 0.5 and 0.125, so their weights are 1 and 0.25.
-    # With values of 2, the advantages are 1 and 0.25 * -2, and the targets 3 and 1.5.
-    # The step finds 75:25, at ratios of 1.5 and 2 to the policy before it, and values of 1.
-    learner = FixedLearner()
-    settings = "replay=1 standardize_advantages=false clip=3 kl_weight=2 entropy_weight=0"
-    algorithm = ppo(*ONE_STEP, *(f"algo.{setting}" for setting in settings.split()))
-    metrics = algorithm.update(algorithm.as_of_now(two_bandit_pulls(), learner), learner)
-    penalty = (1.5 * math.log(1.5) - 0.5) + 0.25 * (2 * math.log(2) - 1)
-    assert metrics["loss/policy"] == pytest.approx(-(1.5 - 1) / 2 + penalty)
-    assert metrics["loss/value"] == pytest.approx((2**2 + 0.5**2) / 2)
-    kl = (0.5 - math.log(1.5) + 0.25 * (1 - math.log(2))) / 2
-    assert metrics["train/kl"] == pytest.approx(kl)
-
-
-@pytest.mark.parametrize("network", ["mlp", "gru"])
-def test_an_unchanged_agent_judges_replayed_steps_as_it_played_them(network):
-    settings = (f"network={network}", "algo.horizon=16", "algo.replay=2", "algo.minibatch_size=64")
-    with open_trainer(make_config(*settings)) as trainer:
-        *_, (rollout, _) = (collect(trainer) for _ in range(4))
-        judged = trainer.algorithm.as_of_now(rollout, trainer.learner)
-    assert len(rollout.valid) == 48
-    torch.testing.assert_close(vars(judged), vars(rollout))
 
 
 @pytest.mark.parametrize(("max_kl", "steps"), [("null", 4), (0.15, 4), (0.14, 1)])

@@ -18,6 +18,6 @@ def test_each_algorithm_gives_the_recorded_gradient(algorithm):
     common = ("preset=none", "network.hidden=[4]", "algo.entropy_weight=0.05")
     with open_trainer(make_config(*algorithm.split(), *common)) as trainer:
         trainer.agent.load_state_dict(expected["weights"])
-        tensors = RECORDED["rollout"] | {"weights": torch.ones_like(RECORDED["rollout"]["values"])}
+        tensors = dict(RECORDED["rollout"])
         gradient, _ = update_gradient(trainer, Rollout(tensors.pop("obs"), **tensors))
     torch.testing.assert_close(gradient, expected["gradient"], atol=1e-6, rtol=1e-5)

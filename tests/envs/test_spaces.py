@@ -184,7 +184,7 @@ def test_learning_sees_the_policy_that_played(network):
                 policy, values = trainer.learner.predict(batch)
                 torch.testing.assert_close(policy.log_prob(batch.actions), batch.log_probs)
                 torch.testing.assert_close(values, rollout.values.flatten()[indices])
-        torch.testing.assert_close(trainer.learner.predict_all(rollout, 5)[1], rollout.values)
+        torch.testing.assert_close(trainer.learner.values(rollout, 5), rollout.values)
 
 
 def final_score(env, *overrides):

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from rlgrad.functional.objectives import (
     discounted_returns,
     generalized_advantages,
-    replay_weights,
     trajectory_returns,
 )
 
@@ -55,28 +54,6 @@ def test_gae_against_a_worked_example():
         gae_lambda=0.5,
     )
     assert advantages.flatten().tolist() == [0.75, -1, 5]
-
-
-@given(st.floats(0.05, 0.95), st.floats(0.05, 0.95), st.floats(0, 1))
-def test_replay_leaves_the_true_values_of_its_policy_unchanged(played, current, gae_lambda):
-    """Two tosses, and each head pays 1. V-trace learns the values of min(played, current)."""
-    heads = torch.tensor([[0, 0, 1, 1], [0, 1, 0, 1]]).bool()
-    chances = torch.where(heads, played, 1 - played)
-    weights = replay_weights(torch.where(heads, current, 1 - current).log(), chances.log())
-    share = min(played, current) / (1 - abs(played - current))
-    values = torch.tensor([[2 * share], [share]]).expand(2, 4)
-    ends = torch.tensor([[False], [True]]).expand(2, 4)
-    advantages = generalized_advantages(
-        heads.float(), values, values.flip(0), ends, ends, 1, gae_lambda, weights
-    )
-    assert (advantages @ chances.prod(0)).tolist() == pytest.approx([0, 0], abs=1e-5)
-
-
-def test_a_weight_scales_its_own_step_and_all_that_follow():
-    ones, never = column(1.0, 1.0, 1.0), column(False, False, False)
-    weights = column(0.5, 0.25, 1.0)
-    advantages = generalized_advantages(ones, 0 * ones, 0 * ones, never, never, 1, 1, weights)
-    assert advantages.flatten().tolist() == [0.5 * (1 + 0.5), 0.25 * (1 + 1), 1]
 
 
 numbers = st.floats(-10, 10)

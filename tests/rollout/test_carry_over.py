@@ -12,10 +12,12 @@ def returns_of(rollout):
     return torch.stack([rollout.obs, *both], dim=-1)[rollout.valid].tolist()
 
 
-def numbered(ends):
+@given(st.lists(st.lists(st.booleans(), min_size=3, max_size=3), max_size=30), st.integers(1, 7))
+def test_every_step_is_used_once_with_its_whole_return(ends, horizon):
+    ends = torch.tensor([*ends, [True] * 3])
     number, no = torch.arange(ends.numel()).view(ends.shape).double(), torch.zeros_like(ends)
-    return Rollout(
-        *[number] * 7,
+    whole = Rollout(
+        *[number] * 6,
         return_ends=ends,
         truncated=no,
         episode_ends=ends,
@@ -23,23 +25,6 @@ def numbered(ends):
         masks=no,
         states=no,
     )
-
-
-@given(st.integers(1, 30), st.integers(1, 7), st.integers(1, 4))
-def test_replay_gives_the_latest_steps_in_the_order_of_play(length, horizon, replay):
-    whole, carry_over = numbered(torch.zeros(length, 3, dtype=torch.bool)), CarryOver()
-    for start in range(0, length, horizon):
-        part = whole.map(lambda tensor, start=start: tensor[start : start + horizon].clone())
-        window = carry_over.with_earlier(part, replay * horizon)
-        first = max(0, start - replay * horizon)
-        assert window.actions.equal(whole.actions[first : start + horizon])
-        part.map(torch.Tensor.zero_)
-
-
-@given(st.lists(st.lists(st.booleans(), min_size=3, max_size=3), max_size=30), st.integers(1, 7))
-def test_every_step_is_used_once_with_its_whole_return(ends, horizon):
-    ends = torch.tensor([*ends, [True] * 3])
-    whole = numbered(ends)
     carry_over, seen = CarryOver(), []
     for start in range(0, len(ends), horizon):
         part = whole.map(lambda tensor, start=start: tensor[start : start + horizon].clone())

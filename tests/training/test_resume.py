@@ -74,13 +74,6 @@ def test_a_moved_run_goes_on_and_no_counter_restarts(stopped, finished):
     assert checkpoint(stopped)["best_score"] == checkpoint(finished)["best_score"] is not None
 
 
-def test_a_run_with_replay_goes_on_with_the_steps_that_it_kept(tmp_path):
-    config = make_config(*RUN, "algo.replay=3")
-    train(config, tmp_path / "finished")
-    resume(stop_after(5, config, tmp_path / "stopped"))
-    assert_same_run(tmp_path / "finished", tmp_path / "stopped")
-
-
 def flip_a_weight(content):
     """Damage that leaves the file's structure whole."""
     middle = len(content) // 2

@@ -28,7 +28,7 @@ log: {to: [], quiet: false}
 checkpoint: {every_seconds: 120.0}
 """)
 _OPTIONS: dict[str, State] = {
-    "rlgrad.algos.PPO": {"algo.kl_weight": 0.0, "algo.replay": 0},
+    "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
     "rlgrad.algos.Reinforce": {"algo.group_size": 4},
     "rlgrad.algos.GradientScaling": {"algo.value_weight": 0.5},
     "rlgrad.nets.SparseMLP": {"network.patches": []},
