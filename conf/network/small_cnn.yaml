@@ -2,6 +2,7 @@
 _target_: rlgrad.nets.CNN
 shared: true
 convolutions: [[16, 4, 2], [32, 4, 2], [32, 3, 2]]  # channels, kernel, stride
+columns: 0  # filters as tall as the screen, which find a pattern wherever it is from left to right
 hidden: 256
 layer_norm: true
 input: subtract_background  # or motion: mostly what changes between frames; or unit_scale: x / 255

@@ -68,22 +68,26 @@ env=pong budget=open:
 env=pong network=sparse_mlp budget=open:
   train: {total_steps: 800_000}
 
-# Tuned on Breakout and on Pong with sticky actions.
-# Q*bert, Seaquest and Space Invaders are kept for testing it: do not tune on them.
+# Tuned with sticky actions on Assault, Breakout, Ms. Pac-Man and Yars' Revenge.
+# The games of Atari-5 are kept for testing it: do not tune on them.
 env=atari,pong network=small_cnn:
-  train: {total_steps: 2_000_000}
+  train: {total_steps: 2_000_000, final_temperature: 0.3}
   env: {frame_size: [42, 42], normalize_rewards: true}
-  network: {input: motion}
+  network: {input: motion, columns: 64}
   algo:
-    horizon: 64
-    epochs: 3
-    gamma: 0.98
-    gae_lambda: 0.85
+    horizon: 32
+    minibatch_size: 128
+    epochs: 2
+    gamma: 0.96
+    gae_lambda: 0.9
     refresh_advantages: lagged
-    entropy_weight: 0.02
+    value_weight: 2.0
+    kl_weight: 0.3
+    clip: 0.5
+    entropy_weight: 0.04
     entropy_schedule: linear
 env=atari,pong network=small_cnn optimizer=adam:
-  optimizer: {lr: 1e-3}
+  optimizer: {lr: 2e-3}
 
 # The classic set-up, with the RL Zoo's settings.
 env=atari,pong network=nature_cnn:

@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlgrad.config.types import WIDTH, Count
+from rlgrad.config.types import WIDTH, Count, CountOrZero
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.nets.encoders import orthogonal
@@ -90,8 +90,26 @@ class Motion(SubtractBackground):
         return torch.cat([shades[:, :-1] - shades[:, 1:], still], 1).div_(self.scale)
 
 
+class Columns(nn.Module):
+    """Filters as tall as the maps slide sideways, and each keeps its max. [B, C, H, W] -> [B, F]
+
+    "The enemy is right above me" is then one feature, wherever on the screen that happens.
+    """
+
+    def __init__(self, depth: int, height: int, filters: int) -> None:
+        super().__init__()
+        self.filters = orthogonal(nn.Conv2d(depth, filters, (height, 3), padding=(0, 1)))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        responses: Tensor = self.filters(maps)
+        return responses.flatten(2).max(2).values.relu()
+
+
 class CNN(nn.Module):
-    """Convolutions, each given as (channels, kernel, stride), then one linear layer."""
+    """Convolutions, each given as (channels, kernel, stride), then one linear layer.
+
+    That layer also gets `columns` features, which `Columns` finds in the first convolution's maps.
+    """
 
     def __init__(
         self,
@@ -102,8 +120,11 @@ class CNN(nn.Module):
         layer_norm: bool,
         input: Input,
         calibration_steps: Count = 1600,
+        columns: Annotated[CountOrZero, WIDTH] = 0,
     ) -> None:
         super().__init__()
+        if columns and not convolutions:
+            raise InputError("network.columns needs a convolution. Add one, or network.columns=0.")
         depth, height, width = shape = image_shape(space, "A CNN")
         # Only bytes are shades of a picture. Floats go in as they are.
         self.input: nn.Module = nn.Identity()
@@ -114,6 +135,7 @@ class CNN(nn.Module):
             layer = Motion if is_stack and input == "motion" else SubtractBackground
             self.input = layer(shape[1:] if is_stack else shape, calibration_steps)
         self.convolutions = nn.Sequential()
+        self.columns: Columns | None = None
         for channels, kernel, stride in convolutions:
             if kernel > min(height, width):
                 raise InputError(
@@ -125,8 +147,10 @@ class CNN(nn.Module):
             depth = channels
             height = (height - kernel) // stride + 1
             width = (width - kernel) // stride + 1
+            if columns and self.columns is None:
+                self.columns = Columns(depth, height, columns)
         self.dense = nn.Sequential(
-            orthogonal(nn.Linear(depth * height * width, hidden)),
+            orthogonal(nn.Linear(depth * height * width + columns, hidden)),
             nn.LayerNorm(hidden) if layer_norm else nn.Identity(),
             nn.ReLU(),
         )
@@ -137,7 +161,12 @@ class CNN(nn.Module):
         # Bytes are the cheapest to reorder, but a background is subtracted fastest row by row.
         if isinstance(self.input, UnitScale):
             images = images.contiguous(memory_format=torch.channels_last)
-        maps = self.convolutions(self.input(images).contiguous(memory_format=torch.channels_last))
+        maps = [self.input(images).contiguous(memory_format=torch.channels_last)]
+        for layer in self.convolutions:
+            maps.append(layer(maps[-1]))
         # Flattened in the order in which it lies in memory, which saves a copy.
-        features: Tensor = self.dense(maps.permute(0, 2, 3, 1).flatten(1))
+        flat = maps[-1].permute(0, 2, 3, 1).flatten(1)
+        if self.columns is not None:
+            flat = torch.cat([flat, self.columns(maps[2])], 1)  # after the first ReLU
+        features: Tensor = self.dense(flat)
         return features

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from rlgrad import make_config
-from rlgrad.nets.cnn import Motion, SubtractBackground
+from rlgrad import InputError, make_config
+from rlgrad.nets.cnn import Columns, Motion, SubtractBackground
 from rlgrad.nets.mlp import Tanh
 from rlgrad.nets.sparse_mlp import LitPixels, Patches
 from tests.helpers import open_trainer
@@ -72,6 +72,34 @@ def test_a_still_screen_calibrates_to_finite_inputs():
     layer, frames = SubtractBackground((2, 2), 3), torch.zeros(3, 1, 2, 2, dtype=torch.uint8)
     layer.calibrate(frames)
     assert layer(frames + 9).isfinite().all()
+
+
+def test_a_column_filter_keeps_its_best_match():
+    layer = Columns(depth=1, height=2, filters=2)
+    with torch.no_grad():  # the top, and the bottom one to its right; the same, negated
+        pattern = torch.tensor([[[0.0, 1, 0], [0, 0, 2]]])
+        layer.filters.weight.copy_(torch.stack([pattern, -pattern]))
+    maps = torch.tensor([[[[3.0, 1, 4], [9, 1, 3]]]])  # matches of 3 + 2, 1 + 6 and 4 + 0
+    assert layer(maps).tolist() == [[7, 0]]
+
+
+@given(arrays(np.uint8, (1, 4, 42, 6)), st.integers(1, 8))
+def test_the_columns_features_do_not_depend_on_where_a_scene_is_from_left_to_right(scene, shift):
+    config = make_config("network=small_cnn", "network.columns=8", "network.input=unit_scale")
+    net = config.network.build(Box(0, 255, (4, 42, 42), np.uint8))
+    seen = []
+    net.dense.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:, -8:]))
+    frames = torch.nn.functional.pad(torch.from_numpy(scene), (10, 26))
+    net(frames)
+    net(frames.roll(2 * shift, 3))  # the first convolution has a stride of 2
+    torch.testing.assert_close(*seen)
+    assert seen[0].any() == scene.any()
+
+
+def test_columns_with_no_convolution_are_refused():
+    config = make_config("network=small_cnn", "network.columns=8", "network.convolutions=[]")
+    with pytest.raises(InputError, match=r"network\.columns=0"):
+        config.network.build(Box(0, 255, (4, 42, 42), np.uint8))
 
 
 def test_the_nature_cnn_has_the_published_layers_in_channels_last():

@@ -31,6 +31,7 @@ _OPTIONS: dict[str, State] = {
     "rlgrad.algos.PPO": {"algo.kl_weight": 0.0},
     "rlgrad.algos.Reinforce": {"algo.group_size": 4},
     "rlgrad.algos.GradientScaling": {"algo.value_weight": 0.5},
+    "rlgrad.nets.CNN": {"network.columns": 0},
     "rlgrad.nets.SparseMLP": {"network.patches": []},
 }
 
