@@ -2,6 +2,7 @@
 _target_: rlgrad.nets.CNN
 shared: true
 convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]  # channels, kernel, stride
+columns: 0
 hidden: 512
 layer_norm: false
 input: unit_scale        # x / 255; or subtract_background, motion
