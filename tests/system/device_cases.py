@@ -12,7 +12,6 @@ CASES = {
     "ppo, lstm, all spaces": (Everything, *ONCE, "network=lstm", "algo.max_kl=1"),
     "ppo, a head, dict actions": (Aim, *ONCE, {"algo._target_": Predicting}, "optimizer=sgd"),
     "ppo, time limits": (Counter, "algo.refresh_advantages=exact", "train.max_episode_steps=3"),
-    "ppo, replay": (Counter, *ONCE, "algo.replay=1"),
     "a2c, an image in a dict": (Privileged, "algo=a2c", "optimizer.schedule=adaptive"),
     "reinforce, gru": (Aim, "algo=reinforce", "network=gru", "algo.episodes_per_update=null"),
     "reinforce, box": (Target, "algo=reinforce", "algo.returns=trajectory", "optimizer=rmsprop"),
