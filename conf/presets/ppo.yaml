@@ -73,21 +73,21 @@ env=pong network=sparse_mlp budget=open:
 env=atari,pong network=small_cnn:
   train: {total_steps: 2_000_000, final_temperature: 0.3}
   env: {frame_size: [42, 42], normalize_rewards: true}
-  network: {input: motion, columns: 64}
+  network: {input: motion, columns: 64, joystick: true}
   algo:
     horizon: 32
     minibatch_size: 128
     epochs: 2
-    gamma: 0.96
-    gae_lambda: 0.9
+    gamma: 0.98
+    gae_lambda: 0.8
     refresh_advantages: lagged
-    value_weight: 2.0
+    value_weight: 4.0
     kl_weight: 0.3
     clip: 0.5
-    entropy_weight: 0.04
+    entropy_weight: 0.035
     entropy_schedule: linear
 env=atari,pong network=small_cnn optimizer=adam:
-  optimizer: {lr: 2e-3}
+  optimizer: {lr: 1.2e-3}
 
 # The classic set-up, with the RL Zoo's settings.
 env=atari,pong network=nature_cnn:

@@ -94,6 +94,8 @@ class NetworkConfig(Component):
     init: Annotated[Literal["orthogonal", "uniform"], LEARNING] = "orthogonal"  # uniform: torch's
     # Of a Box action, at the start. auto: 1 / sqrt(its dimensions).
     action_std: Annotated[Positive | Auto, LEARNING] = 1.0
+    # Whether Atari's actions share weights where they move the stick or press the button alike.
+    joystick: Annotated[bool, LEARNING | AGENT] = False
     # The critic's own `hidden`. null: the same as the policy's.
     critic_hidden: Annotated[tuple[Count, ...] | None, LEARNING | AGENT] = None
     # What counts as an image. bytes: only uint8 with two or three axes.

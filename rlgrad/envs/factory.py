@@ -11,6 +11,7 @@ from gymnasium.utils import EzPickle
 
 from rlgrad.config.components import built
 from rlgrad.config.types import Settings
+from rlgrad.envs.atari import Atari
 from rlgrad.envs.gym import unclipped_atari
 from rlgrad.envs.host.wrappers import ResetOptions, Statistics, WrapperStatistics
 from rlgrad.envs.simulators import as_vector_env
@@ -186,4 +187,8 @@ def describe(env: Any, name: str, num_envs: int) -> tuple[EnvSpaces, int]:
         return EnvSpaces(env.single_observation_space, env.single_action_space), env.num_envs
     if has_agents(env):
         return shared_spaces(env, name), num_envs * len(env.possible_agents)
-    return EnvSpaces(env.observation_space, env.action_space), num_envs
+    game = env.unwrapped
+    # A wrapper with an action space of its own has other actions than the game.
+    has_names = isinstance(game, Atari) and env.action_space is game.action_space
+    names = game.get_action_meanings() if has_names else None
+    return EnvSpaces(env.observation_space, env.action_space, action_names=names), num_envs

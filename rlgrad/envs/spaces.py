@@ -164,6 +164,7 @@ class EnvSpaces:
     has_mask_method: bool = False
     policy_keys: list[str] | None = None  # the parts that a simulator means for the policy
     frame_stack: int = 1  # how many of the latest observations the agent stacks itself
+    action_names: list[str] | None = None  # Atari's, such as UPFIRE
 
     def saved(self) -> State:
         return {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}

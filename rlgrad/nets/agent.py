@@ -79,7 +79,8 @@ class Agent(nn.Module):
         self.has_separate_critic = has_two_towers and not network.memory
         self.width = widths[0]
         std = network.action_std
-        self.policy_head = policy_head(self.width, spaces.action_space, std, scale_actions)
+        names = spaces.action_names if network.joystick else None
+        self.policy_head = policy_head(self.width, spaces.action_space, std, scale_actions, names)
         # Until a first reward gives the returns a size, any value but zero would pass for a signal.
         gain = 0.0 if normalize_rewards else _VALUE_GAIN
         self.value_head: Any = orthogonal(nn.Linear(widths[-1], 1), gain) if has_values else None
@@ -226,6 +227,8 @@ class Agent(nn.Module):
 _GAIN = 0.01  # a small head starts the policy near uniform
 _HUGE = 1e30  # some environments write "unbounded" as a huge number
 _FAR = 1000  # times their width from zero, float32 no longer resolves the bounds well
+_JOYSTICK_AXES = (("UP", "DOWN"), ("LEFT", "RIGHT"), ("FIRE",))
+_OWN_SHARE = 0.3
 
 
 class Choices(nn.Module):
@@ -249,10 +252,36 @@ class Choices(nn.Module):
         return Categorical(logits)
 
 
-class CategoricalHead(nn.Module):
-    def __init__(self, features: int, space: Space) -> None:
+class JoystickLogits(nn.Module):
+    """An action's logit is the sum of one for each of its parts, and a fainter one of its own.
+
+    UPFIRE has three parts: up, neither left nor right, and fire. What is learned from it then holds
+    for all actions that fire, and for all that move up. [B, features] -> [B, actions]
+    """
+
+    def __init__(self, features: int, names: list[str]) -> None:
         super().__init__()
-        self.logits = orthogonal(nn.Linear(features, int(choice_counts(space).sum())), _GAIN)
+        parts = []
+        for axis in _JOYSTICK_AXES:
+            is_pushed = torch.tensor([[word in name for name in names] for word in axis])
+            parts += [is_pushed, ~is_pushed.any(0, keepdim=True)]
+        shares = torch.cat([*parts, _OWN_SHARE * torch.eye(len(names))])  # [terms, actions]
+        self.shares = nn.Buffer(shares, persistent=False)
+        self.terms = orthogonal(nn.Linear(features, len(shares)), _GAIN)
+
+    def forward(self, features: Tensor) -> Tensor:
+        terms: Tensor = self.terms(features)
+        return terms @ self.shares
+
+
+class CategoricalHead(nn.Module):
+    def __init__(self, features: int, space: Space, names: list[str] | None) -> None:
+        super().__init__()
+        self.logits: nn.Module
+        if names:
+            self.logits = JoystickLogits(features, names)
+        else:
+            self.logits = orthogonal(nn.Linear(features, int(choice_counts(space).sum())), _GAIN)
         self.choices = Choices(space)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Categorical:
@@ -295,9 +324,12 @@ class JointHead(nn.Module):
         return Joint(self.choices(features, mask), self.numbers(features, None))
 
 
-def policy_head(features: int, space: Any, std: float | Auto, scaled: bool) -> Any:
+def policy_head(
+    features: int, space: Any, std: float | Auto, scaled: bool, names: list[str] | None = None
+) -> Any:
+    """With the `names` of Atari's actions, those that are alike share weights."""
     discrete, box = discrete_and_continuous(space)
-    choices = None if discrete is None else CategoricalHead(features, discrete)
+    choices = None if discrete is None else CategoricalHead(features, discrete, names)
     numbers = None if box is None else GaussianHead(features, box, std, scaled)
     return JointHead(choices, numbers) if choices and numbers else choices or numbers
 

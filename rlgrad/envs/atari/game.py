@@ -114,6 +114,9 @@ class Atari(gym.Env[Observation, int]):
         truncated = ale.getEpisodeFrameNumber() >= self._max_frames
         return obs, float(reward), ale.game_over(), truncated, info
 
+    def get_action_meanings(self) -> list[str]:
+        return [action.name for action in self._actions]
+
     def render(self) -> Any:
         return self._ale.getScreenRGB()
 

@@ -18,7 +18,7 @@ env: {vectorized: false, self_play: false, action_mask: false, scale_actions: fa
       autoreset: next_step, cooperative: auto, frame_stack: null, reward_weights: null,
       bootstrap_truncations: true, bootstrap_terminations: auto}
 network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
-          sequence_length: 32, critic_hidden: null, images: auto}
+          sequence_length: 32, critic_hidden: null, images: auto, joystick: false}
 optimizer: {target_kl: 0.01}
 device: {deterministic: false, cuda_graphs: auto}
 train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null}
