@@ -217,6 +217,7 @@ class Learner:
     def gradient(self, loss: Tensor) -> Tensor:
         """As one vector, and without a trace in what `step` uses."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        self.features = self.features.detach()  # for the same reason as in `step`
         return torch.cat([gradient.flatten() for gradient in gradients])
 
     def step(self, loss: Tensor) -> Tensor:

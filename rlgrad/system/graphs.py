@@ -4,6 +4,7 @@ A graph freezes shapes, addresses and Python values. So a captured function must
 changes as a tensor, or read it from one that stays in place.
 """
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import is_dataclass
@@ -26,7 +27,8 @@ def record(work: Callable[[], Any], generators: Sequence[torch.Generator]) -> tu
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         # A rehearsal finds any wait for the GPU, which would spoil a capture beyond repair.
         mode = torch.cuda.get_sync_debug_mode()
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # torch warns that this mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
         try:
             work()
         finally:

@@ -16,7 +16,10 @@ from tests.system.device_cases import CASES, config
 from tests.toy_envs import Dot
 from tests.training.test_resume import stop_after
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+    pytest.mark.filterwarnings("error::UserWarning"),  # a user would see each of them
+]
 
 
 def on_cuda(case, *settings):
