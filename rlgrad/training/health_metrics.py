@@ -26,8 +26,10 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
     results: Row = {"reward_spread": rewards.max() - rewards.min()}
     is_cut = rollout.truncated.flatten()[indices]
     if is_cut.any() and (~is_cut).sum() > 1:
+        rewards = rewards - rewards.median()  # or the means of equal rewards would round apart
         gap = rewards[is_cut].mean() - rewards[~is_cut].mean()
-        results["truncation_reward"] = gap / rewards[~is_cut].std().clamp(min=gap.abs() / 100)
+        deviation = rewards[~is_cut].std().clamp(min=gap.abs() / 100)
+        results["truncation_reward"] = gap / deviation if gap else 0.0
     count = min(len(indices), max(8, _MAX_NUMBERS // rollout.packed_obs[0, 0].numel()))
     some = indices[torch.linspace(0, len(indices) - 1, count).long()]
     results |= _observations(agent, rollout.packed_obs.flatten(0, 1)[some])

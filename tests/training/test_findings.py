@@ -2,17 +2,21 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rlgrad import make_config, resume, train
 from rlgrad.cli import report
 from rlgrad.cli.train import main
 from rlgrad.training import check, recorder
 from rlgrad.training.health_metrics import health_metrics
-from tests.helpers import board, open_trainer, rows, summary, toy_config
+from tests.helpers import board, collect, open_trainer, rows, summary, toy_config
 from tests.toy_envs import Constant, Counter, RandomPay, Target, Unrepeatable
 
 
@@ -45,10 +49,24 @@ def test_noise_in_the_reward_hides_no_gain_over_random_play(bonus, is_warned, se
     assert ("no_better_than_random" in [f["code"] for f in result["findings"]]) == is_warned
 
 
+@pytest.fixture(scope="module")
+def played():
+    with open_trainer(toy_config("Counter", "algo.horizon=40", "algo.epochs=1")) as trainer:
+        return trainer.agent, collect(trainer)[0]
+
+
 def probed(config):
     with open_trainer(config) as trainer:
         metrics = trainer.advance()[1]
         return metrics | health_metrics(trainer.agent, trainer.rollout, metrics)
+
+
+@given(reward=st.floats(-1e3, 1e3), period=st.integers(2, 40))
+def test_equal_rewards_never_stand_out_at_a_truncation(played, reward, period):
+    agent, rollout = played
+    is_cut = torch.arange(rollout.valid.numel()).view_as(rollout.valid) % period == 0
+    rollout = replace(rollout, rewards=torch.full_like(rollout.rewards, reward), truncated=is_cut)
+    assert health_metrics(agent, rollout, {})["check/truncation_reward"] == 0
 
 
 def test_the_probes_measure_what_they_name():
