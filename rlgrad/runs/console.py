@@ -25,6 +25,7 @@ class Progress:
 
     def __init__(self) -> None:
         self._next_line = time.monotonic()
+        self._done = 0.0
         self._bar = tqdm(
             total=1,
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
@@ -38,6 +39,7 @@ class Progress:
         self, done: float, steps: int, seconds: float, score: float | None, target: float | None
     ) -> None:
         """`done` is a share of the run. Of one that stops at a `target`, no time left is known."""
+        done = self._done = max(done, self._done)  # a share that follows the score can fall
         left = f"{_clock(seconds * (1 - done) / done)} left"
         end = left if target is None else f"until {target:g}"
         text = (
@@ -46,7 +48,7 @@ class Progress:
         )
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)
-            self._bar.update(max(0, done - self._bar.n))
+            self._bar.update(done - self._bar.n)
         elif time.monotonic() >= self._next_line or done == 1:
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
             say(f"{done:4.0%}  {text}")
