@@ -108,7 +108,8 @@ def test_an_image_in_a_dict_takes_one_byte_for_each_pixel():
 @pytest.mark.parametrize("memory", ["null", "gru"])
 def test_each_network_sees_only_its_keys(memory):
     keys = ("network.policy_keys=[camera,secret.b]", "network.critic_keys=secret", *PLAIN)
-    with open_trainer(make_config(*keys, f"network.memory={memory}", env=Privileged)) as trainer:
+    config = make_config(*keys, f"network.memory={memory}", "device=cpu", env=Privileged)
+    with open_trainer(config) as trainer:
         agent, moved = trainer.agent, {}
         policy, value = agent(agent.packing.blank(1))
         for part in agent.packing.parts:

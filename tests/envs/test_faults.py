@@ -115,7 +115,7 @@ def test_weights_that_one_step_has_ruined_are_not_saved(tmp_path):
 def test_what_cannot_fit_in_memory_is_refused(overrides, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "usable_memory", lambda: 16e9)
     with pytest.raises(InputError, match=expected):
-        train(make_config(*overrides.split()), tmp_path / "run")
+        train(make_config(*overrides.split(), "device=cpu"), tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

@@ -172,6 +172,7 @@ def test_learning_sees_the_policy_that_played(network):
         "algo.horizon=8",
         "network.sequence_length=2",
         "train.total_steps=200",
+        "device.precision=fp32",  # bf16 rounds differently for each size of batch
     )
     with open_trainer(make_config(f"network={network}", *sizes, env=Everything)) as trainer:
         for _ in range(3):

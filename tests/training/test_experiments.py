@@ -83,7 +83,7 @@ def test_a_row_holds_the_observation_before_its_action_and_the_reward_after(name
     env = env_factory(config.env)()
     obs, _ = env.reset(seed=0)
     for t, action in enumerate(rollout.actions.flatten().tolist()):
-        assert np.array_equal(rollout.obs[t, 0], obs)
+        assert np.array_equal(rollout.obs[t, 0].cpu(), obs)
         obs, reward, *_ = env.step(action)
         assert rollout.rewards[t, 0] == reward
     assert rollout.rewards.any()
