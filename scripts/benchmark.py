@@ -176,7 +176,7 @@ def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int 
 
 
 def on_cuda() -> None:
-    """One round, so that it fits into a few minutes of a borrowed machine."""
+    """One round, which takes about five minutes on an H100."""
     simulator(1, "cuda", count=4096, updates=50)
 
     classic = ("env=pong", "network=nature_cnn", "device=cuda", "device.precision=tf32")
