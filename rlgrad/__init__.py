@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rlgrad.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from rlgrad.config.hydra.api import make_config
+    from rlgrad.frontend.api import make_config
     from rlgrad.inference.load import load_agent
     from rlgrad.report.rows import read_metrics
     from rlgrad.training.loop import train
@@ -34,7 +34,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Imported on first use, so that `--help` and environment workers do not wait for torch.
 _LAZY = {
     "load_agent": "rlgrad.inference.load",
-    "make_config": "rlgrad.config.hydra.api",
+    "make_config": "rlgrad.frontend.api",
     "read_metrics": "rlgrad.report.rows",
     "resume": "rlgrad.training.resume",
     "train": "rlgrad.training.loop",

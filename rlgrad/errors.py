@@ -53,7 +53,7 @@ def unwritable_folder(path: object, error: OSError) -> InputError:
 
 
 @contextmanager
-def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+def temporarily_set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
     """Gives a context variable this value, and afterwards its earlier one."""
     token = variable.set(value)
     try:
@@ -62,17 +62,19 @@ def holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
         variable.reset(token)
 
 
-in_a_command = partial(holding, _is_command, True)
+in_a_command = partial(temporarily_set, _is_command, True)
 
 
-def either(for_a_command: str, for_python: str) -> str:
+def for_command_or_python(for_a_command: str, for_python: str) -> str:
     """Advice in the form that whoever has called rlgrad can type."""
     return for_a_command if _is_command.get() else for_python
 
 
 def choose_another_folder() -> str:
-    return either("Choose another folder with hydra.run.dir=PATH", "Give train another folder")
+    return for_command_or_python(
+        "Choose another folder with hydra.run.dir=PATH", "Give train another folder"
+    )
 
 
 def config_listing() -> str:
-    return either("--cfg job", "make_config().model_dump()")
+    return for_command_or_python("--cfg job", "make_config().model_dump()")

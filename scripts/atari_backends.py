@@ -12,7 +12,7 @@ from ale_py import AtariVectorEnv
 from rlgrad.envs import Atari
 from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.subproc import SubprocEnvs
-from rlgrad.envs.spaces import StepOptions
+from rlgrad.envs.spec import StepOptions
 from rlgrad.system.device import cpu_name
 from rlgrad.system.processes import usable_cores
 

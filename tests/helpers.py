@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from rlgrad import make_config
 from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.subproc import SubprocEnvs
-from rlgrad.envs.spaces import StepOptions
+from rlgrad.envs.spec import StepOptions
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.training.build import open_trainer as open_trainer
 from rlgrad.training.trainer import Trainer

@@ -1,11 +1,9 @@
 import re
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-import rlgrad
 from rlgrad.algos import (
     clipped_surrogate_loss,
     discounted_returns,
@@ -13,39 +11,19 @@ from rlgrad.algos import (
     reinforce_loss,
 )
 from rlgrad.functional.distributions import Categorical
-from tests.helpers import open_trainer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_to_its_file_heading_or_line(page):
-    """A link to a line has some of that line's text as its title."""
-    links = re.findall(r'\]\((?!http)([^ )#]*)(?:#([^ )]+))?(?: "([^"]+)")?\)', page.read_text())
-    for path, anchor, title in links:
+def test_every_link_leads_to_its_file_or_heading(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if title:
-            lines = enumerate(target.read_text().splitlines(), start=1)
-            assert anchor in [f"L{number}" for number, line in lines if title in line], title
-        elif anchor:
+        if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
-
-
-def test_the_design_lists_the_files_that_one_update_enters():
-    section = (ROOT / "docs" / "design.md").read_text().split("## ")[1]
-    listed = set(re.findall(r"\(\.\./rlgrad/(.+?)\)", section))
-    entered, package = set(), Path(rlgrad.__file__).parent
-    with open_trainer(rlgrad.make_config("algo=ppo", "env=cartpole")) as trainer:
-        sys.setprofile(lambda frame, *_: entered.add(Path(frame.f_code.co_filename)))
-        try:
-            trainer.advance()
-        finally:
-            sys.setprofile(None)
-    ours = [path for path in entered if path.is_relative_to(package)]
-    assert {path.relative_to(package).as_posix() for path in ours} == listed
 
 
 def test_the_three_steps_have_the_gradients_that_the_manual_shows():

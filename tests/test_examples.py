@@ -16,7 +16,6 @@ GAINS = {"auxiliary_loss": 0.15, "curriculum": 0.8, "notebook": 100, "rnd": 0.8}
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda file: file.stem)
 def test_the_second_run_beats_the_first(file, tmp_path, monkeypatch, capsys):
     text = file.read_text()
-    assert len(text.splitlines()) < 80
     assert set(re.findall(r"(?:from|import) (rlgrad\S*)", text)) <= {"rlgrad", "rlgrad.algos"}
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)

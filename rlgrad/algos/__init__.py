@@ -5,13 +5,8 @@ from rlgrad.algos.base import Algorithm
 from rlgrad.algos.gradient_scaling import GradientScaling
 from rlgrad.algos.ppo import PPO
 from rlgrad.algos.reinforce import Reinforce
-from rlgrad.functional.objectives import (
-    clipped_surrogate_loss,
-    discounted_returns,
-    generalized_advantages,
-    reinforce_loss,
-    value_loss,
-)
+from rlgrad.functional.losses import clipped_surrogate_loss, reinforce_loss, value_loss
+from rlgrad.functional.returns import discounted_returns, generalized_advantages
 from rlgrad.rollout.buffer import FinishedReturns, Horizon, WholeEpisodes
 
 __all__ = [

@@ -8,7 +8,8 @@ from rlgrad.algos.base import Algorithm
 from rlgrad.algos.learner import EntropySchedule, Learner, standardized
 from rlgrad.config.types import Count, Fraction, Metrics, Weight
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.objectives import generalized_advantages, reinforce_loss, value_loss
+from rlgrad.functional.losses import reinforce_loss, value_loss
+from rlgrad.functional.returns import generalized_advantages
 from rlgrad.functional.statistics import explained_variance
 from rlgrad.rollout.buffer import Horizon, Rollout
 

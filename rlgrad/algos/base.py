@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlgrad.algos.learner import Learner
 from rlgrad.config.types import Metrics, State
 from rlgrad.functional.distributions import Distribution
-from rlgrad.rollout.buffer import Rollout, Wish
+from rlgrad.rollout.buffer import BatchSpec, Rollout
 
 
 class Algorithm(ABC):
@@ -17,7 +17,7 @@ class Algorithm(ABC):
 
     @property
     @abstractmethod
-    def wish(self) -> Wish:
+    def wish(self) -> BatchSpec:
         """What to collect for one update."""
 
     @abstractmethod

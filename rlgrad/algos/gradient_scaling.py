@@ -11,9 +11,10 @@ from rlgrad.config.types import Count, Fraction, Metrics, Weight
 from rlgrad.envs.spaces import Space, discrete_and_continuous
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Categorical, Distribution
-from rlgrad.functional.objectives import Reduction, discounted_returns, squared_errors, value_loss
+from rlgrad.functional.losses import Reduction, squared_errors, value_loss
+from rlgrad.functional.returns import discounted_returns
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.rollout.buffer import Rollout, Wish, finished_experience
+from rlgrad.rollout.buffer import BatchSpec, Rollout, finished_experience
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class GradientScaling(Algorithm):
     value_weight: Weight = 0.5
 
     @property
-    def wish(self) -> Wish:
+    def wish(self) -> BatchSpec:
         return finished_experience(self.episodes_per_update, self.horizon)
 
     @property

@@ -5,7 +5,8 @@ from torch import Tensor
 from rlgrad.algos.learner import Learner
 from rlgrad.config.types import Metrics
 from rlgrad.functional.distributions import Categorical, Distribution, Joint
-from rlgrad.functional.objectives import generalized_advantages, value_loss
+from rlgrad.functional.losses import value_loss
+from rlgrad.functional.returns import generalized_advantages
 from rlgrad.rollout.buffer import Rollout
 
 SAMPLES = 256  # that are played for each update

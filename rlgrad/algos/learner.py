@@ -14,14 +14,14 @@ from rlgrad.config.schema import OptimizerConfig
 from rlgrad.config.types import State
 from rlgrad.errors import DivergedError, InputError
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.objectives import Reduction
+from rlgrad.functional.losses import Reduction
 from rlgrad.functional.statistics import Moments, merged, moments_of, standardize
 from rlgrad.nets.agent import Agent
-from rlgrad.nets.recurrent import sequence_positions, sequence_starts
+from rlgrad.nets.sequences import sequence_positions, sequence_starts
 from rlgrad.rollout.buffer import Batch, Rollout
 from rlgrad.system import distributed
 from rlgrad.system.graphs import tensors_in
-from rlgrad.system.runtime import to_device
+from rlgrad.system.torch_settings import to_device
 
 Schedule = Literal["constant", "linear"]
 EntropySchedule = Schedule | Literal["score"]

@@ -13,14 +13,8 @@ from rlgrad.algos.learner import EntropySchedule, Learner, Schedule, standardize
 from rlgrad.config.types import Count, Fraction, Metrics, Positive, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.objectives import (
-    clipped_surrogate_loss,
-    discounted_returns,
-    generalized_advantages,
-    kl_penalty,
-    reinforce_loss,
-    value_loss,
-)
+from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinforce_loss, value_loss
+from rlgrad.functional.returns import discounted_returns, generalized_advantages
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
 from rlgrad.rollout.buffer import Batch, Horizon, Rollout, WholeEpisodes
 

@@ -11,15 +11,10 @@ from rlgrad.config.types import Count, Fraction, Metrics, TwoOrMore, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.baselines import leave_one_out
 from rlgrad.functional.distributions import Distribution
-from rlgrad.functional.objectives import (
-    Reduction,
-    discounted_returns,
-    reinforce_loss,
-    trajectory_returns,
-    value_loss,
-)
+from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
+from rlgrad.functional.returns import discounted_returns, trajectory_returns
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.rollout.buffer import Rollout, WholeEpisodes, Wish, finished_experience
+from rlgrad.rollout.buffer import BatchSpec, Rollout, WholeEpisodes, finished_experience
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +34,7 @@ class Reinforce(Algorithm):
     group_size: TwoOrMore = 4
 
     @property
-    def wish(self) -> Wish:
+    def wish(self) -> BatchSpec:
         if self.baseline == "leave_one_out":
             return WholeEpisodes(self.episodes_per_update or 4 * self.group_size, self.group_size)
         return finished_experience(self.episodes_per_update, self.horizon)

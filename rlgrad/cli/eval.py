@@ -6,8 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import redirect_stdout
 
 from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
-from rlgrad.config.hydra.arguments import parse_overrides
 from rlgrad.config.types import Row, Settings
+from rlgrad.frontend.arguments import parse_overrides
 from rlgrad.runs.console import describe_evaluation
 from rlgrad.system.text import say, score_text, write
 
@@ -72,7 +72,7 @@ def _evaluate(args: Namespace, overrides: Settings) -> tuple[Row, str]:
     # Imported here, so that --help does not wait for torch.
     from rlgrad.envs.make import env_factory
     from rlgrad.envs.render import Video, Window, check_renders
-    from rlgrad.envs.spaces import Viewer
+    from rlgrad.envs.spec import Viewer
     from rlgrad.envs.trajectory_csv import Trace
     from rlgrad.inference.load import load_trained
     from rlgrad.report.intervals import mean_interval

@@ -90,7 +90,7 @@ def _stages(settings: str, folder: Path) -> Iterator[str]:
     _require(np.isfinite(evaluate(trained.agent, trained.config).mean), "The score is no number.")
     yield "ok"
 
-    obs = trained.agent.packing.blank(1)
+    obs = trained.agent.converter.blank(1)
     obs = obs.float() if obs.is_floating_point() else obs
     state = torch.zeros(1, trained.agent.state_size)
     inputs = {"observation": obs.numpy(), "state": state.numpy()}

@@ -8,11 +8,11 @@ from typing import Any
 
 import rlgrad
 from rlgrad.cli.common import exit_codes
-from rlgrad.config.hydra.arguments import key_of, read_command
-from rlgrad.config.hydra.compose import current_job, launch, origins, to_config
-from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.keys import GROUPS, choices, flatten
 from rlgrad.errors import InputError
+from rlgrad.frontend.arguments import key_of, read_command
+from rlgrad.frontend.compose import current_job, launch, origins, to_config
+from rlgrad.frontend.errors import plain_errors
 from rlgrad.sweep.arguments import read_request
 from rlgrad.sweep.launcher import supervised
 from rlgrad.system.processes import preload_training

@@ -165,13 +165,13 @@ def nested_targets(value: Any) -> Iterator[str]:
             yield from nested_targets(inner)
 
 
-def built(value: Any) -> Any:
+def instantiate_nested(value: Any) -> Any:
     """As in Hydra, `_args_` lists positional arguments, and `_partial_` leaves the call open."""
     if type(value) in (list, tuple):
-        return type(value)(map(built, value))
+        return type(value)(map(instantiate_nested, value))
     if type(value) is not dict:
         return value
-    arguments = {key: built(inner) for key, inner in value.items()}
+    arguments = {key: instantiate_nested(inner) for key, inner in value.items()}
     if "_target_" not in arguments:
         return arguments
     name = arguments.pop("_target_")

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rlgrad.config.coercion import parse_scalar
 from rlgrad.config.components import (
     RESOLVED,
     WHERE_MODULES_LIE,
@@ -26,6 +25,7 @@ from rlgrad.config.keys import (
     unflatten,
 )
 from rlgrad.config.references import digest_of, read_variable, resolved, variables_in
+from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig, OptimizerConfig
 from rlgrad.config.types import AGENT, LEARNING, PLAY, RESUME, Settings
 from rlgrad.errors import InputError, config_listing, suggest

@@ -62,7 +62,7 @@ def resolved(stored: Any, key: str = "") -> Any:
     decoded = _DECODED.fullmatch(stored)
     value = _STORED.sub(lambda found: read_variable(found[2]), decoded[1] if decoded else stored)
     if decoded:
-        from rlgrad.config.hydra.arguments import decode  # here, since few runs need Hydra for it
+        from rlgrad.frontend.arguments import decode  # here, since few runs need Hydra for it
 
         value = decode(value)
     elif value.startswith("~/"):

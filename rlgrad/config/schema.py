@@ -9,29 +9,50 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PrivateAttr
 
-from rlgrad.config.types import (
-    AGENT, DOTTED, EVALUATION, FORMAT, LEARNING, LISTED, MACHINE, PLAY, RECORD, RESUME, SCORE,
-    Count, CountOrZero, Finite, Fraction, Positive, Settings, Temperature, TwoOrMore, Weight,
-)  # fmt: skip
 from rlgrad.config.components import Component, Section, Wrapper
+from rlgrad.config.types import (
+    AGENT,
+    DOTTED,
+    EVALUATION,
+    INTERNAL,
+    LEARNING,
+    LISTED,
+    MACHINE,
+    PLAY,
+    RECORD,
+    RESUME,
+    SCORE,
+    Count,
+    CountOrZero,
+    Finite,
+    Fraction,
+    Positive,
+    Settings,
+    Share,
+    Temperature,
+    TwoOrMore,
+    Weight,
+)
 
 FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has no importable name
 # Their inner keys are the user's to name.
 OPEN_KEYS = ("env.kwargs", "env.log_info", "env.reset_options", "eval.env.")
 BUDGET_KEYS = ("train.total_steps", "train.total_episodes")
 FITTED = {"horizon": "by_budget", "minibatch_size": "auto"}  # options that `Config.fitted` chooses
-Auto = Literal["auto"]
+AutoChoice = Literal["auto"]
 Autoreset = Literal["next_step", "same_step", "disabled"]
 
 
 class EnvConfig(Component):
     num_envs: Annotated[Count, LEARNING | PLAY] = 8  # environments that play side by side
-    processes: Annotated[Count | Auto, MACHINE | PLAY] = 1  # that step them; auto: one a core
+    processes: Annotated[Count | AutoChoice, MACHINE | PLAY] = 1  # that step them; auto: one a core
     vectorized: Annotated[bool, LEARNING] = False  # one simulator steps them all in one call
     # When such a simulator resets an episode, if it does not declare that itself.
-    autoreset: Annotated[Autoreset | None, FORMAT | RESUME | PLAY] = None
+    autoreset: Annotated[Autoreset | None, INTERNAL | RESUME | PLAY] = None
     self_play: Annotated[bool, SCORE] = False  # players that take turns always learn this way
-    cooperative: Annotated[bool | Auto, SCORE] = "auto"  # in self-play. auto: by random games.
+    cooperative: Annotated[bool | AutoChoice, SCORE] = (
+        "auto"  # in self-play. auto: by random games.
+    )
     pool_size: Annotated[Count, LEARNING] = 8  # the earlier policies that self-play keeps
     pool_every_steps: Annotated[Count, LEARNING] = 20_000  # between two of them
     frame_stack: Annotated[Count | None, LEARNING | AGENT] = None  # the latest steps, seen at once
@@ -39,21 +60,23 @@ class EnvConfig(Component):
     # Whether the critic estimates what would have followed a time limit.
     bootstrap_truncations: Annotated[bool, LEARNING] = True
     # Whether a terminal state counts as paying its reward for ever.
-    bootstrap_terminations: Annotated[bool | Auto, LEARNING] = "auto"  # auto: in ManiSkill
+    bootstrap_terminations: Annotated[bool | AutoChoice, LEARNING] = "auto"  # auto: in ManiSkill
     render: Annotated[bool, RECORD] = False  # watch the first one in a window
     clip_rewards: Annotated[bool, LEARNING] = False  # to [-1, 1]
     reward_scale: Annotated[Positive, LEARNING] = 1.0  # a factor after clipping
     # The score that counts as solved. auto: the environment's own, which is 18 for Pong.
-    target_score: Annotated[Finite | Auto | None, LEARNING] = "auto"
+    target_score: Annotated[Finite | AutoChoice | None, LEARNING] = "auto"
     kwargs: Annotated[Settings, SCORE] = {}  # arguments for the environment
     wrappers: Annotated[tuple[Wrapper, ...], SCORE] = ()  # innermost first
+    # The class names of further wrappers whose rewards serve learning, and are not the score.
+    learning_wrappers: Annotated[tuple[str, ...], LISTED, SCORE] = ()
     reset_options: Annotated[Settings, SCORE] = {}  # for each `reset(options=...)`
     # Numbers from `info` to log for each episode.
     log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], DOTTED, RECORD | PLAY] = {}
     action_mask: Annotated[bool, LEARNING | PLAY] = False  # obey the environment's masks
     scale_actions: Annotated[bool, LEARNING | AGENT] = False  # -1 to 1 spans a Box's bounds
     # By the mean and deviation so far. auto: unless the network is the user's own.
-    normalize_observations: Annotated[bool | Auto, LEARNING | AGENT] = False
+    normalize_observations: Annotated[bool | AutoChoice, LEARNING | AGENT] = False
     normalize_rewards: Annotated[bool, LEARNING] = False  # by the running size of a return
     _given: Callable[..., Any] | None = PrivateAttr(None)  # from Python, in place of the target
     _takes_arguments: bool = PrivateAttr(True)
@@ -90,18 +113,22 @@ class EnvConfig(Component):
 
 class NetworkConfig(Component):
     # One encoder for the policy and the value, or one each. auto: one, if it is a CNN.
-    shared: Annotated[bool | Auto, LEARNING | AGENT] = "auto"
+    shared: Annotated[bool | AutoChoice, LEARNING | AGENT] = "auto"
     init: Annotated[Literal["orthogonal", "uniform"], LEARNING] = "orthogonal"  # uniform: torch's
     # Of a Box action, at the start. auto: 1 / sqrt(its dimensions).
-    action_std: Annotated[Positive | Auto, LEARNING] = 1.0
+    action_std: Annotated[Positive | AutoChoice, LEARNING] = 1.0
     # Whether Atari's actions share weights where they move the stick or press the button alike.
     joystick: Annotated[bool, LEARNING | AGENT] = False
+    # Whether neighbouring values of a wide Discrete action share smooth terms.
+    smooth_choices: Annotated[bool, LEARNING | AGENT] = True
     # The critic's own `hidden`. null: the same as the policy's.
     critic_hidden: Annotated[tuple[Count, ...] | None, LEARNING | AGENT] = None
     # What counts as an image. bytes: only uint8 with two or three axes.
     images: Annotated[Literal["auto", "bytes"], LEARNING] = "auto"
     memory: Annotated[Literal["gru", "lstm", "transformer"] | None, LEARNING | AGENT] = None
     memory_size: Annotated[Count, LEARNING | AGENT] = 64
+    # Whether a transformer also keeps what stood out in its whole context.
+    long_memory: Annotated[bool, LEARNING | AGENT] = True
     # The steps that a gradient flows back through, and that a transformer sees.
     sequence_length: Annotated[Count, LEARNING] = 32
     # The parts of a Dict observation that each sees. null: all.
@@ -124,7 +151,9 @@ class DeviceConfig(Section):
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], MACHINE] = "auto"
     deterministic: Annotated[bool, MACHINE] = False  # slower GPU kernels, which repeat exactly
     # auto: for rlgrad's own networks, once a replay has matched the plain computation.
-    cuda_graphs: Annotated[bool | Auto, MACHINE] = "auto"
+    cuda_graphs: Annotated[bool | AutoChoice, MACHINE] = "auto"
+    # Whether acting and learning are recorded once and then replayed. auto: where that matches.
+    replay: Annotated[bool | AutoChoice, MACHINE] = "auto"
 
 
 class TrainConfig(Section):
@@ -138,8 +167,10 @@ class TrainConfig(Section):
     stop_patience: Annotated[Count | None, LEARNING | RESUME] = None  # steps with no better score
     # Below 1, the finished agent draws its likelier actions more often than it did in training.
     final_temperature: Annotated[Temperature, LEARNING | RESUME] = 1.0
+    # How far a running average of the weights moves in each update. It is the finished agent.
+    average_weights: Annotated[Share | None, LEARNING] = None
     callbacks: Annotated[tuple[Wrapper, ...], LISTED, LEARNING | RESUME] = ()  # each makes one
-    torch_threads: Annotated[Count | Auto, MACHINE] = "auto"
+    torch_threads: Annotated[Count | AutoChoice, MACHINE] = "auto"
 
 
 class EvalEnvConfig(Section):
@@ -195,6 +226,8 @@ class Config(Section):
     init_from: Annotated[str | None, LEARNING] = None  # a run or checkpoint with the first weights
     # In place of training, score `random` play, or the function or class that has this dotted name.
     policy: Annotated[str | None, LEARNING] = None
+    tags: Annotated[tuple[str, ...], LISTED, RECORD] = ()  # words that reports show with the run
+    note: Annotated[str | None, RECORD] = None  # a text that reports show with the run
     imitate: ImitateConfig
     algo: Component
     env: EnvConfig

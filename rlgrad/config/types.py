@@ -15,7 +15,7 @@ class Role(Flag):
     EVALUATION = auto()  # how the agent is scored
     MACHINE = auto()  # where the work is done
     RECORD = auto()  # only what is written down or shown
-    FORMAT = auto()  # what rlgrad notes for itself, which is no difference between runs
+    INTERNAL = auto()  # what rlgrad notes for itself, which is no difference between runs
     # It may add any of these.
     RESUME = auto()  # a resumed run may change it, as it may EVALUATION, MACHINE and RECORD
     PLAY = auto()  # rlgrad-eval may change it, as it may every key of SCORE and EVALUATION
@@ -23,7 +23,16 @@ class Role(Flag):
     SIZE = auto()  # it sets how much memory the network takes
 
 
-LEARNING, SCORE, EVALUATION, MACHINE, RECORD, FORMAT, RESUME, PLAY, AGENT, SIZE = Role
+LEARNING = Role.LEARNING
+SCORE = Role.SCORE
+EVALUATION = Role.EVALUATION
+MACHINE = Role.MACHINE
+RECORD = Role.RECORD
+INTERNAL = Role.INTERNAL
+RESUME = Role.RESUME
+PLAY = Role.PLAY
+AGENT = Role.AGENT
+SIZE = Role.SIZE
 WIDTH = LEARNING | AGENT | SIZE  # of a network's layers
 
 
@@ -56,6 +65,7 @@ Finite = Annotated[float, Field(allow_inf_nan=False), _NUMBER]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NUMBER]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _NUMBER]
+Share = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), _NUMBER]
 Temperature = Annotated[float, Field(ge=0.01, le=1, allow_inf_nan=False), _NUMBER]
 
 

@@ -9,13 +9,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from rlgrad.config.components import built
+from rlgrad.config.components import instantiate_nested
 from rlgrad.config.types import Settings
 from rlgrad.envs.atari import Atari
 from rlgrad.envs.gym import unclipped_atari
 from rlgrad.envs.host.wrappers import ResetOptions, Statistics, WrapperStatistics
 from rlgrad.envs.simulators import as_vector_env
-from rlgrad.envs.spaces import Env, EnvSpaces
+from rlgrad.envs.spaces import Env
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import EnvFaultError, InputError
 
 Wrap = tuple[Callable[..., Any], Settings]  # a wrapper and its arguments
@@ -74,7 +75,7 @@ class EnvFactory:
         return self._fresh(self.reset_options)
 
     def _fresh(self, arguments: Settings) -> Settings:
-        return {key: built(copy.deepcopy(value)) for key, value in arguments.items()}
+        return {key: instantiate_nested(copy.deepcopy(value)) for key, value in arguments.items()}
 
     def _check(self, env: Any) -> Any:
         if is_batched(env) or has_agents(env):

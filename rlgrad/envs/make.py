@@ -15,7 +15,7 @@ from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.envs.host.wrappers import Statistics
 from rlgrad.envs.multi_agent.parallel import AutoresetGame
 from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
-from rlgrad.envs.spaces import StepOptions, Viewer
+from rlgrad.envs.spec import StepOptions, Viewer
 from rlgrad.envs.validation import close_safely
 from rlgrad.envs.vector_adapter import VectorEnvAdapter
 from rlgrad.errors import InputError

@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.conversion import value_at
 from rlgrad.envs.spaces import Part
-from rlgrad.envs.validation import value_at
 from rlgrad.system.text import csv_text
 
 _MAX_PART_SIZE = 1000  # a larger one is an image, which a video shows better
@@ -29,10 +29,10 @@ class Trace:
         self._envs = envs
         self._numbers = list(range(envs.num_columns))  # of the episodes that are under way
         header = ["episode", "step"]
-        for part in envs.packing.parts:
+        for part in envs.converter.parts:
             if part.size <= _MAX_PART_SIZE:
                 header += column_names("obs", part)
-        for part in envs.packing.action_parts:
+        for part in envs.converter.action_parts:
             header += column_names("action", part)
         header += ["reward", "terminated", "truncated"]
         self._header = csv_text([header + [f"info.{key}" for key in envs.options.log_info]])
@@ -40,11 +40,11 @@ class Trace:
     def add_actions(self, actions: Tensor) -> None:
         """Call before the step."""
         envs = self._envs
-        for column, action in enumerate(envs.packing.env_actions(actions)):
+        for column, action in enumerate(envs.converter.env_actions(actions)):
             if envs.pending is None or not envs.pending[column]:
                 values = [x[column].numpy(force=True) for x in envs.obs]
                 values = [x for x in values if x.size <= _MAX_PART_SIZE]
-                values += [value_at(part.path, action) for part in envs.packing.action_parts]
+                values += [value_at(part.path, action) for part in envs.converter.action_parts]
                 self._decisions[column] = [_cell(x) for array in values for x in np.ravel(array)]
 
     def add_outcomes(self, step: Step) -> None:

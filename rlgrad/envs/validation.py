@@ -1,15 +1,15 @@
-"""Checking what an environment returns, and converting the actions that it is given."""
+"""Checking what an environment returns."""
 
 import inspect
 import math
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from rlgrad.envs.spaces import Env, Part, Path, Simple, Space, choice_counts
+from rlgrad.envs.conversion import value_at
+from rlgrad.envs.spaces import Env, Part, choice_counts
 from rlgrad.errors import EnvFaultError
 from rlgrad.system.text import warn
 
@@ -128,41 +128,3 @@ def observed_array(obs: Any, part: Part, is_action: bool = False) -> np.ndarray:
     elif part.dtype == np.uint8 != array.dtype and not np.isin(array, range(256)).all():
         raise EnvFaultError(f"its {part.label} holds other values than 0 to 255, as uint8 must")
     return array
-
-
-def value_at(path: Path, value: Any) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
-def nested(space: Any, leaf_value: Callable[[Path, Any], Any], path: Path = ()) -> Any:
-    """A value in the form of `space`, from `leaf_value(path, leaf)` for each simple space in it."""
-    if isinstance(space, Dict):
-        return {key: nested(inner, leaf_value, (*path, key)) for key, inner in space.items()}
-    if isinstance(space, Tuple):
-        return tuple(nested(inner, leaf_value, (*path, i)) for i, inner in enumerate(space))
-    return leaf_value(path, space)
-
-
-def typed(value: Any, space: Simple) -> Any:
-    """A new value of the type that `space.sample()` gives, which an environment may change."""
-    return type(space.start)(value) if isinstance(space, Discrete) else np.array(value, space.dtype)
-
-
-def as_typed(plain: Any, space: Space) -> Any:
-    """The way back from `as_plain`."""
-    return nested(space, lambda path, leaf: typed(value_at(path, plain), leaf))
-
-
-def as_plain(action: Any) -> Any:
-    """An action as numbers, lists and dicts, for a checkpoint."""
-    if isinstance(action, dict):
-        return {key: as_plain(value) for key, value in action.items()}
-    if isinstance(action, tuple):
-        return [as_plain(value) for value in action]
-    return np.asarray(action).tolist()
-
-
-def checksum(arrays: Sequence[Any]) -> int:
-    return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))

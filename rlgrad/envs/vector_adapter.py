@@ -13,14 +13,16 @@ from torch.utils.dlpack import from_dlpack
 
 from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
+from rlgrad.envs.conversion import nested
 from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.snapshot import restore_simulator, simulator_state
 from rlgrad.envs.host.wrappers import RawRewards, call_member, is_bundled, layers
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
 from rlgrad.envs.simulators import is_maniskill, policy_keys
-from rlgrad.envs.spaces import EnvSpaces, StepOptions, choice_counts
-from rlgrad.envs.validation import close_safely, look_up, nested, observed_array, observed_value
+from rlgrad.envs.spaces import choice_counts
+from rlgrad.envs.spec import EnvSpaces, StepOptions
+from rlgrad.envs.validation import close_safely, look_up, observed_array, observed_value
 from rlgrad.errors import EnvFaultError, InputError
 
 
@@ -106,7 +108,7 @@ class VectorEnvAdapter(Envs):
         parts = [values.clone() for values in before]
         for row, obs in enumerate(final):  # None where no episode has ended
             if obs is not None:
-                for values, part in zip(parts, self.packing.parts, strict=True):
+                for values, part in zip(parts, self.converter.parts, strict=True):
                     values[row] = torch.tensor(observed_array(obs, part))
         return parts
 
@@ -135,7 +137,7 @@ class VectorEnvAdapter(Envs):
         if "seed" in self._make_env.arguments and "envpool" in type(self._sim).__module__:
             seed = None  # it was seeded when it was made, and would warn
         obs, info = self._sim.reset(seed=seed, **arguments)
-        first = observed_value(obs, self.packing.parts[0])
+        first = observed_value(obs, self.converter.parts[0])
         if not isinstance(info, Mapping):
             raise EnvFaultError("its info is no dict. Leave out the wrapper that changes it")
         self._library = first.__array_namespace__() if _is_foreign(first) else None
@@ -165,7 +167,7 @@ class VectorEnvAdapter(Envs):
         return self._parts(obs), torch.from_numpy(allowed).to(self._device)
 
     def _parts(self, obs: Any) -> list[Tensor]:
-        parts = self.packing.parts
+        parts = self.converter.parts
         return [self._rows(observed_value(obs, part), part.label, part.shape) for part in parts]
 
     def _rows(self, value: Any, label: str, shape: tuple[int, ...] = ()) -> Tensor:
@@ -198,7 +200,7 @@ class VectorEnvAdapter(Envs):
 
     def _for_sim(self, actions: Tensor) -> Any:
         """As arrays of the library, and on the device, in which it gives its observations."""
-        values = self.packing.action_values(actions)
+        values = self.converter.action_values(actions)
 
         def converted(path: tuple[Any, ...], space: Any) -> Any:
             if not self._takes_tensors:

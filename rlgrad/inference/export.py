@@ -35,15 +35,15 @@ class _Policy(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.agent = agent
-        packing = agent.packing
+        converter = agent.converter
         has_masks = agent.spaces.has_masks
         # What only the critic sees is no input, unless it is the mask.
-        seen = [*(agent.views[0] or [part.name for part in packing.parts])]
+        seen = [*(agent.views[0] or [part.name for part in converter.parts])]
         if has_masks:
             seen += masks.NAMES
         self.examples = {
             _named("observation", part): _example(part, getattr(layer, "needs_float64", False))
-            for part, layer in zip(packing.parts, agent.inputs.layers, strict=True)
+            for part, layer in zip(converter.parts, agent.inputs.layers, strict=True)
             if part.name in seen
         }
         if all(example.dtype != torch.float64 for example in self.examples.values()):
@@ -56,9 +56,9 @@ class _Policy(nn.Module):
 
         self.actions = nn.ModuleList()
         self.outputs = []
-        for part in packing.action_parts:
+        for part in converter.action_parts:
             is_box = isinstance(part.space, Box)
-            action = _Numbers(part, packing.action_origin) if is_box else _Choices(part)
+            action = _Numbers(part, converter.action_origin) if is_box else _Choices(part)
             self.actions.append(action)
             self.outputs += [_named(name, part) for name in action.NAMES]
         if agent.state_size:
@@ -67,11 +67,11 @@ class _Policy(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         named = dict(zip(self.examples, inputs, strict=True))
-        packing = self.agent.packing
+        converter = self.agent.converter
         count = inputs[0].shape[0]
         parts = [
             named.get(_named("observation", part), torch.zeros(count, *part.shape))
-            for part in packing.parts
+            for part in converter.parts
         ]
         mask = named[self.mask].flatten(1).bool() if self.agent.spaces.has_masks else None
         policy, _, state = self.agent.advance(parts, mask, named.get("state"))

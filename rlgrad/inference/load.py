@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
 
-from rlgrad.config.coercion import as_meant
 from rlgrad.config.keys import (
     by_declared_key,
     declared_key,
@@ -24,8 +23,9 @@ from rlgrad.config.types import EVALUATION, PLAY, SCORE, Settings
 from rlgrad.envs.factory import has_agents, is_batched
 from rlgrad.envs.make import build_envs, env_factory, for_play, with_given_env
 from rlgrad.envs.masks import MaskInInfo
-from rlgrad.envs.spaces import EnvSpaces
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
+from rlgrad.frontend.coercion import coerce_values
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.policy import InferencePolicy
 from rlgrad.runs.checkpoints import check_has_agent, find_checkpoint, spaces_of
@@ -77,7 +77,7 @@ def load_trained(
         check_trusted(stored, file, [*needs_trust, "policy"] if stored.policy else needs_trust)
     saved = for_evaluation(stored)
     # Only now may the environment be imported, to see what its arguments mean.
-    values = _with_overrides(saved, as_meant(overrides or {}, flatten(saved)))
+    values = _with_overrides(saved, coerce_values(overrides or {}, flatten(saved)))
     components = ("env", "network") if builds_env and env is None else ("network",)
     config = for_evaluation(with_given_env(parse_config(values, components), env))
 

@@ -1,25 +1,24 @@
 """The whole agent: raw observations in, an action distribution and a value out."""
 
-import math
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlgrad.config.schema import Auto, NetworkConfig
+from rlgrad.config.schema import AutoChoice, NetworkConfig
 from rlgrad.config.types import State
+from rlgrad.envs.converter import SpaceConverter
 from rlgrad.envs.host.wrappers import Statistics
-from rlgrad.envs.packing import Packing
-from rlgrad.envs.spaces import EnvSpaces, Space, bounds_of, choice_counts, discrete_and_continuous
-from rlgrad.functional.distributions import Categorical, Distribution, Gaussian, Joint, masked
+from rlgrad.envs.spec import EnvSpaces
+from rlgrad.functional.distributions import Distribution
 from rlgrad.nets import mlp
 from rlgrad.nets.cnn import CalibratedInput
 from rlgrad.nets.encoders import build_encoders, initialize_as_torch_does, orthogonal, shapes
+from rlgrad.nets.heads import apply_temperature, policy_head
 from rlgrad.nets.inputs import Inputs, Obs, viewed
-from rlgrad.nets.recurrent import MEMORIES, Memory
+from rlgrad.nets.memory import MEMORIES, Memory
 
 _VALUE_GAIN = 0.1  # a small head starts the value near zero
 
@@ -36,13 +35,13 @@ class Agent(nn.Module):
         network: NetworkConfig,
         has_values: bool,
         *,
-        normalize_observations: bool | Auto,
+        normalize_observations: bool | AutoChoice,
         normalize_rewards: bool,
         scale_actions: bool,
     ) -> None:
         super().__init__()
         self.spaces = spaces
-        self.packing = Packing(spaces)
+        self.converter = SpaceConverter(spaces)
         self.temperature = 1.0  # that the policy's weights hold
         self.env_statistics: Statistics = {}  # of the environment's wrappers, as the agent saw them
         self.sequence_length = network.sequence_length if network.memory else None
@@ -50,7 +49,7 @@ class Agent(nn.Module):
         if normalize_observations == "auto":  # a user's own network may rely on the raw values
             normalize_observations = network.target.startswith("rlgrad.")
         bytes_only = network.images == "bytes"
-        self.inputs = Inputs(self.packing, normalize_observations, bytes_only, spaces.frame_stack)
+        self.inputs = Inputs(self.converter, normalize_observations, bytes_only, spaces.frame_stack)
         # The rollouts that were measured, and the size of a return, in which the critic counts.
         self.return_scale = nn.Buffer(torch.zeros(2).double()) if normalize_rewards else None
 
@@ -85,14 +84,14 @@ class Agent(nn.Module):
         gain = 0.0 if normalize_rewards else _VALUE_GAIN
         self.value_head: Any = orthogonal(nn.Linear(widths[-1], 1), gain) if has_values else None
         if np.any(getattr(self.policy_head, "origin", 0)):
-            self.packing.action_origin = self.policy_head.origin
+            self.converter.action_origin = self.policy_head.origin
         if network.init == "uniform":
             initialize_as_torch_does(self)
 
     def place(self, device: str, precision: str) -> None:
         if device == "mps":  # which has no float64
             self.float()
-            self.packing.avoid_float64()
+            self.converter.avoid_float64()
         self.to(device)
         self._bf16 = precision == "bf16"
 
@@ -190,14 +189,14 @@ class Agent(nn.Module):
         return {
             "agent": self.state_dict(),
             "interface": self.spaces.saved(),
-            "action_origin": self.packing.action_origin,
+            "action_origin": self.converter.action_origin,
             "env_statistics": self.env_statistics,
             "temperature": self.temperature,
         }
 
     def restore(self, saved: State) -> None:
         self.load_state_dict(saved["agent"])
-        self.packing.action_origin = saved["action_origin"]
+        self.converter.action_origin = saved["action_origin"]
         self.env_statistics = saved["env_statistics"]
         self.temperature = saved["temperature"]
 
@@ -222,140 +221,3 @@ class Agent(nn.Module):
 
     def _calibrated_inputs(self) -> list[CalibratedInput]:
         return [layer for layer in self.modules() if isinstance(layer, CalibratedInput)]
-
-
-_GAIN = 0.01  # a small head starts the policy near uniform
-_HUGE = 1e30  # some environments write "unbounded" as a huge number
-_FAR = 1000  # times their width from zero, float32 no longer resolves the bounds well
-_JOYSTICK_AXES = (("UP", "DOWN"), ("LEFT", "RIGHT"), ("FIRE",))
-_OWN_SHARE = 0.3
-
-
-class Choices(nn.Module):
-    """One categorical distribution for each element of an action, from a flat row of logits."""
-
-    def __init__(self, space: Space) -> None:
-        super().__init__()
-        self._shape = space.shape or ()
-        counts = choice_counts(space)
-        # Elements with fewer values than the widest are padded with masked ones.
-        exists = np.arange(counts.max()) < counts[:, None]
-        self.exists = nn.Buffer(torch.tensor(exists), persistent=False)
-        self.columns = nn.Buffer(torch.tensor(exists.cumsum() - 1), persistent=False)
-
-    def forward(self, logits: Tensor, mask: Tensor | None) -> Categorical:
-        if mask is not None and mask.shape[1]:
-            logits = masked(logits, mask)
-        if self._shape:
-            logits = masked(logits[:, self.columns], self.exists.flatten())
-            logits = logits.view(-1, *self._shape, self.exists.shape[1])
-        return Categorical(logits)
-
-
-class JoystickLogits(nn.Module):
-    """An action's logit is the sum of one for each of its parts, and a fainter one of its own.
-
-    UPFIRE has three parts: up, neither left nor right, and fire. What is learned from it then holds
-    for all actions that fire, and for all that move up. [B, features] -> [B, actions]
-    """
-
-    def __init__(self, features: int, names: list[str]) -> None:
-        super().__init__()
-        parts = []
-        for axis in _JOYSTICK_AXES:
-            is_pushed = torch.tensor([[word in name for name in names] for word in axis])
-            parts += [is_pushed, ~is_pushed.any(0, keepdim=True)]
-        shares = torch.cat([*parts, _OWN_SHARE * torch.eye(len(names))])  # [terms, actions]
-        self.shares = nn.Buffer(shares, persistent=False)
-        self.terms = orthogonal(nn.Linear(features, len(shares)), _GAIN)
-
-    def forward(self, features: Tensor) -> Tensor:
-        terms: Tensor = self.terms(features)
-        return terms @ self.shares
-
-
-class CategoricalHead(nn.Module):
-    def __init__(self, features: int, space: Space, names: list[str] | None) -> None:
-        super().__init__()
-        self.logits: nn.Module
-        if names:
-            self.logits = JoystickLogits(features, names)
-        else:
-            self.logits = orthogonal(nn.Linear(features, int(choice_counts(space).sum())), _GAIN)
-        self.choices = Choices(space)
-
-    def forward(self, features: Tensor, mask: Tensor | None) -> Categorical:
-        policy: Categorical = self.choices(self.logits(features), mask)
-        return policy
-
-
-class GaussianHead(nn.Module):
-    """With `scaled`, -1 to 1 inside the network spans each action's bounds.
-
-    Its actions are measured from `origin`, which is zero unless the bounds lie far from zero.
-    """
-
-    def __init__(self, features: int, space: Box, std: float | Auto, scaled: bool) -> None:
-        super().__init__()
-        self.mean = orthogonal(nn.Linear(features, math.prod(space.shape)), _GAIN)
-        if std == "auto":  # the noise of all dimensions together then has a length of 1
-            std = math.prod(space.shape) ** -0.5
-        self.log_std = nn.Parameter(torch.full(space.shape, math.log(std)))
-        centre, scale = _centre_and_scale(space)
-        centre = np.where(scaled, centre, 0)
-        scale = np.where(scaled, scale, 1)
-        self.origin = np.where(abs(centre) > _FAR * scale, centre, 0)
-        self.centre = nn.Buffer(torch.tensor(centre - self.origin).float())
-        self.scale = nn.Buffer(torch.tensor(scale).float())
-
-    def forward(self, features: Tensor, mask: Tensor | None) -> Gaussian:
-        mean = self.mean(features).view(-1, *self.log_std.shape)
-        return Gaussian(self.centre.addcmul(self.scale, mean), self.log_std + self.scale.log())
-
-
-class JointHead(nn.Module):
-    def __init__(self, choices: CategoricalHead, numbers: GaussianHead) -> None:
-        super().__init__()
-        self.choices = choices
-        self.numbers = numbers
-        self.origin = np.r_[np.zeros(len(choices.choices.exists)), numbers.origin]
-
-    def forward(self, features: Tensor, mask: Tensor | None) -> Joint:
-        return Joint(self.choices(features, mask), self.numbers(features, None))
-
-
-def policy_head(
-    features: int, space: Any, std: float | Auto, scaled: bool, names: list[str] | None = None
-) -> Any:
-    """With the `names` of Atari's actions, those that are alike share weights."""
-    discrete, box = discrete_and_continuous(space)
-    choices = None if discrete is None else CategoricalHead(features, discrete, names)
-    numbers = None if box is None else GaussianHead(features, box, std, scaled)
-    return JointHead(choices, numbers) if choices and numbers else choices or numbers
-
-
-@torch.no_grad()
-def apply_temperature(head: nn.Module, temperature: float) -> None:
-    """Changes the weights so that p(action) becomes proportional to p(action)^(1 / temperature)."""
-    for part in head.modules():
-        if isinstance(part, CategoricalHead):
-            for parameter in part.logits.parameters():
-                parameter.div_(temperature)
-        elif isinstance(part, GaussianHead):
-            part.log_std.add_(math.log(temperature) / 2)
-
-
-def _centre_and_scale(space: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The centre of each action's bounds, and half of their width.
-
-    An action with one bound is centred on it. Its scale is 1, or a hundredth of a large bound.
-    """
-    low, high = bounds_of(space)
-    has_low = -low <= _HUGE
-    has_high = high <= _HUGE
-    low = np.where(has_low, low, 0)
-    high = np.where(has_high, high, 0)
-    has_both = has_low & has_high & (low < high)
-    bound = np.where(has_low != has_high, low + high, 0)
-    centre = np.where(has_both, (low + high) / 2, bound)
-    return centre, np.where(has_both, (high - low) / 2, np.fmax(1, abs(bound) / 100))

@@ -47,7 +47,7 @@ def build_encoders(
 ) -> list[tuple[nn.Module, View, int]]:
     """Each with its view and its number of features. The critic has none if it shares."""
     policy_view, critic_view = (_view(network, key, inputs) for key in ("policy", "critic"))
-    blank, _ = inputs(inputs.packing.blank(2), torch.zeros(2, inputs.state_size))
+    blank, _ = inputs(inputs.converter.blank(2), torch.zeros(2, inputs.state_size))
 
     def build(component: NetworkConfig, view: View) -> Any:
         space: Any = inputs.space
@@ -80,7 +80,7 @@ def _view(network: NetworkConfig, who: str, inputs: Inputs) -> View:
     if (keys := getattr(network, f"{who}_keys")) is None:
         return None
     setting = f"network.{who}_keys"
-    names = [part.name for part in inputs.packing.parts]
+    names = [part.name for part in inputs.converter.parts]
     if not isinstance(inputs.space, Dict):
         raise InputError(f"{setting} needs observations that are a Dict or a Tuple. Leave it out.")
     inside = {key: [n for n in names if f"{n}.".startswith(f"{key}.")] for key in keys}

@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict, MultiBinary
 from torch import Tensor, nn
 
-from rlgrad.envs.packing import Packing
+from rlgrad.envs.converter import SpaceConverter
 from rlgrad.envs.spaces import Simple, choice_counts, first_choices, holds_bytes
 from rlgrad.nets.normalizer import Normalizer
 
@@ -62,13 +62,15 @@ class Inputs(nn.Module):
     With several `frames`, each part gets a first axis for that many steps, the newest last.
     """
 
-    def __init__(self, packing: Packing, normalize: bool, bytes_only: bool, frames: int) -> None:
+    def __init__(
+        self, converter: SpaceConverter, normalize: bool, bytes_only: bool, frames: int
+    ) -> None:
         super().__init__()
-        self.packing = packing
+        self.converter = converter
         self.layers = nn.ModuleList()
         self._boxes: dict[str, Box] = {}
         self._past_sizes = []
-        for part in packing.parts:
+        for part in converter.parts:
             is_picture = is_image(part.space, bytes_only)
             layer, box = _layer(part.space, normalize, is_picture)
             self.layers.append(layer)
@@ -78,22 +80,22 @@ class Inputs(nn.Module):
             self._boxes[part.name] = kind(*bounds, dtype=box.dtype)
         self.normalizes = any(isinstance(layer, Normalizer) for layer in self.layers)
         self.state_size = sum(self._past_sizes)
-        self.space = Dict(list(self._boxes.items())) if packing.is_composite else self._boxes[""]
+        self.space = Dict(list(self._boxes.items())) if converter.is_composite else self._boxes[""]
 
     def forward(self, obs: Tensor | list[Tensor], past: Tensor) -> tuple[Obs, Tensor]:
         """From packed observations, or from their parts. Also the next `past`, [B, state_size]."""
-        parts = obs if isinstance(obs, list) else self.packing.unpack(obs)
+        parts = obs if isinstance(obs, list) else self.converter.unpack(obs)
         seen = [layer(part) for layer, part in zip(self.layers, parts, strict=True)]
         if self.state_size:
             pairs = zip(past.split(self._past_sizes, 1), seen, strict=True)
             seen = [_stacked(older, newest) for older, newest in pairs]
             past = torch.cat([stack[:, 1:].flatten(1).float() for stack in seen], 1)
         named = dict(zip(self._boxes, seen, strict=True))
-        return named if self.packing.is_composite else seen[0], past
+        return named if self.converter.is_composite else seen[0], past
 
     def normalized_parts(self, obs: Tensor) -> Iterator[tuple[Normalizer, Tensor]]:
         """Each normaliser, with its part of these packed observations."""
-        for layer, part in zip(self.layers, self.packing.unpack(obs), strict=True):
+        for layer, part in zip(self.layers, self.converter.unpack(obs), strict=True):
             if isinstance(layer, Normalizer):
                 yield layer, part
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from rlgrad.config.keys import evaluation_changes, role_of
-from rlgrad.config.types import FORMAT, MACHINE, RECORD, Settings
+from rlgrad.config.types import INTERNAL, MACHINE, RECORD, Settings
 from rlgrad.report.intervals import Array, pooled
 from rlgrad.report.rows import Run
 from rlgrad.report.settings import (
@@ -21,7 +21,7 @@ from rlgrad.report.settings import (
 )
 
 _Item = TypeVar("_Item")
-_INCIDENTAL = MACHINE | RECORD | FORMAT  # they say nothing of what a run set out to learn
+_INCIDENTAL = MACHINE | RECORD | INTERNAL  # they say nothing of what a run set out to learn
 _MAX_KEYS_IN_A_NAME = 4
 
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rlgrad.config.coercion import parse_scalar
 from rlgrad.config.keys import role_of
+from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.types import SCORE, Settings
 from rlgrad.errors import InputError, suggest
 

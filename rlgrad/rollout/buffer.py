@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlgrad.config.types import State
-from rlgrad.envs.packing import Packing
+from rlgrad.envs.converter import SpaceConverter
 from rlgrad.errors import TrainingError
 from rlgrad.system.device import usable_memory
 from rlgrad.system.text import gigabytes
@@ -111,10 +111,10 @@ class FinishedReturns:
     steps: int
 
 
-Wish = Horizon | WholeEpisodes | FinishedReturns
+BatchSpec = Horizon | WholeEpisodes | FinishedReturns
 
 
-def finished_experience(episodes: int | None, horizon: int) -> Wish:
+def finished_experience(episodes: int | None, horizon: int) -> BatchSpec:
     """For an algorithm that cannot estimate the rest of a return, and so must see all of it."""
     return FinishedReturns(horizon) if episodes is None else WholeEpisodes(episodes)
 
@@ -187,20 +187,20 @@ class CarryOver:
         self._waiting = waiting.map(lambda tensor: tensor[settled_rows:].clone())
         return replace(rollout, valid=rollout.valid & will_end)
 
-    def state_dict(self, packing: Packing) -> State:
+    def state_dict(self, converter: SpaceConverter) -> State:
         """Observations are stored by part, since their packing depends on the device."""
         if self._waiting is None or not len(self._waiting.valid):
             return {}
         state = dict(vars(self._waiting))
-        return {"parts": packing.unpack(state.pop("packed_obs").flatten(0, 1))} | state
+        return {"parts": converter.unpack(state.pop("packed_obs").flatten(0, 1))} | state
 
     def load_state_dict(
-        self, state: State, packing: Packing, device: torch.device, restarted: list[int]
+        self, state: State, converter: SpaceConverter, device: torch.device, restarted: list[int]
     ) -> None:
         """The `restarted` columns have left their episode, so its return will never end."""
         self._waiting = None
         if state:
             tensors = dict(state)
-            obs = packing.pack(tensors.pop("parts")).unflatten(0, state["valid"].shape)
+            obs = converter.pack(tensors.pop("parts")).unflatten(0, state["valid"].shape)
             self._waiting = Rollout(obs, **tensors).map(lambda tensor: tensor.to(device))
             self._waiting.valid[:, restarted] = False

@@ -10,13 +10,22 @@ import torch
 from torch import Tensor
 
 from rlgrad.config.types import State
-from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step, episode_quotas
+from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.episodes import Episode, EpisodeStats, episode_quotas
 from rlgrad.errors import DivergedError
 from rlgrad.nets.agent import Agent
-from rlgrad.rollout.buffer import Buffer, CarryOver, FinishedReturns, Rollout, WholeEpisodes, Wish
+from rlgrad.rollout.buffer import (
+    BatchSpec,
+    Buffer,
+    CarryOver,
+    FinishedReturns,
+    Rollout,
+    WholeEpisodes,
+)
 from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.rollout.rewards import RewardScaling
-from rlgrad.system.runtime import Stopwatch, to_device
+from rlgrad.system.stopwatch import Stopwatch
+from rlgrad.system.torch_settings import to_device
 
 _FIRST_ROWS_FOR_EPISODES = 256
 _VALUES_AT_ONCE = 2048
@@ -45,7 +54,7 @@ class Actor:
         self._device = agent.device
         self._decide = capture(self.decide, generators=[generator]) if capture else self.decide
         self._values = capture(self.values) if capture else self.values
-        envs.packing = agent.packing
+        envs.converter = agent.converter
         self.state = torch.zeros(envs.num_columns, agent.state_size, device=self._device)
         self._next_state = self.state
         self.held: dict[str, Tensor] = {}  # the last decisions, which a pending column keeps
@@ -79,11 +88,11 @@ class Actor:
     def final_values(self, step: Step, values: Tensor) -> Tensor:
         """Where a step was truncated, the value of the true last observation."""
         if not step.truncated.is_cpu:  # a GPU computes all sooner than it says which are needed
-            obs = self._agent.packing.pack(self._envs.final_obs).to(self._device)
+            obs = self._agent.converter.pack(self._envs.final_obs).to(self._device)
             values = self._values(obs, self._next_state)
         elif step.truncated.any():
             cut = step.truncated.nonzero().squeeze(1)
-            obs = self._agent.packing.pack([part[cut] for part in self._envs.final_obs])
+            obs = self._agent.converter.pack([part[cut] for part in self._envs.final_obs])
             cut = to_device(cut, self._device)
             final = self.values(to_device(obs, self._device), self._next_state[cut])
             values = values.index_put((cut,), final)
@@ -120,7 +129,7 @@ class Collector:
 
     @torch.no_grad()
     def collect(
-        self, wish: Wish, max_steps: int, stopwatch: Stopwatch
+        self, wish: BatchSpec, max_steps: int, stopwatch: Stopwatch
     ) -> tuple[Rollout, list[Episode]]:
         """Plays until the wish is met or `max_steps` are spent, whichever comes first."""
         envs = self.envs
@@ -170,7 +179,7 @@ class Collector:
         stopwatch.lap("environment")
         return step
 
-    def _rollout(self, steps: Step, wish: Wish) -> Rollout:
+    def _rollout(self, steps: Step, wish: BatchSpec) -> Rollout:
         buffer = self._buffer
         device = self._agent.device
         rewards, return_size = self._rewards.apply(steps, device)
@@ -223,7 +232,7 @@ class Collector:
             "generator": self._generator.get_state(),
             "envs": self.envs.state_dict(),
             "episode_stats": self._stats.state_dict(),
-            "carry_over": self._carry_over.state_dict(self._agent.packing),
+            "carry_over": self._carry_over.state_dict(self._agent.converter),
             "memory": self._actor.state,
             "held": self._actor.held,
             "rewards": self._rewards.state_dict(),
@@ -240,7 +249,7 @@ class Collector:
         self._stats.steps = state["steps"]
         self._stats.clear(restarted_envs)
         self._carry_over.load_state_dict(
-            state["carry_over"], self._agent.packing, device, restarted
+            state["carry_over"], self._agent.converter, device, restarted
         )
         self._rewards.load_state_dict(state["rewards"], torch.from_numpy(is_restarted))
         self._actor.held = {name: held.to(device) for name, held in state["held"].items()}

@@ -32,24 +32,24 @@ class Demonstrations:
         is_last[-1] = True  # another environment's steps follow
         tensors = (rollout.packed_obs, rollout.actions, is_last)
         obs, *others = (x.transpose(0, 1)[rollout.valid.T].cpu() for x in tensors)
-        self.batches.append([*self._agent.packing.unpack(obs), *others])
+        self.batches.append([*self._agent.converter.unpack(obs), *others])
 
     def read(self, path: str) -> None:
-        packing = self._agent.packing
+        converter = self._agent.converter
         file = Path(path).expanduser()
         try:
             is_csv = file.suffix.lower() != ".npz"
             table = _read_csv(file) if is_csv else dict(np.load(file))
             kinds = ("obs", "action") if is_csv else ("observations", "actions")
-            obs = [_part(table, kinds[0], part, is_csv) for part in packing.parts]
-            actions = [_part(table, kinds[1], part, is_csv) for part in packing.action_parts]
+            obs = [_part(table, kinds[0], part, is_csv) for part in converter.parts]
+            actions = [_part(table, kinds[1], part, is_csv) for part in converter.action_parts]
             episodes = np.ravel(table.get("episode", np.zeros(len(obs[0]))))
             if len(counts := sorted(set(map(len, [*obs, *actions, episodes])))) > 1 or 0 in counts:
                 raise ValueError(f"its arrays have {counts} rows, but each needs one for each step")
         except (OSError, EOFError, TypeError, ValueError, csv.Error, zipfile.BadZipFile) as error:
             raise InputError(f"imitate.data={path} cannot be used: {error}.") from None
         is_last = torch.from_numpy(np.r_[episodes[1:] != episodes[:-1], True])
-        self.batches = [[*map(torch.from_numpy, obs), packing.agent_actions(actions), is_last]]
+        self.batches = [[*map(torch.from_numpy, obs), converter.agent_actions(actions), is_last]]
 
     @torch.no_grad()
     def sample(self, like: Rollout, seed: int) -> Rollout:
@@ -62,7 +62,7 @@ class Demonstrations:
         firsts = np.random.default_rng(seed).integers(count, size=_SAMPLES // steps)
         rows = torch.from_numpy((firsts + np.arange(steps)[:, None]) % count)
         *parts, actions, is_last = (tensor[rows.flatten()] for tensor in self.batches[0])
-        obs = agent.packing.pack(parts).unflatten(0, rows.shape).to(agent.device)
+        obs = agent.converter.pack(parts).unflatten(0, rows.shape).to(agent.device)
         is_last = is_last.view(rows.shape).to(agent.device)
         blank = like.map(lambda tensor: tensor.new_zeros(*rows.shape, *tensor.shape[2:]))
         for t in range(steps - 1):

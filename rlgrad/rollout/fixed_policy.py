@@ -10,10 +10,11 @@ from torch import Tensor
 from rlgrad.config.components import Component
 from rlgrad.config.parsing import import_target
 from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.conversion import as_space_type, nested
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.packing import RandomActions
+from rlgrad.envs.random_actions import RandomActions
 from rlgrad.envs.spaces import Simple
-from rlgrad.envs.validation import nested, observed_array, typed
+from rlgrad.envs.validation import observed_array
 from rlgrad.errors import EnvFaultError, InputError
 
 
@@ -43,28 +44,30 @@ class FixedPolicy:
         envs = self._envs
         if not self._rules:
             actions = self._random_actions(envs.mask, self._rng)
-            return {"actions": envs.packing.from_env_units(actions)}
+            return {"actions": envs.converter.from_env_units(actions)}
         obs = [values.numpy(force=True) for values in envs.obs]
         with self._global_rng:
             rows = [self._ask(column, [x[column] for x in obs]) for column in range(len(obs[0]))]
-        return {"actions": envs.packing.agent_actions(list(map(np.stack, zip(*rows, strict=True))))}
+        return {
+            "actions": envs.converter.agent_actions(list(map(np.stack, zip(*rows, strict=True))))
+        }
 
     def _ask(self, column: int, parts: list[Any]) -> list[np.ndarray]:
-        packing = self._envs.packing
+        converter = self._envs.converter
         if self._envs.pending is not None and self._envs.pending[column]:  # its agent is absent
-            return [part.first for part in packing.action_parts]
+            return [part.first for part in converter.action_parts]
         rule: Any = self._rules[column]
         if self._is_new[column] and hasattr(rule, "reset"):
             rule.reset()
         self._is_new[column] = False
-        values = {part.path: value for part, value in zip(packing.parts, parts, strict=True)}
+        values = {part.path: value for part, value in zip(converter.parts, parts, strict=True)}
 
         def leaf_value(path: Any, leaf: Any) -> Any:
-            return typed(values[path], leaf) if isinstance(leaf, Simple) else ""
+            return as_space_type(values[path], leaf) if isinstance(leaf, Simple) else ""
 
         action = rule(nested(self._envs.spaces.observation_space, leaf_value))
         try:
-            return [observed_array(action, part, is_action=True) for part in packing.action_parts]
+            return [observed_array(action, part, is_action=True) for part in converter.action_parts]
         except EnvFaultError as fault:
             raise InputError(f"{self._label} should return one action, but {fault}.") from None
 

@@ -12,12 +12,13 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from torch import Tensor
 
 from rlgrad.config.schema import EnvConfig
+from rlgrad.envs.conversion import value_at
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask
 from rlgrad.envs.spaces import Part, choice_counts, holds_bytes
-from rlgrad.envs.validation import observed_array, value_at
+from rlgrad.envs.validation import observed_array
 from rlgrad.errors import EnvFaultError, InputError
 from rlgrad.nets.agent import Agent
-from rlgrad.system.runtime import torch_threads
+from rlgrad.system.torch_settings import torch_threads
 
 Info = Mapping[str, Any]
 
@@ -42,7 +43,7 @@ class InferencePolicy:
             seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(seed)
         )
         view = agent.views[0]
-        self._seen = {p.name: p for p in agent.packing.parts if not view or p.name in view}
+        self._seen = {p.name: p for p in agent.converter.parts if not view or p.name in view}
         self.memory: Tensor | None = None
 
     def reset(self, ended: Any = None) -> None:
@@ -67,8 +68,8 @@ class InferencePolicy:
             batch = self._split(observation)
             observations = [observation] if batch is None else batch
             infos = [info] if batch is None else _split_info(info, len(batch))
-            packing = self._agent.packing
-            obs = packing.pack([self._stacked(observations, part) for part in packing.parts])
+            converter = self._agent.converter
+            obs = converter.pack([self._stacked(observations, part) for part in converter.parts])
             mask = self._masks(observations, infos)
         except EnvFaultError as fault:
             raise InputError(
@@ -85,7 +86,7 @@ class InferencePolicy:
             policy, _, self.memory = self._agent.advance(obs.to(device), mask, state, critic=False)
         chosen = policy.mode() if greedy else policy.sample(self._generator)
         space = self._agent.spaces.action_space
-        actions = packing.env_actions(chosen)
+        actions = converter.env_actions(chosen)
         if batch is not None:
             empty: Any = create_empty_array(space, len(actions))
             return concatenate(space, actions, empty)
@@ -108,7 +109,7 @@ class InferencePolicy:
         if isinstance(given, list) and given and all(extra_axes(item) == () for item in given):
             return given
         if not (axes and len(axes) == 1 and axes[0]):
-            return None  # packing it says what is wrong
+            return None  # converting it says what is wrong
         return [_item(given, index) for index in range(axes[0])]
 
     def _stacked(self, observations: list[Any], part: Part) -> Tensor:

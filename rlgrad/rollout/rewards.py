@@ -10,7 +10,7 @@ from rlgrad.config.schema import EnvConfig
 from rlgrad.config.types import State
 from rlgrad.envs.base import Step
 from rlgrad.functional.baselines import without_constant
-from rlgrad.functional.objectives import running_returns
+from rlgrad.functional.returns import running_returns
 from rlgrad.functional.statistics import Moments, moments_of
 from rlgrad.system import distributed
 

@@ -14,8 +14,8 @@ import torch
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.types import Settings, State
 from rlgrad.envs.make import build_envs, with_given_env
-from rlgrad.envs.spaces import EnvSpaces
-from rlgrad.errors import InputError, either
+from rlgrad.envs.spec import EnvSpaces
+from rlgrad.errors import InputError, for_command_or_python
 from rlgrad.runs.migrate import FORMAT
 from rlgrad.runs.migrate.checkpoint import upgrade_agent, upgrade_training_state
 from rlgrad.runs.reading import holds_a_run
@@ -82,7 +82,7 @@ def find_checkpoint(
 
 def folder_of(run: Path) -> Path:
     if not run.exists():
-        given = either(f"resume={run}", str(run))
+        given = for_command_or_python(f"resume={run}", str(run))
         raise InputError(f"{given}: there is no such folder or file. Give a run's folder.")
     if run.is_dir():
         if not holds_a_run(run):
@@ -91,9 +91,10 @@ def folder_of(run: Path) -> Path:
     whole = run if run.parent.name == "checkpoints" else run.resolve()
     if whole.parent.name != "checkpoints":
         _read_stored(run)  # a file that is no checkpoint gets that message instead
+        advice = for_command_or_python("use resume=FOLDER", "resume FOLDER")
         raise InputError(
             f"{run} is not in a run folder, and a run goes on in its own. "
-            f"Copy it to FOLDER/checkpoints/last.pt, and {either('use resume=', 'resume ')}FOLDER."
+            f"Copy it to FOLDER/checkpoints/last.pt, and {advice}."
         )
     return whole.parent.parent
 

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from rlgrad.config.schema import Config
 from rlgrad.config.types import Row, Summary
-from rlgrad.errors import either
+from rlgrad.errors import for_command_or_python
 from rlgrad.system.text import as_overrides, for_shell, is_quiet, say, score_text, warn
 
 _SECONDS_BETWEEN_LINES = 10
@@ -75,7 +75,7 @@ class Progress:
 
 
 def resume_command(folder: Path, *overrides: str) -> str:
-    return either(
+    return for_command_or_python(
         " ".join([f"rlgrad-train resume={for_shell(folder)}", *overrides]),
         f"rlgrad.resume({', '.join(map(repr, (str(folder), *overrides)))})",
     )

@@ -19,7 +19,7 @@ from rlgrad import envs, nets
 from rlgrad.config.components import Component, nested_targets
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
-from rlgrad.errors import InputError, either
+from rlgrad.errors import InputError, for_command_or_python
 
 SECTIONS = ("env", "network", "algo", "optimizer", "train.callbacks", "policy")
 _chosen: set[Path] = set()  # by this process, in case the home folder cannot be written
@@ -59,7 +59,7 @@ def check_trusted(config: Config, file: Path, sections: Collection[str] = SECTIO
     if names:
         raise InputError(
             f"{file} would run code from outside rlgrad: {', '.join(map(repr, names))}. "
-            f"If you trust the run, add {either('--trust', 'trust=True')}."
+            f"If you trust the run, add {for_command_or_python('--trust', 'trust=True')}."
         )
 
 

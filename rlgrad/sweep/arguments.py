@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from rlgrad.config.hydra.arguments import CHOICE_KEYS, Command, is_swept, key_of
-from rlgrad.config.hydra.sweeping import SEARCH, Sweep, count_values, list_seeds, prepare_engines
 from rlgrad.config.keys import GROUPS
 from rlgrad.errors import InputError, suggest
+from rlgrad.frontend.arguments import CHOICE_KEYS, Command, is_swept, key_of
+from rlgrad.frontend.sweeping import SEARCH, Sweep, count_values, list_seeds, prepare_engines
 from rlgrad.runs.reading import folder_name
 from rlgrad.system.processes import under_torchrun
 from rlgrad.system.text import say, warn

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 import rlgrad
-from rlgrad.config.hydra.api import as_overrides
-from rlgrad.config.hydra.compose import current_job, to_config
-from rlgrad.config.hydra.errors import plain_errors
-from rlgrad.config.hydra.sweeping import job_index
 from rlgrad.config.keys import differences, flatten, role_of
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.references import without_digests
 from rlgrad.config.schema import Config
-from rlgrad.config.types import FORMAT, MACHINE, Summary
+from rlgrad.config.types import INTERNAL, MACHINE, Summary
 from rlgrad.errors import InputError, TrainingError, in_a_command
+from rlgrad.frontend.api import as_overrides
+from rlgrad.frontend.compose import current_job, to_config
+from rlgrad.frontend.errors import plain_errors
+from rlgrad.frontend.sweeping import job_index
 from rlgrad.runs.atomic import remove
 from rlgrad.runs.reading import ERROR_FILE, holds_a_run, read_config, read_summary
 from rlgrad.sweep.resources import Share, in_own_process
@@ -126,7 +126,7 @@ def find_conflict(config: Config, folder: Path) -> str | None:
     """Why the run in `folder` is not this job, if it holds another."""
     if not holds_a_run(folder):
         return None
-    changes = differences(parse_config(read_config(folder), ()), config, ignored=MACHINE | FORMAT)
+    changes = differences(parse_config(read_config(folder), ()), config, ignored=MACHINE | INTERNAL)
     if not changes:
         return None
     key = min(changes)

@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from rlgrad.config.hydra.arguments import key_of
-from rlgrad.config.hydra.compose import to_config
-from rlgrad.config.hydra.errors import plain_errors
-from rlgrad.config.hydra.sweeping import Sweep, sweeper_replaced
 from rlgrad.errors import InputError, TrainingError
+from rlgrad.frontend.arguments import key_of
+from rlgrad.frontend.compose import to_config
+from rlgrad.frontend.errors import plain_errors
+from rlgrad.frontend.sweeping import Sweep, sweeper_replaced
 from rlgrad.runs.reading import holds_a_run, read_error, read_summary
 from rlgrad.sweep.arguments import Job, Planner, SweepRequest
 from rlgrad.sweep.job import JobRunner, Outcome, find_conflict

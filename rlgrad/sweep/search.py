@@ -15,10 +15,10 @@ import yaml
 from optuna.trial import TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
-from rlgrad.config.hydra.arguments import parse
-from rlgrad.config.hydra.sweeping import SearchSettings
 from rlgrad.config.references import without_digests
 from rlgrad.errors import InputError, TrainingError
+from rlgrad.frontend.arguments import parse
+from rlgrad.frontend.sweeping import SearchSettings
 from rlgrad.runs import reading
 from rlgrad.runs.atomic import write_atomically
 from rlgrad.sweep.arguments import shortened

@@ -19,7 +19,7 @@ from typing import Any, Self
 import joblib
 import psutil
 
-from rlgrad.errors import holding
+from rlgrad.errors import temporarily_set
 from rlgrad.system.text import warn
 
 # Slurm, `timeout` and a closing terminal send their signal twice, which is no sign of impatience.
@@ -121,7 +121,7 @@ def _explain_the_wait() -> None:
 _NEW_PROCESS_GROUP = 0x200  # from Windows' winbase.h
 _SET_PARENT_DEATH_SIGNAL = 1  # from Linux's prctl.h
 _limit: ContextVar[int | None] = ContextVar("core_limit", default=None)
-cores_limited = partial(holding, _limit)
+cores_limited = partial(temporarily_set, _limit)
 
 
 def start_helper(code: str, *arguments: str, **options: Any) -> Any:

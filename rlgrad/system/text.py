@@ -14,10 +14,10 @@ from typing import Any, TextIO
 
 from tabulate import tabulate
 
-from rlgrad.errors import holding
+from rlgrad.errors import temporarily_set
 
 _is_quiet: ContextVar[bool] = ContextVar("is_quiet", default=False)
-quiet = partial(holding, _is_quiet)
+quiet = partial(temporarily_set, _is_quiet)
 is_quiet = _is_quiet.get
 # For each value from the environment: a pattern that finds it in a text, and its reference.
 _concealed: dict[str, str] = {}

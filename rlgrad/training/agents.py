@@ -9,14 +9,15 @@ from rlgrad.config.schema import Config, EnvConfig
 from rlgrad.config.types import AGENT
 from rlgrad.envs.base import Envs
 from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
-from rlgrad.envs.spaces import EnvSpaces
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.encoders import shapes
 from rlgrad.rollout.opponents import FixedOpponent
 from rlgrad.runs.checkpoints import check_has_agent, find_checkpoint
-from rlgrad.system.runtime import Stream, derive_seed, seeded, torch_threads
+from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.text import say, warn
+from rlgrad.system.torch_settings import torch_threads
 
 # One algorithm may learn values where the other does not. The policy must match.
 _OPTIONAL = ("value_", "return_scale")
@@ -108,7 +109,7 @@ def load_first_weights(agent: Agent, config: Config) -> None:
     for name in weights.keys() & theirs.keys():
         if not (name.startswith("policy_head.") and name.endswith((".centre", ".scale"))):
             weights[name] = state["agent"][name]
-    agent.restore(state | {"agent": weights, "action_origin": agent.packing.action_origin})
+    agent.restore(state | {"agent": weights, "action_origin": agent.converter.action_origin})
     agent.set_temperature(1.0)  # a finished agent may be too cold to explore
     say(f"Starting from the weights in {file}, step {state['steps']:,}.")
     if settings:

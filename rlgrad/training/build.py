@@ -15,7 +15,8 @@ from rlgrad.envs.base import Envs
 from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
 from rlgrad.envs.simulators import is_maniskill
 from rlgrad.errors import InputError
-from rlgrad.nets.agent import Agent, apply_temperature
+from rlgrad.nets.agent import Agent
+from rlgrad.nets.heads import apply_temperature
 from rlgrad.rollout.collector import Collector
 from rlgrad.rollout.demonstrations import Demonstrations
 from rlgrad.rollout.fixed_policy import FixedPolicy
@@ -24,14 +25,8 @@ from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import device as hardware
 from rlgrad.system import distributed, graphs
-from rlgrad.system.runtime import (
-    Stream,
-    denormals_flushed,
-    derive_seed,
-    kernels,
-    seeded,
-    torch_threads,
-)
+from rlgrad.system.seeding import Stream, derive_seed, seeded
+from rlgrad.system.torch_settings import denormals_flushed, kernels, torch_threads
 from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_envs, training_envs
 from rlgrad.training.stopping import Scores, StopRule

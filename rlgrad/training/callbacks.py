@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from rlgrad.config.components import Component, built
+from rlgrad.config.components import Component, instantiate_nested
 from rlgrad.config.parsing import import_target
 from rlgrad.config.schema import Config
 from rlgrad.config.types import Row, State
@@ -14,7 +14,7 @@ from rlgrad.errors import InputError, TrainingError
 from rlgrad.rollout.policy import InferencePolicy
 from rlgrad.runs.folder import RunFolder
 from rlgrad.system import distributed
-from rlgrad.system.runtime import Stream, derive_seed
+from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import warn
 from rlgrad.training.trainer import Trainer
 
@@ -141,7 +141,7 @@ class Callbacks:
 def _made(component: Component) -> Any:
     """A `_target_` makes the callback, or is one itself if it still lacks `row` and `run`."""
     target = import_target("train.callbacks", component)
-    options = built(component.options)
+    options = instantiate_nested(component.options)
     is_open = options.pop("_partial_", False)
     if not is_open and (fault := _binding_fault(target, **options)) is None:
         return target(**options)

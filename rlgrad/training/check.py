@@ -16,12 +16,13 @@ from tqdm import tqdm
 from rlgrad.config.keys import flatten
 from rlgrad.config.schema import Config
 from rlgrad.diagnostics.diagnose import idle_settings
-from rlgrad.envs.base import Envs, Episode, EpisodeStats, Step
+from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.conversion import checksum
+from rlgrad.envs.episodes import Episode, EpisodeStats
 from rlgrad.envs.make import build_envs
-from rlgrad.envs.validation import checksum
 from rlgrad.rollout.buffer import WholeEpisodes
 from rlgrad.rollout.fixed_policy import FixedPolicy
-from rlgrad.system.runtime import Stream, derive_seed
+from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
@@ -82,7 +83,7 @@ def check(config: Config) -> Iterator[Line]:
 
 
 def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
-    for part in envs.packing.parts:
+    for part in envs.converter.parts:
         low = trial.low[part.columns]
         high = trial.high[part.columns]
         text = f"{part.label} from {span(float(low.min()), float(high.max()))}"

@@ -15,11 +15,12 @@ from rlgrad.envs.host.wrappers import is_bundled
 from rlgrad.envs.make import build_envs, env_factory
 from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
 from rlgrad.envs.render import Window, check_renders
-from rlgrad.envs.spaces import EnvSpaces, text_labels
+from rlgrad.envs.spaces import text_labels
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.envs.vector_adapter import VectorEnvAdapter
 from rlgrad.errors import InputError
 from rlgrad.system import distributed
-from rlgrad.system.runtime import Stream, derive_seed
+from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import warn
 from rlgrad.training.memory import check_fits
 

@@ -13,14 +13,15 @@ import torch
 from rlgrad.config.components import needs_count
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
-from rlgrad.envs.base import Episode, EpisodeStats, episode_quotas
+from rlgrad.envs.episodes import Episode, EpisodeStats, episode_quotas
 from rlgrad.envs.make import build_envs
-from rlgrad.envs.spaces import Viewer
+from rlgrad.envs.spec import Viewer
 from rlgrad.envs.trajectory_csv import Trace
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.collector import Actor
 from rlgrad.rollout.fixed_policy import FixedPolicy
-from rlgrad.system.runtime import Stream, derive_seed, torch_threads
+from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.system.torch_settings import torch_threads
 from rlgrad.training.agents import fixed_opponent
 
 # The usual margin of two standard errors is too small for a test that a run may try many times.

@@ -36,7 +36,7 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
     space = agent.spaces.action_space
     discrete, box = discrete_and_continuous(space)
     if box is not None:
-        taken = agent.packing.in_env_units(rollout.actions.flatten(0, 1)[indices].cpu()).numpy()
+        taken = agent.converter.in_env_units(rollout.actions.flatten(0, 1)[indices].cpu()).numpy()
         taken = taken if discrete is None else taken[:, -len(box.low) :]
         results["actions_clipped"] = np.mean((taken < box.low) | (taken > box.high))
         head = agent.policy_head if discrete is None else agent.policy_head.numbers
@@ -53,9 +53,9 @@ def _observations(agent: Agent, obs: Tensor) -> Row:
     results: Row = {"observations_varying": (obs.amax(0) != obs.amin(0)).float().mean()}
     clipped = []
     raw = []
-    packing = agent.packing
+    converter = agent.converter
     layers = agent.inputs.layers
-    for part, layer, values in zip(packing.parts, layers, packing.unpack(obs), strict=True):
+    for part, layer, values in zip(converter.parts, layers, converter.unpack(obs), strict=True):
         if not isinstance(space := part.space, gym.spaces.Box) or holds_bytes(space):
             continue
         low, high = (values.new_tensor(bound.astype(float)) for bound in (space.low, space.high))

@@ -16,8 +16,9 @@ from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.trust import remember
 from rlgrad.system import distributed
 from rlgrad.system.processes import StopRequest
-from rlgrad.system.runtime import Stream, derive_seed, keep_freed_memory
+from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import quiet, say, score_text
+from rlgrad.system.torch_settings import keep_freed_memory
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks

@@ -11,9 +11,9 @@ from rlgrad.config.components import options_schema
 from rlgrad.config.keys import fields_of, role_of
 from rlgrad.config.schema import Config
 from rlgrad.config.types import SIZE
+from rlgrad.envs.converter import SpaceConverter
 from rlgrad.envs.host.autoreset import RecordLayout
-from rlgrad.envs.packing import Packing
-from rlgrad.envs.spaces import EnvSpaces, StepOptions
+from rlgrad.envs.spec import EnvSpaces, StepOptions
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.system.device import choose_device, gpu_memory, usable_memory
@@ -39,7 +39,7 @@ def check_fits(config: Config, spaces: EnvSpaces, columns: int, algorithm: Algor
     batch = min(samples, config.algo.options.get("minibatch_size") or samples)
     batch_key = "minibatch_size" if "minibatch_size" in config.algo.options else "horizon"
     device, weights, state, activations = _network_bytes(config, spaces, algorithm.uses_values)
-    sample = _MIN_SAMPLE_BYTES + state + Packing(spaces).blank(1).nbytes
+    sample = _MIN_SAMPLE_BYTES + state + SpaceConverter(spaces).blank(1).nbytes
     options = fields_of(options_schema(config.network.locate(), 1), "network.")
     sizes = [key for key in options if SIZE in role_of(key, options)]
     if config.network.memory:
@@ -91,7 +91,7 @@ def _network_bytes(config: Config, env: EnvSpaces, has_values: bool) -> tuple[st
             weights = sum(p.nbytes for p in agent.parameters())
             state = 4 * agent.state_size
             with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-                agent(agent.packing.blank(_EXAMPLES))
+                agent(agent.converter.blank(_EXAMPLES))
     except Exception as error:
         if isinstance(error, MemoryError) or "overflow" in str(error).lower():
             weights = sys.maxsize  # more than torch can count

@@ -10,7 +10,7 @@ from rlgrad.config.keys import evaluation_changes, flatten
 from rlgrad.config.types import Metrics, Row, Settings, State, Summary
 from rlgrad.diagnostics.diagnose import diagnose
 from rlgrad.diagnostics.history import History
-from rlgrad.envs.base import Episode
+from rlgrad.envs.episodes import Episode
 from rlgrad.envs.make import env_factory
 from rlgrad.runs import reading
 from rlgrad.runs.code_hash import source_hash

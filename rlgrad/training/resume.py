@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlgrad.config.coercion import as_meant
-from rlgrad.config.hydra.api import Overrides, as_overrides
-from rlgrad.config.hydra.arguments import CHOICE_KEYS, key_of, parse_overrides
 from rlgrad.config.keys import by_declared_key, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
 from rlgrad.config.types import EVALUATION, MACHINE, RECORD, RESUME, Settings, State, Summary
 from rlgrad.envs.make import with_given_env
-from rlgrad.errors import InputError, either, suggest
+from rlgrad.errors import InputError, for_command_or_python, suggest
+from rlgrad.frontend.api import Overrides, as_overrides
+from rlgrad.frontend.arguments import CHOICE_KEYS, key_of, parse_overrides
+from rlgrad.frontend.coercion import coerce_values
 from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of, spaces_of
 from rlgrad.runs.console import describe_result, resume_command
 from rlgrad.runs.folder import folder_kind
@@ -25,8 +25,8 @@ from rlgrad.runs.trust import check_trusted
 from rlgrad.system import distributed
 from rlgrad.system.device import available_devices, cpu_has_bf16
 from rlgrad.system.processes import usable_cores
-from rlgrad.system.runtime import denormals_flushed
 from rlgrad.system.text import quiet, say, warn
+from rlgrad.system.torch_settings import denormals_flushed
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks
@@ -97,8 +97,9 @@ def _read_overrides(overrides: list[str]) -> Settings:
     for override in overrides:
         key = key_of(override)
         if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
+            name = for_command_or_python("resume=", "resume")
             raise InputError(
-                f"{override} does not go with {either('resume=', 'resume')}: one run goes on, in "
+                f"{override} does not go with {name}: one run goes on, in "
                 "its own folder and with its saved config. Leave it out."
             )
     values = parse_overrides(overrides)
@@ -122,7 +123,7 @@ def _configs(
     saved = parse_config(in_checkpoint or in_file)
     values = flatten(saved)
     edits = flatten(in_file)
-    overrides = by_declared_key(as_meant(overrides, values), values)
+    overrides = by_declared_key(coerce_values(overrides, values), values)
     _check_changes(edits, values, f"Undo that edit of {file}")
     _check_changes(overrides, values, "Leave it out")
     changed = {key for key in edits if edits[key] != values[key]} | overrides.keys()

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rlgrad.config.schema import TrainConfig
 from rlgrad.config.types import State
-from rlgrad.envs.base import Episode
+from rlgrad.envs.episodes import Episode
 from rlgrad.runs.reading import WINDOW
 
 FRESH_WINDOW = 5  # a mean of more episodes would trail the policy too far

@@ -10,16 +10,18 @@ from rlgrad.algos.gradient_noise import gradient_noise
 from rlgrad.algos.learner import Learner
 from rlgrad.config.schema import Config
 from rlgrad.config.types import Metrics, State
-from rlgrad.envs.base import Episode, interleaved
+from rlgrad.envs.episodes import Episode, interleaved
 from rlgrad.functional.statistics import approximate_kl
 from rlgrad.nets.agent import Agent
-from rlgrad.rollout.buffer import Horizon, Rollout, Wish
+from rlgrad.rollout.buffer import BatchSpec, Horizon, Rollout
 from rlgrad.rollout.collector import Collector
 from rlgrad.rollout.demonstrations import Demonstrations
 from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.rollout.opponents import OpponentPool
 from rlgrad.system import distributed
-from rlgrad.system.runtime import Stopwatch, Stream, derive_seed, seeded, torch_threads
+from rlgrad.system.seeding import Stream, derive_seed, seeded
+from rlgrad.system.stopwatch import Stopwatch
+from rlgrad.system.torch_settings import torch_threads
 from rlgrad.training.stopping import Scores, StopRule
 
 _SHARED_PARTS = ("algorithm", "scores", "stop_rule")  # the same on every rank
@@ -94,7 +96,7 @@ class Trainer:
         self.stopwatch.lap("learning")
         return episodes, metrics
 
-    def _collect(self, wish: Wish, max_steps: int) -> tuple[Rollout, list[Episode]]:
+    def _collect(self, wish: BatchSpec, max_steps: int) -> tuple[Rollout, list[Episode]]:
         envs = self.collector.envs
         own_share = math.ceil(max_steps / distributed.world_size())
         before = envs.steps_taken

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rlgrad import InputError, make_config, train
-from rlgrad.config.hydra.source import bundled_presets
 from rlgrad.config.keys import choices, flatten
+from rlgrad.frontend.source import bundled_presets
 from tests.helpers import checkpoint
 
 

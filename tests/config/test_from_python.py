@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlgrad import InputError, load_agent, make_config, train
-from rlgrad.config.hydra.api import as_overrides
-from rlgrad.config.hydra.arguments import parse_overrides
+from rlgrad.frontend.api import as_overrides
+from rlgrad.frontend.arguments import parse_overrides
 from tests.research_envs import Aim, Levels
 
 SHORT = {"train.total_steps": 64, "eval.episodes": 0, "env.num_envs": 2}

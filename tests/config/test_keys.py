@@ -14,9 +14,9 @@ from rlgrad.config.keys import (
     unflatten,
 )
 from rlgrad.config.parsing import parse_config
-from rlgrad.config.types import EVALUATION, FORMAT, LEARNING, MACHINE, RECORD, SCORE, Role
+from rlgrad.config.types import EVALUATION, INTERNAL, LEARNING, MACHINE, RECORD, SCORE, Role
 
-MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD | FORMAT
+MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD | INTERNAL
 
 
 def test_every_declared_key_names_one_main_role():

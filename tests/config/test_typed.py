@@ -7,9 +7,10 @@ import pytest
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
-from rlgrad.config.coercion import as_meant, parse_scalar
-from rlgrad.config.hydra.arguments import parse_overrides
 from rlgrad.config.keys import flatten
+from rlgrad.config.scalars import parse_scalar
+from rlgrad.frontend.arguments import parse_overrides
+from rlgrad.frontend.coercion import coerce_values
 
 HOME = str(Path.home())
 
@@ -41,7 +42,7 @@ def shop(open=True, mode="on", period="1h", stock=5, limit=3.0, owner=None, **ot
 )
 def test_a_word_is_read_by_what_its_key_can_hold(key, typed, meant):
     config = {"env._target_": f"{__name__}.shop"}
-    assert repr(as_meant({key: typed}, config)) == repr({key: meant})
+    assert repr(coerce_values({key: typed}, config)) == repr({key: meant})
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,10 @@ def test_an_argument_that_holds_only_text_gets_what_was_typed(text):
     config = make_config(f"env.kwargs.how={text}", "env.kwargs.size=3", env=labelled)
     assert config.env.kwargs == {"how": text, "size": 3}
     overrides = parse_overrides([f"env.kwargs.how={text}", "env.kwargs.mode=3"])
-    assert as_meant(overrides, flatten(config)) == {"env.kwargs.how": text, "env.kwargs.mode": 3}
+    assert coerce_values(overrides, flatten(config)) == {
+        "env.kwargs.how": text,
+        "env.kwargs.mode": 3,
+    }
 
 
 def test_a_run_may_be_named_like_a_number():

@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.cli.eval import main as evaluate
-from rlgrad.envs.packing import Packing
-from rlgrad.envs.spaces import EnvSpaces
+from rlgrad.envs.converter import SpaceConverter
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.functional.distributions import Categorical, Gaussian, Joint
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
@@ -36,8 +36,8 @@ def test_a_joint_distribution_against_worked_values():
 
 
 def test_a_row_holds_the_choices_and_then_the_numbers():
-    packing = Packing(EnvSpaces(Aim.observation_space, Aim.action_space))
-    (action,) = packing.env_actions(torch.tensor([[1, 0, 1, 99, 1.6, -4]]))
+    converter = SpaceConverter(EnvSpaces(Aim.observation_space, Aim.action_space))
+    (action,) = converter.env_actions(torch.tensor([[1, 0, 1, 99, 1.6, -4]]))
     assert Aim.action_space.contains(action)
     parts = (*action["arm"], action["tool"], action["turns"])
     assert [part.tolist() for part in parts] == [[20], [1, 0], 2, [[2, 0]]]
@@ -111,10 +111,10 @@ def test_each_network_sees_only_its_keys(memory):
     config = make_config(*keys, f"network.memory={memory}", "device=cpu", env=Privileged)
     with open_trainer(config) as trainer:
         agent, moved = trainer.agent, {}
-        policy, value = agent(agent.packing.blank(1))
-        for part in agent.packing.parts:
-            parts = [torch.full((1, *p.shape), 2.0 * (p is part)) for p in agent.packing.parts]
-            other, other_value = agent(agent.packing.pack(parts))
+        policy, value = agent(agent.converter.blank(1))
+        for part in agent.converter.parts:
+            parts = [torch.full((1, *p.shape), 2.0 * (p is part)) for p in agent.converter.parts]
+            other, other_value = agent(agent.converter.pack(parts))
             moved[part.name] = not policy.logits.equal(other.logits), not value.equal(other_value)
     expected = {"camera": (1, 0), "secret.a": (0, 1), "secret.b": (1, 1), "speed": (0, 0)}
     assert moved == expected

@@ -11,9 +11,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlgrad import InputError, TrainingError, load_agent, make_config, train
-from rlgrad.envs.packing import Packing
-from rlgrad.envs.spaces import EnvSpaces
-from rlgrad.nets.agent import Choices, GaussianHead
+from rlgrad.envs.converter import SpaceConverter
+from rlgrad.envs.spec import EnvSpaces
+from rlgrad.nets.heads import Choices, GaussianHead
 from rlgrad.nets.inputs import Inputs
 from rlgrad.system.device import is_convolutional
 from rlgrad.training.evaluation import evaluate
@@ -113,7 +113,9 @@ def test_any_value_trains_or_is_refused_clearly(key, tmp_path):
 
 def test_an_encoder_sees_choices_one_hot_and_each_part_by_name():
     space = Dict(a=Tuple([MultiDiscrete([2, 3], start=[1, -1]), Box(0, 255, (1,), np.uint8)]))
-    inputs = Inputs(Packing(EnvSpaces(space, Discrete(2))), False, bytes_only=False, frames=1)
+    inputs = Inputs(
+        SpaceConverter(EnvSpaces(space, Discrete(2))), False, bytes_only=False, frames=1
+    )
     seen, _ = inputs(torch.tensor([[2.0, 1.0, 200.0]]), None)
     assert {key: part.tolist() for key, part in seen.items()} == {
         "a.0": [[0, 1, 0, 0, 1]],

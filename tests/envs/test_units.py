@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from rlgrad import load_agent, make_config, resume, train
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
-from rlgrad.nets.agent import GaussianHead
+from rlgrad.nets.heads import GaussianHead
 from tests.helpers import assert_same_run, collect, open_trainer
 from tests.toy_envs import ShortOrLong
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from rlgrad.functional.objectives import (
+from rlgrad.functional.losses import (
     clipped_surrogate_loss,
     kl_penalty,
     reinforce_loss,

@@ -3,11 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.functional.objectives import (
-    discounted_returns,
-    generalized_advantages,
-    trajectory_returns,
-)
+from rlgrad.functional.returns import discounted_returns, generalized_advantages, trajectory_returns
 
 
 def column(*values):

@@ -6,7 +6,7 @@ import torch
 from rlgrad import InputError, load_agent, make_config, train
 from rlgrad.inference.load import load_trained
 from rlgrad.runs.checkpoints import find_checkpoint
-from rlgrad.system.runtime import Stream, derive_seed
+from rlgrad.system.seeding import Stream, derive_seed
 from tests.helpers import SHORT_PONG, open_trainer, toy_config
 
 

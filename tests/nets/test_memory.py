@@ -6,7 +6,8 @@ import torch
 from rlgrad import load_agent, make_config, resume, train
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
-from rlgrad.nets.recurrent import MEMORIES, sequence_positions, sequence_starts
+from rlgrad.nets.memory import MEMORIES
+from rlgrad.nets.sequences import sequence_positions, sequence_starts
 from tests.helpers import assert_same_run, collect, open_trainer, toy_config
 from tests.space_envs import Recall
 from tests.training.test_resume import stop_after

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.functional.objectives import running_returns
+from rlgrad.functional.returns import running_returns
 from rlgrad.functional.statistics import inlier_moments
 from rlgrad.nets.normalizer import Normalizer
 from rlgrad.rollout.rewards import return_size

@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlgrad.functional.objectives import discounted_returns, trajectory_returns
+from rlgrad.functional.returns import discounted_returns, trajectory_returns
 from rlgrad.rollout.buffer import CarryOver, Rollout
 from tests.helpers import collect, open_trainer, toy_config
 
@@ -31,7 +31,7 @@ def test_every_step_is_used_once_with_its_whole_return(ends, horizon):
         seen += returns_of(carry_over.finished(part))
         part.map(torch.Tensor.zero_)  # the collector reuses its memory
     assert sorted(seen) == returns_of(whole)
-    assert carry_over.state_dict(packing=None) == {}
+    assert carry_over.state_dict(converter=None) == {}
 
 
 def test_an_episode_longer_than_the_horizon_waits_for_its_end():

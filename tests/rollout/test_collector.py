@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from rlgrad import TrainingError
-from rlgrad.envs.base import Episode
+from rlgrad.envs.episodes import Episode
 from tests.helpers import collect, open_trainer, toy_config
 
 ONE_SLOT = ("env.num_envs=1", "algo.horizon=7")

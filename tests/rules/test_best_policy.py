@@ -14,7 +14,7 @@ from pettingzoo import ParallelEnv
 
 from rlgrad import InputError, TrainingError, make_config, train
 from rlgrad.functional.baselines import without_constant
-from rlgrad.functional.objectives import discounted_returns
+from rlgrad.functional.returns import discounted_returns
 from rlgrad.rollout import buffer
 from rlgrad.rollout.buffer import Horizon
 from tests.envs.test_conventions import MaskFromMethod

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
 
 from rlgrad import make_config
-from rlgrad.envs.base import EpisodeStats
+from rlgrad.envs.episodes import EpisodeStats
 from rlgrad.envs.make import build_envs
 
 
@@ -88,7 +88,9 @@ def played(env, *overrides):
             step = envs.step(mask.byte().argmax(1))
             episodes += stats.add_one(step)
             if step.valid[1]:
-                last = envs.packing.pack(envs.final_obs)[1].tolist() if step.truncated[1] else None
+                last = (
+                    envs.converter.pack(envs.final_obs)[1].tolist() if step.truncated[1] else None
+                )
                 outcome = (step.reward, step.terminated, step.truncated, step.return_ends)
                 transitions.append([*(x[1].tolist() for x in (obs, mask, *outcome)), last])
     return transitions, [(e.score, e.length, str(e.info["cost"])) for e in episodes]

@@ -1,7 +1,7 @@
 import pytest
 
 from rlgrad.config.schema import TrainConfig
-from rlgrad.envs.base import Episode
+from rlgrad.envs.episodes import Episode
 from rlgrad.training.stopping import Scores, StopRule
 
 

@@ -13,8 +13,8 @@ import torch
 import rlgrad
 from rlgrad import make_config, train
 from rlgrad.cli.train import main
-from rlgrad.config.hydra import sweeping
 from rlgrad.config.keys import flatten
+from rlgrad.frontend import sweeping
 from rlgrad.sweep import resources
 from rlgrad.system import processes
 from rlgrad.system.processes import usable_cores

@@ -9,7 +9,7 @@ import torch
 
 from rlgrad import make_config, resume, train
 from rlgrad.system import graphs
-from rlgrad.system.runtime import kernels
+from rlgrad.system.torch_settings import kernels
 from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
 from tests.simulators import Drift
 from tests.system.device_cases import CASES, config

@@ -11,7 +11,8 @@ import torch
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.system import device as hardware
 from rlgrad.system import distributed
-from rlgrad.system.runtime import kernels, seeded
+from rlgrad.system.seeding import seeded
+from rlgrad.system.torch_settings import kernels
 from rlgrad.training import memory
 from tests.helpers import checkpoint, collect, open_trainer
 from tests.system.device_cases import CASES, config

@@ -104,7 +104,7 @@ def test_its_time_counts(tmp_path, monkeypatch):
         return clock[0]
 
     monkeypatch.setattr(evaluation, "play", slow_play)
-    monkeypatch.setattr("rlgrad.system.runtime.time", mock.Mock(perf_counter=now))
+    monkeypatch.setattr("rlgrad.system.torch_settings.time", mock.Mock(perf_counter=now))
     result = train(make_config(*SHORT, env=scripted([0])), tmp_path)
     assert 200 < result["solved"]["seconds"] <= result["seconds"] + 0.01 < 201
 

@@ -244,7 +244,7 @@ def test_recordings_of_a_dict_of_actions_are_copied(tmp_path, call):
     call(tmp_path / "teacher", "--trace", tmp_path / "play.csv", main=evaluate)
     with open_trainer(make_config({"imitate.data": tmp_path / "play.csv"}, env=Aim)) as trainer:
         shown = trainer.demonstrations.sample(collect(trainer, 8)[0], seed=0)
-        action = trainer.agent.packing.env_actions(shown.actions[0])[0]
+        action = trainer.agent.converter.env_actions(shown.actions[0])[0]
         assert Aim().action_space.contains(action)
         assert np.isfinite(trainer.advance()[1]["loss/imitation"])
 

@@ -10,8 +10,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from rlgrad import InputError, make_config, resume, train
-from rlgrad.envs.base import Episode
-from rlgrad.nets.agent import apply_temperature, policy_head
+from rlgrad.envs.episodes import Episode
+from rlgrad.nets.heads import apply_temperature, policy_head
 from rlgrad.training import evaluation
 from tests.helpers import checkpoint, open_trainer, same_weights, toy_config
 from tests.toy_envs import Bandit

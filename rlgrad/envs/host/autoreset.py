@@ -7,28 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlgrad.envs.conversion import as_plain, as_space_type, nested
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.wrappers import RawRewards, WrapperStatistics, is_bundled
 from rlgrad.envs.masks import find_mask, flat_mask, mask_method
-from rlgrad.envs.spaces import (
-    Env,
-    EnvSpaces,
-    StepOptions,
-    Viewer,
-    action_parts,
-    choice_counts,
-    observation_parts,
-)
+from rlgrad.envs.spaces import Env, action_parts, choice_counts, observation_parts
+from rlgrad.envs.spec import EnvSpaces, StepOptions, Viewer
 from rlgrad.envs.validation import (
-    as_plain,
     check_reset_signature,
     checked_reset,
     checked_step,
     close_safely,
     info_numbers,
-    nested,
     observed_array,
-    typed,
 )
 
 Records = NDArray[np.void]
@@ -61,7 +52,9 @@ class RecordLayout:
 
     def action(self, record: np.void) -> Any:
         fields = self.action_fields
-        return nested(self.action_space, lambda path, leaf: typed(record[fields[path]], leaf))
+        return nested(
+            self.action_space, lambda path, leaf: as_space_type(record[fields[path]], leaf)
+        )
 
     def write_obs(self, record: np.void, obs: Any, is_final: bool = False) -> None:
         for index, name in enumerate(self.final_fields if is_final else self.obs_fields):

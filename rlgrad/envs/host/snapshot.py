@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rlgrad.config.types import State
+from rlgrad.envs.conversion import as_typed, checksum
 from rlgrad.envs.host.autoreset import AutoresetEnv
 from rlgrad.envs.host.wrappers import (
     KNOWN_WRAPPERS,
@@ -15,7 +16,6 @@ from rlgrad.envs.host.wrappers import (
     is_bundled,
     layers,
 )
-from rlgrad.envs.validation import as_typed, checksum
 from rlgrad.errors import NotRestorableError
 
 _MAX_CALLS_OF_A_METHOD = 200  # most calls set a value, and so make the earlier ones needless

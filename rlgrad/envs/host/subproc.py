@@ -19,7 +19,7 @@ from rlgrad.envs.host.autoreset import EnvGroup, RecordLayout, Records
 from rlgrad.envs.host.snapshot import RestorableEnv
 from rlgrad.envs.host.worker import Worker, shared_records
 from rlgrad.envs.masks import mask_method
-from rlgrad.envs.spaces import StepOptions, Viewer
+from rlgrad.envs.spec import StepOptions, Viewer
 
 
 class SubprocEnvs(Envs):
@@ -88,7 +88,7 @@ class SubprocEnvs(Envs):
         self.pending = view("pending") if self.agent_names else None
 
     def _step(self, actions: Tensor, active: Tensor | None) -> Step:
-        for path, values in self.packing.action_values(actions).items():
+        for path, values in self.converter.action_values(actions).items():
             self._records[self._layout.action_fields[path]] = values.numpy()
         for array in self._outcome_arrays:  # a column that sits the step out has no outcome
             array.fill(0)

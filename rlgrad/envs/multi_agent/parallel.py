@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from rlgrad.config.types import State
+from rlgrad.envs.conversion import as_plain, as_typed, checksum
 from rlgrad.envs.host.autoreset import RecordLayout, Records
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.wrappers import call_member
-from rlgrad.envs.spaces import Viewer
-from rlgrad.envs.validation import (
-    as_plain,
-    as_typed,
-    checksum,
-    close_safely,
-    info_numbers,
-    one_number,
-)
+from rlgrad.envs.spec import Viewer
+from rlgrad.envs.validation import close_safely, info_numbers, one_number
 from rlgrad.errors import EnvFaultError
 
 

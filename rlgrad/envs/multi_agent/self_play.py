@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from rlgrad.config.types import State
+from rlgrad.envs.conversion import as_plain, as_typed, checksum
+from rlgrad.envs.converter import SpaceConverter
 from rlgrad.envs.factory import shared_spaces
 from rlgrad.envs.masks import find_mask, flat_mask
-from rlgrad.envs.packing import Packing, RandomActions
+from rlgrad.envs.random_actions import RandomActions
 from rlgrad.envs.spaces import choice_counts
-from rlgrad.envs.validation import as_plain, as_typed, checksum, observed_array
+from rlgrad.envs.validation import observed_array
 from rlgrad.errors import EnvFaultError, InputError, NotRestorableError
 
 _MAX_EMPTY_GAMES = 100  # in a row, which end before the agent's first move
@@ -54,7 +56,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         self.opponents = opponents
         self._options = options
         self._seats = list(game.possible_agents)
-        self._packing = Packing(spaces)
+        self._converter = SpaceConverter(spaces)
         self._random_actions = RandomActions(spaces.action_space)
         if options.get("seat") not in (None, *range(len(self._seats))):
             raise InputError(
@@ -156,7 +158,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
             if choice_counts(self.action_space).size:
                 mask = flat_mask(find_mask(obs, info), self.action_space)
             actions = self._random_actions(torch.from_numpy(mask)[None], self.np_random)
-            (action,) = self._packing.env_actions(actions)
+            (action,) = self._converter.env_actions(actions)
         else:
             seat = self._seats.index(self.game.agent_selection)
             action, self._memories[seat] = self.opponents.move(who, obs, info, self._memories[seat])
@@ -185,7 +187,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
 
     def _outcome(self) -> State:
         obs = self.game.last()[0]
-        seen = checksum([observed_array(obs, part) for part in self._packing.parts])
+        seen = checksum([observed_array(obs, part) for part in self._converter.parts])
         return {"obs": seen, "totals": list(self._totals)}
 
     def render(self) -> Any:

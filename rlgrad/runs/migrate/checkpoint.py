@@ -8,13 +8,8 @@ import numpy as np
 import torch
 
 from rlgrad.config.types import State
-from rlgrad.envs.spaces import (
-    EnvSpaces,
-    bounds_of,
-    choice_counts,
-    discrete_and_continuous,
-    observation_parts,
-)
+from rlgrad.envs.spaces import bounds_of, choice_counts, discrete_and_continuous, observation_parts
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.nets.normalizer import reservoir_rows
 from rlgrad.runs.migrate import FORMAT
 from rlgrad.runs.migrate.settings import upgrade_config

@@ -11,17 +11,21 @@ from rlgrad.config.types import State
 _KEYS = yaml.safe_load("""
 init_from: null
 policy: null
+tags: []
+note: null
 imitate: {policy: null, data: null, steps: 10000, entropy_weight: 0.2}
 env: {vectorized: false, self_play: false, action_mask: false, scale_actions: false,
       normalize_observations: false, normalize_rewards: false, kwargs: {}, wrappers: [],
       reset_options: {}, log_info: {}, pool_size: 8, pool_every_steps: 20000,
       autoreset: next_step, cooperative: auto, frame_stack: null, reward_weights: null,
-      bootstrap_truncations: true, bootstrap_terminations: auto}
+      bootstrap_truncations: true, bootstrap_terminations: auto, learning_wrappers: []}
 network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
-          sequence_length: 32, critic_hidden: null, images: auto, joystick: false}
+          sequence_length: 32, critic_hidden: null, images: auto, joystick: false,
+          smooth_choices: false, long_memory: false}
 optimizer: {target_kl: 0.01}
-device: {deterministic: false, cuda_graphs: auto}
-train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null}
+device: {deterministic: false, cuda_graphs: auto, replay: auto}
+train: {callbacks: [], final_temperature: 1.0, stop_is_default: false, stop_patience: null,
+        average_weights: null}
 eval: {env: {kwargs: {}, wrappers: null, reset_options: null},
        seed: null, every_steps: null, episodes_in_training: 10, video: false, video_steps: 3000}
 log: {to: [], quiet: false}

@@ -20,13 +20,13 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, PositiveInt
 
-from rlgrad.config.hydra.arguments import is_swept, key_of, parse
-from rlgrad.config.hydra.compose import left_to_fit, plain, to_config
-from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.keys import choices, flatten
 from rlgrad.config.parsing import validate
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
+from rlgrad.frontend.arguments import is_swept, key_of, parse
+from rlgrad.frontend.compose import left_to_fit, plain, to_config
+from rlgrad.frontend.errors import plain_errors
 
 SEARCH = "hydra/sweeper=optuna"
 # For each choice of an engine: its module, and the extra that installs it.

@@ -20,10 +20,7 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.resolvers import oc
 
-from rlgrad.config.coercion import as_meant
 from rlgrad.config.components import Component, accepts, import_named
-from rlgrad.config.hydra.arguments import Command, key_of, typed_numbers
-from rlgrad.config.hydra.source import find, serving
 from rlgrad.config.keys import (
     CONF,
     SCHEMA_FIELDS,
@@ -38,6 +35,9 @@ from rlgrad.config.references import read_variable, stored_form
 from rlgrad.config.schema import FITTED, FROM_PYTHON, Config
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, unwritable_folder
+from rlgrad.frontend.arguments import Command, key_of, typed_numbers
+from rlgrad.frontend.coercion import coerce_values
+from rlgrad.frontend.source import find, serving
 from rlgrad.system.text import write
 
 
@@ -65,7 +65,7 @@ def plain(config: DictConfig, resolve: bool = False) -> Settings:
 def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -> Config:
     """Check what Hydra has composed of these overrides. `env` is an environment from Python."""
     masked = _masked(composed)
-    values = _as_meant(composed, overrides, env)
+    values = _coerced(composed, overrides, env)
     masked["seed"] = None  # it is stored, since no run can be resumed or repeated without it
     fitted = left_to_fit(values)
     for key in fitted:  # until the budget has been read and checked
@@ -102,16 +102,16 @@ def _masked(composed: DictConfig) -> Settings:
         OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
 
 
-def _as_meant(composed: DictConfig, overrides: Sequence[str], env: Any) -> Settings:
+def _coerced(composed: DictConfig, overrides: Sequence[str], env: Any) -> Settings:
     given_env = {"env._target_": env} if env else {}
     targets = flatten(plain(composed, resolve=True)) | given_env
     composed = composed.copy()
-    for key, value in as_meant(typed_numbers(overrides), targets).items():
+    for key, value in coerce_values(typed_numbers(overrides), targets).items():
         if isinstance(value, str):
             OmegaConf.update(composed, key, value)
     values = plain(composed, resolve=True)
     _drop_leftovers(values, set(map(key_of, overrides)))
-    return values | unflatten(as_meant(flatten(values), targets))
+    return values | unflatten(coerce_values(flatten(values), targets))
 
 
 def _checked(values: Settings) -> Config:

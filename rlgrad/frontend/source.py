@@ -34,7 +34,7 @@ from rlgrad.config.keys import (
 from rlgrad.config.references import without_digests
 from rlgrad.config.schema import BUDGET_KEYS
 from rlgrad.config.types import Settings
-from rlgrad.errors import InputError, either, holding
+from rlgrad.errors import InputError, for_command_or_python, temporarily_set
 
 _SUFFIXES = (".yaml", ".yml")
 _MAX_LEVELS = 30  # of nested values, and of files that include each other
@@ -157,7 +157,7 @@ def _cause(error: Exception) -> str:
 def check_folder(folder: Path) -> None:
     """Of two files for one choice, Hydra would use one and say nothing."""
     if not folder.is_dir():
-        given = either(f"--config-dir {folder}", f"config_dir={folder}")
+        given = for_command_or_python(f"--config-dir {folder}", f"config_dir={folder}")
         raise InputError(f"{given}: there is no such folder.")
     groups = (*GROUPS, "preset", "search", "hydra")
     for file in (f for g in groups for f in (folder / g).rglob("*") if f.suffix in _SUFFIXES):
@@ -235,7 +235,9 @@ def serving(folder: Path | None, has_budget: bool, origins: bool = False) -> Any
     # A sweep's workers build the source again from its address, so that holds all it knows.
     folder = folder and folder.absolute()
     settings = {"folder": folder, "has_budget": has_budget, "origins": origins}
-    return holding(_address, "rlgrad://" + urlencode({k: v for k, v in settings.items() if v}))
+    return temporarily_set(
+        _address, "rlgrad://" + urlencode({k: v for k, v in settings.items() if v})
+    )
 
 
 class _SearchPath(SearchPathPlugin):

@@ -1,6 +1,5 @@
 """Between an environment's values and the agent's: one tensor for an observation or an action."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +8,19 @@ import torch
 from gymnasium.spaces import Box, Dict, Tuple
 from torch import Tensor
 
+from rlgrad.envs.conversion import as_space_type, nested
 from rlgrad.envs.spaces import (
-    EnvSpaces,
+    KeyPath,
     Part,
-    Path,
     action_parts,
     bounds_of,
-    choice_counts,
-    discrete_and_continuous,
     holds_bytes,
     observation_parts,
 )
-from rlgrad.envs.validation import nested, typed
+from rlgrad.envs.spec import EnvSpaces
 
 
-class Packing:
+class SpaceConverter:
     """A simple value keeps its shape, and a Dict or a Tuple becomes one row.
 
     float32 cannot resolve a number far from zero, such as a timestamp. So observations stay in
@@ -98,7 +95,7 @@ class Packing:
             columns = [np.hstack([values.reshape(len(values), -1) for values in columns])]
         return self.from_env_units(torch.from_numpy(columns[0]))
 
-    def action_values(self, actions: Tensor) -> dict[Path, Tensor]:
+    def action_values(self, actions: Tensor) -> dict[KeyPath, Tensor]:
         """A batch of the agent's actions by part, as values that lie in the part's space."""
         actions = self.in_env_units(actions)
         values = {}
@@ -127,28 +124,8 @@ class Packing:
         values = {path: x.numpy() for path, x in self.action_values(actions.cpu()).items()}
 
         def action_at(row: int) -> Any:
-            return nested(self.action_space, lambda path, leaf: typed(values[path][row], leaf))
+            return nested(
+                self.action_space, lambda path, leaf: as_space_type(values[path][row], leaf)
+            )
 
         return [action_at(row) for row in range(len(actions))]
-
-
-class RandomActions:
-    """Uniform over the allowed choices, and Gymnasium's own `sample` of a Box."""
-
-    def __init__(self, space: Any) -> None:
-        self._discrete, self._box = discrete_and_continuous(copy.deepcopy(space))
-        self._counts = choice_counts(space).tolist()
-
-    def __call__(self, mask: Tensor, rng: np.random.Generator) -> Tensor:
-        """An action for each row of `mask`, which has no columns if everything is allowed."""
-        columns = []
-        if self._discrete is not None:
-            noise = torch.from_numpy(rng.random((len(mask), sum(self._counts))))
-            if mask.shape[1]:
-                noise = noise.where(mask.cpu(), -1)
-            choices = [piece.argmax(1) for piece in noise.split(self._counts, 1)]
-            columns.append(torch.stack(choices, 1).view(-1, *self._discrete.shape or ()))
-        if self._box is not None:
-            self._box.seed(int(rng.integers(2**31)))
-            columns.append(torch.tensor(np.array([self._box.sample() for _ in mask], float)))
-        return torch.cat(columns, 1) if len(columns) > 1 else columns[0]

@@ -11,11 +11,11 @@ from omegaconf.errors import (
     OmegaConfBaseException,
 )
 
-from rlgrad.config.hydra.arguments import Command, is_swept, key_of, parse
-from rlgrad.config.hydra.compose import composed, plain
-from rlgrad.config.hydra.source import all_choices
 from rlgrad.config.keys import FOREIGN_NAMES, flatten
-from rlgrad.errors import InputError, config_listing, either, suggest
+from rlgrad.errors import InputError, config_listing, for_command_or_python, suggest
+from rlgrad.frontend.arguments import Command, is_swept, key_of, parse
+from rlgrad.frontend.compose import composed, plain
+from rlgrad.frontend.source import all_choices
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def _explain(error: Exception, command: Command) -> str:
     for override in command.arguments:
         # `is_swept` raises our own message for an override that cannot be read.
         if "=" in override and override[0] != "-" and is_swept(override) and not command.is_sweep:
-            fix = either("Add -m to sweep them", "Make one config for each")
+            fix = for_command_or_python("Add -m to sweep them", "Make one config for each")
             return f"'{override}' has several values. {fix}, or write a list: [a,b]."
     if isinstance(error, OverrideParseException):
         parse(error.override)

@@ -1,13 +1,10 @@
-"""What a run sets up in its process: RNGs, torch's threads and kernels, and a stopwatch."""
+"""Torch's threads, kernels and memory, as a run sets them."""
 
 import ctypes
 import os
 import platform
-import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -15,43 +12,6 @@ import torch
 from torch import Tensor
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-
-
-class Stream(IntEnum):
-    """Renumbering a stream would change every seeded run: only add to this list."""
-
-    WEIGHTS = 0
-    ACTIONS = 1
-    MINIBATCHES = 2
-    ENVS = 3
-    EVAL_ACTIONS = 4
-    EVAL_ENVS = 5
-    EVAL_IN_TRAINING = 6
-    DROPOUT = 7
-    CONFIRMATION = 8
-    CALLBACKS = 9
-    AUXILIARY_WEIGHTS = 10
-    OPPONENTS = 11
-    TEACHER = 12
-
-
-def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
-    """A seed for one stream. Unlike `seed + index`, it shares nothing with the next run's."""
-    sequence = np.random.SeedSequence(seed, spawn_key=(int(stream), index))
-    return int(sequence.generate_state(1)[0])
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seeds the global generators that layers draw from, a GPU's too, and then puts them back."""
-    with ExitStack() as stack:
-        stack.callback(torch.set_rng_state, torch.get_rng_state())
-        torch.default_generator.manual_seed(seed)
-        if device and device.type in ("cuda", "mps"):
-            gpu = getattr(torch, device.type)
-            stack.callback(gpu.set_rng_state, gpu.get_rng_state())
-            gpu.manual_seed(seed)
-        yield
 
 
 @contextmanager
@@ -112,28 +72,3 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.is_cpu:  # from pinned memory a copy need not be waited for
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
-
-
-class Stopwatch:
-    """Books the time since the last lap to the phase that has just ended."""
-
-    def __init__(self, seconds: float = 0.0) -> None:
-        self._last = time.perf_counter()
-        self._phases: dict[str, float] = defaultdict(float)
-        self.seconds = seconds
-
-    def start(self) -> None:
-        """Time before this call is not booked."""
-        self._last = time.perf_counter()
-
-    def lap(self, phase: str) -> None:
-        now = time.perf_counter()
-        self._phases[phase] += now - self._last
-        self.seconds += now - self._last
-        self._last = now
-
-    def take_phases(self) -> dict[str, float]:
-        """The seconds of each phase since the last call."""
-        phases = self._phases
-        self._phases = defaultdict(float)
-        return phases

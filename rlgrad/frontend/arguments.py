@@ -11,13 +11,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from rlgrad.config.coercion import Typed, parse_scalar
-from rlgrad.config.hydra.source import OWN_BUDGET_KEYS, all_choices, check_folder, stem
 from rlgrad.config.keys import GROUPS, SCHEMA_FIELDS
 from rlgrad.config.references import with_digests, without_digests
+from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.schema import OPEN_KEYS
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
+from rlgrad.frontend.coercion import Typed
+from rlgrad.frontend.source import OWN_BUDGET_KEYS, all_choices, check_folder, stem
 
 CHOICE_KEYS = (*GROUPS, "preset")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
@@ -175,7 +176,7 @@ def is_swept(override: str) -> bool:
 def parse_overrides(arguments: Sequence[str]) -> Settings:
     """For a saved config, which never passes through Hydra: that would run its `${...}`.
 
-    Pass the result through `as_meant`. An unquoted `${oc.env:NAME}` becomes a reference.
+    Pass the result through `coerce_values`. An unquoted `${oc.env:NAME}` becomes a reference.
     """
     values = {}
     for argument in rejoined(arguments):

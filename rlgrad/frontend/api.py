@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rlgrad.config.hydra.arguments import CHOICE_KEYS, quoted, read_command
-from rlgrad.config.hydra.compose import composed, to_config
-from rlgrad.config.hydra.errors import plain_errors
 from rlgrad.config.keys import declared_key, is_section
 from rlgrad.config.parsing import COMPONENTS
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError
+from rlgrad.frontend.arguments import CHOICE_KEYS, quoted, read_command
+from rlgrad.frontend.compose import composed, to_config
+from rlgrad.frontend.errors import plain_errors
 
 Overrides = str | Mapping[str, Any]
 

@@ -6,23 +6,18 @@ keeps what it has.
 
 import inspect
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
 from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from rlgrad.config.components import import_named, options_schema
 from rlgrad.config.keys import SCHEMA_FIELDS
+from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError
 
-_TRUTHS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-_WORDS = {"none": None, "null": None, **_TRUTHS}
-_NUMBER = re.compile(r"([+-]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)([km]?)")
-_FACTORS = {"": 1, "k": 1000, "m": 10**6}
 # Far above real use, and so a slip of the hand that would take hours to show.
 _LIMITS = {"env.num_envs": 100_000, "eval.episodes": 10**6, "eval.episodes_in_training": 10**6}
 
@@ -34,16 +29,7 @@ class Typed(NamedTuple):
     text: str
 
 
-def parse_scalar(text: str) -> Any:
-    """The number, truth value or None that a text spells, such as 10k or off. Else the text."""
-    word = text.strip().lower()
-    if number := _NUMBER.fullmatch(word):
-        value = Decimal(number[1]) * _FACTORS[number[2]]
-        return int(value) if value == value.to_integral() else float(value)
-    return _WORDS.get(word, text)
-
-
-def as_meant(typed: Settings, config: Settings) -> Settings:
+def coerce_values(typed: Settings, config: Settings) -> Settings:
     """Both are by dotted key. `config` names the `_target_` whose signature types each option.
 
     With an empty one, nothing is imported, and only rlgrad's own keys are read.

@@ -1,0 +1,132 @@
+"""Adding steps up to episodes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlgrad.config.types import State
+from rlgrad.envs.base import Envs, Step
+
+_SUMMARIES = ("sum", "mean", "last")
+
+
+class Episode(NamedTuple):
+    step: int  # the run's step count when it ended
+    score: float  # the task's own rewards, summed; for several agents, their mean
+    length: float
+    info: Mapping[str, float] = {}  # what `env.log_info` chose, and each agent's return
+    weight: int = 1  # more, if this is the mean of several
+    number: int = 0  # within a training run, counted from 1
+    running_score: float = 0.0
+
+
+class EpisodeStats:
+    def __init__(self, envs: Envs) -> None:
+        log_info = envs.options.log_info
+        self._keys = [*log_info, *(f"return/{name}" for name in envs.agent_names)]
+        self._summaries = [_SUMMARIES.index(summary) for summary in log_info.values()]
+        self._has_agents = bool(envs.agent_names)
+        self._shape = (envs.num_envs, envs.num_columns // envs.num_envs, 1 + len(log_info))
+        self._totals = np.zeros((3, *self._shape))  # the sum, the count and the last of each
+        self._lengths = np.zeros(envs.num_envs, np.int64)
+        self.steps = 0
+
+    def add(self, steps: Step, max_rows: int | None = None) -> list[Episode]:
+        """The episodes that end within these steps, whose tensors are [T, N, ...].
+
+        Beyond `max_rows`, neighbouring episodes are averaged.
+        """
+        stats = steps.stats.numpy(force=True).reshape(-1, *self._shape)
+        over = steps.episode_over.numpy(force=True)[:, :: self._shape[1]]
+        counts = self.steps + steps.valid.numpy(force=True).cumsum()
+        counts = counts.reshape(*over.shape, -1)[..., -1]
+        self.steps = int(counts[-1, -1])
+        is_given = ~np.isnan(stats)
+        has_stepped = is_given[..., 0].any(2)
+        given = np.where(is_given, stats, 0)
+
+        total, count, last = self._totals
+        totals = []
+        lengths = []
+        for t, has_ended in enumerate(np.any(over, axis=1).tolist()):
+            total += given[t]
+            count += is_given[t]
+            np.copyto(last, given[t], where=is_given[t])
+            self._lengths += has_stepped[t]
+            if has_ended:
+                totals.append(self._totals[:, over[t]])
+                lengths.append(self._lengths[over[t]])
+                self.clear(over[t])
+        if not totals:
+            return []
+        table = np.column_stack([np.concatenate(lengths), self._results(np.hstack(totals))])
+        return self._episodes(counts[over], table, max_rows)
+
+    def add_one(self, step: Step) -> list[Episode]:
+        return self.add(Step(*(tensor[None] for tensor in step)))
+
+    def _results(self, totals: np.ndarray) -> np.ndarray:
+        """[3, episodes, agents, 1 + K] -> a row for each episode: its score, and then its keys."""
+        total, count, last = totals
+        took_part = count > 0
+        returns = np.where(took_part, total, np.nan)[..., 0]
+        with np.errstate(invalid="ignore"):  # a key that was never reported is NaN
+            score = total.sum(1)[:, :1] / took_part.sum(1)[:, :1]
+            sums = np.where(took_part.any(1), total.sum(1), np.nan)
+            summaries = np.stack([sums, sums / count.sum(1), last.sum(1) / took_part.sum(1)], 1)
+        info = summaries[:, self._summaries, range(1, self._shape[2])]
+        return np.hstack([score, info, returns] if self._has_agents else [score, info])
+
+    def _episodes(
+        self, steps: np.ndarray, table: np.ndarray, max_rows: int | None
+    ) -> list[Episode]:
+        edges = np.linspace(0, len(table), min(len(table), max_rows or len(table)) + 1).round()
+        starts = edges[:-1].astype(int)
+        ends = edges[1:].astype(int)
+        given = np.add.reduceat(~np.isnan(table), starts, dtype=int)
+        means = np.add.reduceat(np.nan_to_num(table), starts) / np.where(given, given, np.nan)
+        rows = zip(steps[ends - 1].tolist(), means.tolist(), (ends - starts).tolist(), strict=True)
+        return [
+            Episode(step, score, _whole(length), dict(zip(self._keys, info, strict=True)), weight)
+            for step, (length, score, *info), weight in rows
+        ]
+
+    def clear(self, envs: Any = slice(None)) -> None:
+        """For environments whose episode has ended or was dropped."""
+        self._totals[:, envs] = self._lengths[envs] = 0
+
+    def state_dict(self) -> State:
+        totals = np.moveaxis(self._totals, -1, 0)
+        by_key = dict(zip(["", *self._keys], totals, strict=False))
+        return {"totals": {k: v.tobytes() for k, v in by_key.items()}, "lengths": self._lengths}
+
+    def load_state_dict(self, state: State) -> None:
+        """A resumed run may log other keys of `info`."""
+        self._lengths[:] = state["lengths"]
+        for key, totals in zip(["", *self._keys], np.moveaxis(self._totals, -1, 0), strict=False):
+            if key in state["totals"]:
+                totals[:] = np.frombuffer(state["totals"][key]).reshape(totals.shape)
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
+def interleaved(played: Sequence[tuple[range, list[Episode]]], before: int) -> list[Episode]:
+    """From each rank's own steps and episodes, one list on the run's count of steps."""
+    total = sum(len(steps) for steps, _ in played)
+    episodes = [
+        episode._replace(step=before + (episode.step - steps.start) * total // len(steps))
+        for steps, own in played
+        for episode in own
+    ]
+    return sorted(episodes, key=lambda episode: episode.step)
+
+
+def episode_quotas(episodes: int, envs: int) -> np.ndarray:
+    """How many episodes each environment must play.
+
+    Fixed beforehand, since taking the first ones to finish would favour short episodes.
+    """
+    return (episodes + np.arange(envs)[::-1]) // envs
