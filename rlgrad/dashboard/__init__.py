@@ -1,0 +1,1 @@
+"""The `rlgrad` tab in TensorBoard."""
