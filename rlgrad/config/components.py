@@ -20,9 +20,10 @@ from pydantic import (
     model_serializer,
 )
 
-from rlgrad.config.references import variables_in
+from rlgrad.config.references import secrets_in, variables_in
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError
+from rlgrad.system.redaction import Secrets
 
 RESOLVED = "resolved"
 WHERE_MODULES_LIE = "Run from the folder that holds the module, or add that folder to PYTHONPATH."
@@ -38,6 +39,11 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
 
     _references: Settings = PrivateAttr({})  # the stored form of each key that has one
+
+    @property
+    def secrets(self) -> Secrets:
+        """The values that came from the environment, which no output may show."""
+        return secrets_in(self.model_dump())
 
     def changed(self, **values: Any) -> Self:
         """A copy with these values, which have no references."""

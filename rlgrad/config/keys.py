@@ -10,13 +10,26 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from rlgrad.config.components import RESOLVED, import_named, options_schema
+from rlgrad.config.components import RESOLVED
 from rlgrad.config.schema import OPEN_KEYS, Config, EvalEnvConfig
-from rlgrad.config.types import AGENT, LEARNING, SCORE, Role, Settings
+from rlgrad.config.types import AGENT, LEARNING, PLAY, SCORE, Role, Settings
 
 Fields = Mapping[str, FieldInfo]
 # An option of a `_target_` has its section's role, unless its annotation names another.
 _SECTION_ROLES = {"env": SCORE, "network": LEARNING | AGENT}
+# What an Atari agent sees and can do is its own affair, and does not change what a score means.
+_ATARI_VIEW = (
+    "actions",
+    "binarize",
+    "channel",
+    "crop_rows",
+    "erase_shades",
+    "frame_difference",
+    "frame_size",
+    "max_pool",
+    "resize",
+)
+_ATARI_ROLES = {"env.return_ends_at": LEARNING} | {f"env.{n}": LEARNING | PLAY for n in _ATARI_VIEW}
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries `conf/` inside the package; a checkout has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -112,13 +125,6 @@ def fields_of(schema: type[BaseModel], prefix: str = "") -> Fields:
     return fields
 
 
-@cache
-def atari_fields() -> Fields:
-    """Its options are declared in its signature, since `Atari("pong")` works without a config."""
-    fields = fields_of(options_schema(import_named("rlgrad.envs.Atari"), 0), "env.")
-    return {key: field for key, field in fields.items() if key != "env.render_mode"}
-
-
 SCHEMA_FIELDS = fields_of(Config)
 
 
@@ -127,10 +133,13 @@ def defaults(fields: Fields) -> Settings:
 
 
 def role_of(key: str, fields: Fields | None = None) -> Role:
-    """`fields` adds the options of a `_target_` that has been imported."""
-    field = SCHEMA_FIELDS.get(key) or (fields or atari_fields()).get(key)
-    named = (role for role in (field.metadata if field else ()) if isinstance(role, Role))
-    return next(named, _SECTION_ROLES.get(key.partition(".")[0], LEARNING))
+    """Return what a key changes. `fields` adds the options of a `_target_` that was imported."""
+    key = declared_key(key)
+    field = SCHEMA_FIELDS.get(key) or (fields or {}).get(key)
+    for annotation in field.metadata if field else ():
+        if isinstance(annotation, Role):
+            return annotation
+    return _ATARI_ROLES.get(key) or _SECTION_ROLES.get(key.partition(".")[0], LEARNING)
 
 
 def default_of(key: str, settings: Settings) -> Any:

@@ -1,7 +1,8 @@
 """From plain values to a checked config, with pydantic's errors put in terms of config keys."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,12 +25,13 @@ from rlgrad.config.keys import (
     role_of,
     unflatten,
 )
-from rlgrad.config.references import digest_of, read_variable, resolved, variables_in
+from rlgrad.config.references import digest_of, read_variable, resolved, secrets_in, variables_in
 from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.schema import Config, EnvConfig, EvalEnvConfig, OptimizerConfig
 from rlgrad.config.types import AGENT, LEARNING, PLAY, RESUME, Settings
 from rlgrad.errors import InputError, config_listing, suggest
-from rlgrad.system.text import redacted, warn
+from rlgrad.system.redaction import Secrets, hide
+from rlgrad.system.text import warn
 
 _Model = TypeVar("_Model", bound=BaseModel)
 # A network is handed the observation space and an optimizer the parameters.
@@ -43,7 +45,22 @@ def parse_config(values: Settings, components: Iterable[str] = COMPONENTS) -> Co
     Only the `components` have their `_target_` imported and its options checked, and only their
     environment variables must be set.
     """
-    components = tuple(components)
+    with redacting(secrets_in(values)):
+        return _parse(values, tuple(components))
+
+
+@contextmanager
+def redacting(secrets: Secrets) -> Iterator[None]:
+    """Keep secrets out of any `InputError` of the block, and out of what the entry point prints."""
+    hide(secrets)
+    try:
+        yield
+    except InputError as error:
+        error.args = (secrets.redact(str(error)),)
+        raise
+
+
+def _parse(values: Settings, components: Collection[str]) -> Config:
     flat = flatten(values)
     flat |= {k: _current(k, value, components) for k, value in flat.items() if variables_in(value)}
     config = validate(Config, {**values, **unflatten(flat)})
@@ -65,7 +82,7 @@ def _current(key: str, stored: Any, components: Collection[str]) -> Any:
         if field and field.annotation is not str and isinstance(stored, str):
             return defaults(SCHEMA_FIELDS).get(key, 1)  # only `optimizer.lr` has no default
         return stored
-    value = resolved(stored, key.rpartition(".")[2])
+    value = resolved(stored)
     if isinstance(stored, str) and isinstance(value, dict):
         raise InputError(f"{key} cannot be one variable. Give each of its keys a reference.")
     for name, digest in variables.items():
@@ -160,7 +177,7 @@ def validate(
             if reason not in reasons:
                 reasons.append(f"or {reason.removeprefix('should be ')}" if reasons else reason)
     message = "\n".join(" ".join([head, *tail]) for head, tail in lines.items())
-    raise InputError(redacted(message))
+    raise InputError(message)
 
 
 def _in_plain_words(kind: str, message: str) -> str:

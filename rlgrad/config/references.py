@@ -10,8 +10,9 @@ import re
 from functools import cache
 from typing import Any
 
+from rlgrad.config.scalars import parse_value
 from rlgrad.errors import InputError
-from rlgrad.system.text import conceal
+from rlgrad.system.redaction import Secrets
 
 _TYPED = re.compile(r"\$\{oc\.env:([^{},]+)\}")
 _STORED = re.compile(rf"({_TYPED.pattern})@([0-9a-f]{{8}})")
@@ -19,21 +20,26 @@ _DECODED = re.compile(r"\$\{oc\.decode:(.*)\}", re.DOTALL)
 
 
 def variables_in(stored: Any) -> dict[str, str]:
-    """The digest of each variable that a value refers to, at any depth."""
+    """Return the digest of each variable that a value refers to, at any depth."""
     return {name: digest for _, name, digest in _STORED.findall(str(stored))}
 
 
+def typed_variables(value: Any) -> set[str]:
+    """Return the name in each `${oc.env:NAME}` of a value whose variable is set."""
+    return os.environ.keys() & _TYPED.findall(str(value))
+
+
 def read_variable(name: str) -> str:
-    """Return its value, which no message shows from then on."""
+    """Return an environment variable's value. Raises `InputError` if it is not set."""
     if name not in os.environ:
         raise InputError(f"The config needs the environment variable {name}. Set it and try again.")
-    conceal(os.environ[name], f"${{oc.env:{name}}}")
     return os.environ[name]
 
 
 @cache
 def digest_of(name: str, value: str) -> str:
-    """The salt is fixed, since separate runs must agree. One guess costs 32 MB of memory."""
+    """Return eight digits that identify a value. One guess at it costs 32 MB of memory."""
+    # The salt is fixed, since separate runs must agree.
     secret = os.fsencode(value)
     return hashlib.scrypt(secret, salt=name.encode(), n=2**15, r=8, p=1, maxmem=2**26).hex()[:8]
 
@@ -51,28 +57,44 @@ def without_digests(text: str) -> str:
     return _STORED.sub(r"\1", text)
 
 
-def resolved(stored: Any, key: str = "") -> Any:
-    """Replace each reference by its variable's value. `key` is the name that messages give it."""
+def resolved(stored: Any) -> Any:
+    """Return the value with each reference replaced by its variable's value."""
     if not variables_in(stored):
         return stored
     if isinstance(stored, dict):
-        return {name: resolved(item, str(name)) for name, item in stored.items()}
+        return {name: resolved(item) for name, item in stored.items()}
     if not isinstance(stored, str):
-        return [resolved(item) for item in stored]
+        return list(map(resolved, stored))
     decoded = _DECODED.fullmatch(stored)
-    value = _STORED.sub(lambda found: read_variable(found[2]), decoded[1] if decoded else stored)
-    if decoded:
-        from rlgrad.frontend.arguments import decode  # here, since few runs need Hydra for it
+    text = _STORED.sub(lambda found: read_variable(found[2]), decoded[1] if decoded else stored)
+    return parse_value(text) if decoded else _at_home(text)
 
-        value = decode(value)
-    elif value.startswith("~/"):
-        value = os.path.expanduser(value)
-    conceal(str(value), without_digests(stored), key)
-    return value
+
+def _at_home(text: str) -> str:
+    return os.path.expanduser(text) if text.startswith("~/") else text
+
+
+def secrets_in(stored: Any, key: str = "") -> Secrets:
+    """Return the secrets of the references in a value, for those variables that are set."""
+    secrets = Secrets()
+    variables = variables_in(stored)
+    for name in variables.keys() & os.environ.keys():
+        secrets.add(os.environ[name], f"${{oc.env:{name}}}")
+    if not variables:
+        return secrets
+    if isinstance(stored, dict):
+        for name, item in stored.items():
+            secrets.update(secrets_in(item, str(name)))
+    elif not isinstance(stored, str):
+        for item in stored:
+            secrets.update(secrets_in(item))
+    elif variables.keys() <= os.environ.keys():  # the whole value, as a message names it
+        secrets.add(str(resolved(stored)), without_digests(stored), key)
+    return secrets
 
 
 def stored_form(value: Any, masked: Any, key: str = "") -> Any:
-    """`value` with references. `masked` is the same, but has `${oc.env:NAME}` for each variable."""
+    """Return `value` with references. `masked` is the same, with each `${oc.env:NAME}` left in."""
     if isinstance(value, dict) and isinstance(masked, dict):
         return {name: stored_form(item, masked.get(name), name) for name, item in value.items()}
     if isinstance(value, list) and isinstance(masked, list):
@@ -81,6 +103,6 @@ def stored_form(value: Any, masked: Any, key: str = "") -> Any:
         return value
     text = with_digests(str(masked))
     for form in (text, f"${{oc.decode:{text}}}"):
-        if repr(resolved(form, key)) == repr(value):
+        if repr(resolved(form)) == repr(value):
             return form
     raise InputError(f"{key} cannot be stored as a reference. Use a plain ${{oc.env:NAME}} in it.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -13,12 +13,12 @@ from hydra.errors import HydraException
 
 from rlgrad.config.keys import GROUPS, SCHEMA_FIELDS
 from rlgrad.config.references import with_digests, without_digests
-from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.schema import OPEN_KEYS
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
 from rlgrad.frontend.coercion import Typed
-from rlgrad.frontend.source import OWN_BUDGET_KEYS, all_choices, check_folder, stem
+from rlgrad.frontend.presets import OWN_BUDGET_KEYS, all_choices
+from rlgrad.frontend.yaml_files import check_folder, stem
 
 CHOICE_KEYS = (*GROUPS, "preset")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
@@ -198,9 +198,3 @@ def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:
         if may_be_text and override[0] != "~" and isinstance(value, int | float):
             typed[key] = Typed(value, override.partition("=")[2].strip())
     return typed
-
-
-def decode(text: str) -> Any:
-    """Read a value as on the command line. Unlike `oc.decode`, this runs no `${...}` in it."""
-    value = parse(f"key={text}").value()
-    return parse_scalar(text) if value == text else value

@@ -1,11 +1,12 @@
 """Having Hydra compose a command's config, or run the command, and checking what comes out."""
 
 import os
-import secrets
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import hydra
@@ -13,7 +14,6 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
 from hydra.version import VersionBase
@@ -21,24 +21,21 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.resolvers import oc
 
 from rlgrad.config.components import Component, accepts, import_named
-from rlgrad.config.keys import (
-    CONF,
-    SCHEMA_FIELDS,
-    atari_fields,
-    bundled_values,
-    declared_key,
-    flatten,
-    unflatten,
-)
-from rlgrad.config.parsing import COMPONENTS, import_target, parse_config, validate
-from rlgrad.config.references import read_variable, stored_form
+from rlgrad.config.keys import CONF, SCHEMA_FIELDS, bundled_values, declared_key, flatten, unflatten
+from rlgrad.config.parsing import COMPONENTS, import_target, parse_config, redacting, validate
+from rlgrad.config.references import read_variable, stored_form, typed_variables
 from rlgrad.config.schema import FITTED, FROM_PYTHON, Config
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, unwritable_folder
 from rlgrad.frontend.arguments import Command, key_of, typed_numbers
 from rlgrad.frontend.coercion import coerce_values
-from rlgrad.frontend.source import find, serving
+from rlgrad.frontend.source import atari_fields, serving
+from rlgrad.frontend.yaml_files import find
+from rlgrad.system.redaction import Secrets
 from rlgrad.system.text import write
+
+_VARIABLE = re.compile(r"(?<!\\)\$\{\s*oc\.env\s*:")
+_PLACEHOLDER = re.compile(r"RLGRAD_VARIABLE_([0-9a-f]+)_")
 
 
 def composed(command: Command, origins: bool = False) -> DictConfig:
@@ -65,6 +62,16 @@ def plain(config: DictConfig, resolve: bool = False) -> Settings:
 def to_config(composed: DictConfig, overrides: Sequence[str], env: Any = None) -> Config:
     """Check what Hydra has composed of these overrides. `env` is an environment from Python."""
     masked = _masked(composed)
+    secrets = Secrets()
+    for name in typed_variables(masked):
+        secrets.add(read_variable(name), f"${{oc.env:{name}}}")
+    with redacting(secrets):
+        return _to_config(composed, masked, overrides, env)
+
+
+def _to_config(
+    composed: DictConfig, masked: Settings, overrides: Sequence[str], env: Any
+) -> Config:
     values = _coerced(composed, overrides, env)
     masked["seed"] = None  # it is stored, since no run can be resumed or repeated without it
     fitted = left_to_fit(values)
@@ -87,19 +94,38 @@ def left_to_fit(values: Settings) -> list[str]:
 
 
 def _masked(composed: DictConfig) -> Settings:
-    """The values, with `${oc.env:NAME}` left wherever that variable's value would be."""
+    """Return the values, with `${oc.env:NAME}` left wherever that variable's value would be."""
+    _register_resolvers()
+    unresolved = _substituted(plain(composed), _VARIABLE, "${rlgrad.placeholder:")
+    values = plain(OmegaConf.create(unresolved), resolve=True)
+    masked: Settings = _substituted(
+        values, _PLACEHOLDER, lambda found: f"${{oc.env:{bytes.fromhex(found[1]).decode()}}}"
+    )
+    return masked
 
-    def mask(name: str, *default: Any) -> Any:
-        if name not in os.environ:
-            return oc.env(name, *default)
-        read_variable(name)
-        return f"${{oc.env:{name}}}"
 
-    OmegaConf.register_new_resolver("oc.env", mask, replace=True)
-    try:
-        return plain(composed, resolve=True)
-    finally:
-        OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
+def _placeholder(name: str, *default: Any) -> Any:
+    """Return a word for a variable that is set, which no other resolver can take for code."""
+    if name not in os.environ:
+        return oc.env(name, *default)
+    return f"RLGRAD_VARIABLE_{name.encode().hex()}_"
+
+
+def _substituted(value: Any, pattern: re.Pattern[str], replacement: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _substituted(item, pattern, replacement) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_substituted(item, pattern, replacement) for item in value]
+    return pattern.sub(replacement, value) if isinstance(value, str) else value
+
+
+def _register_resolvers() -> None:
+    """Add rlgrad's resolvers to OmegaConf, once. No resolver of anyone else's is replaced."""
+    if not OmegaConf.has_resolver("rlgrad.placeholder"):
+        OmegaConf.register_new_resolver("rlgrad.placeholder", _placeholder)
+    if not OmegaConf.has_resolver("unique"):
+        # This keeps apart the folders of runs that start in the same second.
+        OmegaConf.register_new_resolver("unique", lambda: token_hex(3), use_cache=True)
 
 
 def _coerced(composed: DictConfig, overrides: Sequence[str], env: Any) -> Settings:
@@ -132,10 +158,7 @@ def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
 
     sys.argv[1:] = command.arguments
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors instead of printing them
-    # This keeps apart the folders of runs that start in the same second.
-    OmegaConf.register_new_resolver(
-        "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
-    )
+    _register_resolvers()
     try:
         with serving(command.folder, command.has_budget):
             hydra.main(str(CONF), "config", version_base="1.3")(start)()
@@ -151,11 +174,12 @@ def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
 
 def current_job() -> tuple[Path, list[str]]:
     """The folder of the job that Hydra is running, as short as it can be, and its overrides."""
-    job = HydraConfig.get()
+    job: Any = HydraConfig.get()
     folder = Path(job.runtime.output_dir)
     with suppress(ValueError):
         folder = folder.relative_to(Path.cwd())
-    return folder, [*job.overrides.task, *job.overrides.hydra]
+    overrides = plain(job["overrides"])  # unresolved, or they would hold the secrets' values
+    return folder, [*overrides["task"], *overrides["hydra"]]
 
 
 def _drop_leftovers(values: Settings, given_keys: Collection[str]) -> None:
@@ -218,13 +242,16 @@ def _own_hydra(is_ours: Callable[[str], bool]) -> Iterator[None]:
 
     Plugins.instance()  # which stores the plug-ins' own schemas
     store = ConfigStore.instance()
-    instances = Singleton._instances
-    kinds: tuple[type, ...] = (GlobalHydra, JobRuntime, VersionBase)
-    theirs = {kind: instances.pop(kind) for kind in kinds if kind in instances}
+    their_hydra = GlobalHydra.instance().hydra
+    their_job = JobRuntime().get("name")
+    their_version = VersionBase.instance().version_base
+    GlobalHydra.instance().clear()
     stored = store.repo
     store.repo = without_ours(stored)
     try:
         yield
     finally:
         store.repo = stored
-        instances.update(theirs)
+        GlobalHydra.instance().hydra = their_hydra
+        JobRuntime().set("name", their_job)
+        VersionBase.instance().version_base = their_version

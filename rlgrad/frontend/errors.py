@@ -15,7 +15,7 @@ from rlgrad.config.keys import FOREIGN_NAMES, flatten
 from rlgrad.errors import InputError, config_listing, for_command_or_python, suggest
 from rlgrad.frontend.arguments import Command, is_swept, key_of, parse
 from rlgrad.frontend.compose import composed, plain
-from rlgrad.frontend.source import all_choices
+from rlgrad.frontend.presets import all_choices
 
 
 @contextmanager

@@ -1,229 +1,31 @@
-"""What Hydra composes from: YAML files, the presets in them, and a plug-in that serves both."""
+"""The plug-in that serves Hydra the schema's defaults, the YAML files and the presets."""
 
-import io
-import os
-import posixpath
-import re
-from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
-import yaml
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from rlgrad.config.components import options_schema
 from rlgrad.config.keys import (
-    CONF,
-    GROUPS,
     SCHEMA_FIELDS,
-    atari_fields,
-    choices,
+    Fields,
     defaults,
+    fields_of,
     flatten,
     unflatten,
 )
-from rlgrad.config.references import without_digests
-from rlgrad.config.schema import BUDGET_KEYS
 from rlgrad.config.types import Settings
-from rlgrad.errors import InputError, for_command_or_python, temporarily_set
-
-_SUFFIXES = (".yaml", ".yml")
-_MAX_LEVELS = 30  # of nested values, and of files that include each other
-_MAX_VALUES = 100_000  # with each alias written out
-
-
-class File(NamedTuple):
-    path: Path
-    package: str  # where its keys go: "_global_" is the top, and "" the section of its group
-    values: Settings
-
-    @property
-    def is_bundled(self) -> bool:
-        return self.path.is_relative_to(CONF)
-
-
-def stem(name: str) -> str:
-    return re.sub(r"\.ya?ml$", "", name)
-
-
-def find(name: str, own_folder: Path | None) -> Path | None:
-    """`name` is such as `algo/ppo`."""
-    folders = [CONF, own_folder] if own_folder else [CONF]
-    paths = (folder / f"{stem(name)}{suffix}" for folder in folders for suffix in _SUFFIXES)
-    return next((path for path in paths if path.is_file()), None)
-
-
-def all_choices(group: str, own_folder: Path | None) -> list[str]:
-    files = (own_folder / group).glob("*") if own_folder else ()
-    presets = bundled_presets() if group == "preset" else ()
-    return [*choices(group), *presets, *(file.stem for file in files if file.suffix in _SUFFIXES)]
-
-
-def read(name: str, own_folder: Path | None) -> File | None:
-    """Hydra's own reader misses `.yml`, fails on UTF-16, and ignores a header after a BOM."""
-    path = find(name, own_folder)
-    if path is None:
-        return None
-    try:
-        content = path.read_bytes()
-        text = content.decode(yaml.reader.Reader(content).encoding or "utf-8").lstrip("\ufeff")
-        values = _parsed(text)
-    except (OSError, yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
-        raise InputError(f"{path} is no readable YAML: {_cause(error)}.") from None
-    if not text.strip():
-        raise InputError(f"{path} is empty. Was it saved?")
-    if not isinstance(values, dict) or text.strip() in values:
-        raise InputError(f"{path} should hold lines of KEY: VALUE.")
-    if header := re.match(r"(?:\s*#.*\n)*?\s*#\s*@package +(\S+)", text):
-        return File(path, header[1], values)
-    is_global = name.partition("/")[0] in ("config", "experiment", "preset")
-    return File(path, "_global_" if is_global else "", values)
-
-
-@cache
-def _parsed(text: str) -> Any:
-    _check_size(text)
-    values: Any = OmegaConf.to_container(OmegaConf.load(io.StringIO(without_digests(text))))
-    with suppress(KeyError, TypeError, AttributeError):
-        for section in values["hydra"].values():  # Hydra would make a folder named ~
-            if isinstance(section, dict) and "dir" in section:
-                section["dir"] = os.path.expanduser(section["dir"])
-    return values
-
-
-def _check_size(text: str) -> None:
-    """OmegaConf writes out each alias, which could take hours."""
-    nodes = [yaml.compose(text, yaml.SafeLoader)]
-    count = 0
-    for _ in range(_MAX_LEVELS):
-        parents = nodes
-        nodes = []
-        for parent in parents:
-            if isinstance(parent, yaml.CollectionNode):  # a mapping holds pairs of key and value
-                nodes += [item[1] if isinstance(item, tuple) else item for item in parent.value]
-        count += len(nodes)
-        if count > _MAX_VALUES:
-            raise yaml.YAMLError(f"it holds over {_MAX_VALUES:,} values")
-    if nodes:
-        raise RecursionError
-
-
-def lineage(
-    name: str, own_folder: Path | None, chain: tuple[str, ...] = ()
-) -> dict[str, File | None]:
-    """A file, and then those that its `defaults` include, nearest first.
-
-    It refuses a circle, which Hydra would follow until Python's stack is full.
-    """
-    file = read(name, own_folder)
-    found = {name: file}
-    if file is None or name == "config":
-        return found
-    if name in chain or len(chain) > _MAX_LEVELS:
-        raise InputError(
-            f"{file.path} includes itself or lies too deep, by the defaults of {chain[-1]}. "
-            "Remove that entry."
-        )
-    entries = file.values.get("defaults")
-    for entry in reversed(entries) if isinstance(entries, list) else ():
-        if isinstance(entry, dict):  # such as {optional /algo@_here_: ppo}
-            pairs = ((str(key).partition("@")[0], value) for key, value in entry.items())
-            entry = "".join(f"{k.split()[-1]}/{v}" for k, v in pairs if "override " not in k)
-        included = posixpath.join("/", posixpath.dirname(name), stem(str(entry).partition("@")[0]))
-        found |= lineage(included.lstrip("/"), own_folder, (*chain, name))
-    return found
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return f"it contains itself, or nests over {_MAX_LEVELS} levels deep"
-    if isinstance(error, yaml.reader.ReaderError):
-        return "it is in no encoding that YAML allows. Save it as UTF-8"
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        line = error.problem_mark.line + 1
-        return f"line {line}: {error.problem}. Indent with spaces, not tabs or no-break spaces"
-    return str(error).partition("\n")[0]
-
-
-def check_folder(folder: Path) -> None:
-    """Of two files for one choice, Hydra would use one and say nothing."""
-    if not folder.is_dir():
-        given = for_command_or_python(f"--config-dir {folder}", f"config_dir={folder}")
-        raise InputError(f"{given}: there is no such folder.")
-    groups = (*GROUPS, "preset", "search", "hydra")
-    for file in (f for g in groups for f in (folder / g).rglob("*") if f.suffix in _SUFFIXES):
-        used = find(file.relative_to(folder).as_posix(), folder)
-        if used and used.read_bytes() != file.read_bytes():
-            owner = "a file of rlgrad's" if used.is_relative_to(CONF) else used
-            raise InputError(f"{file} would be ignored: {owner} has that name. Rename it.")
-
-
-# With any of these, the user has said when the run should end.
-OWN_BUDGET_KEYS = (*BUDGET_KEYS, "train.stop_when_solved")
-Layer = tuple[str, Settings]  # where some values come from, and the values
-Section = tuple[Layer, dict[str, list[str]]]  # with the choices that it is for
-
-
-@cache
-def bundled_presets() -> dict[str, list[Section]]:
-    """By name. `ppo_pong` is every section of `ppo.yaml` whose heading names env=pong."""
-    presets: dict[str, list[Section]] = {"auto": [], "none": []}
-    for algo in choices("presets"):
-        file = read(f"presets/{algo}", None)
-        for heading, values in file.values.items() if file else ():
-            pairs = (condition.split("=") for condition in heading.split())
-            conditions = {group: names.split(",") for group, names in pairs}
-            layer = f"conf/presets/{algo}.yaml, {heading}", values
-            for env in conditions.pop("env"):
-                presets.setdefault(f"{algo}_{env}", []).append((layer, conditions))
-    return presets
-
-
-def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: bool) -> list[Layer]:
-    """For one choice of each group. They leave alone what the user's files among those set."""
-    lines = {group: _ancestors(group, name, folder) for group, name in chosen.items()}
-    includes = []  # the user's own presets, as entries of a defaults list
-    if chosen["preset"] == "auto":  # the nearest algorithm and environment with a preset decide
-        names = (f"{algo}_{env}" for algo in lines["algo"] for env in lines["env"])
-        found = (n for n in names if n in bundled_presets() or find(f"preset/{n}", folder))
-        preset = next(found, "none")
-        includes.append(f"preset/{preset}")
-        lines["preset"] = _ancestors("preset", preset, folder)
-    base = next((name for name in lines["preset"] if name in bundled_presets()), "none")
-    includes.append(f"preset/{base}/{chosen['network']}")
-    own_keys = {
-        key
-        for group, line in lines.items()
-        for file in line.values()
-        if file and not file.is_bundled
-        for key in flatten(file.values if file.package == "_global_" else {group: file.values})
-    }
-    # A file of the user's stands for the first bundled one that it builds on.
-    facts = {g: next((n for n in line if n in choices(g)), None) for g, line in lines.items()}
-    facts["budget"] = "set" if has_budget or own_keys & {*OWN_BUDGET_KEYS, "hydra.mode"} else "open"
-    layers = [
-        (origin, unflatten({k: v for k, v in flatten(values).items() if k not in own_keys}))
-        for (origin, values), conditions in bundled_presets()[base]
-        if all(facts[group] in names for group, names in conditions.items())
-    ]
-    entries = [f"/{name}@_global_" for name in includes if find(name, folder)]
-    return [*layers, ("", {"defaults": ["_self_", *entries]})]
-
-
-def _ancestors(group: str, name: str, folder: Path | None) -> dict[str, File | None]:
-    """A choice, and then those of its own group that it builds on."""
-    files = lineage(f"{group}/{name}", folder).items()
-    return {path.partition("/")[2]: file for path, file in files if path.startswith(f"{group}/")}
-
+from rlgrad.errors import temporarily_set
+from rlgrad.frontend.presets import Layer, all_choices, bundled_presets, tuned_values
+from rlgrad.frontend.yaml_files import find, lineage, read, stem
 
 _address: ContextVar[str | None] = ContextVar("source_address", default=None)
 
@@ -300,3 +102,12 @@ def _named(values: Settings, origin: str, package: str) -> Settings:
     for_hydra = {key: values[key] for key in ("defaults", "hydra") if key in values}
     keys = flatten(values) if package == "_global_" else values
     return unflatten(dict.fromkeys(keys, origin)) | for_hydra
+
+
+@cache
+def atari_fields() -> Fields:
+    """Return the options in `Atari`'s signature, which works without a config too."""
+    from rlgrad.envs.atari import Atari  # here, so that --help does not wait for Gymnasium
+
+    fields = fields_of(options_schema(Atari, 0), "env.")
+    return {key: field for key, field in fields.items() if key != "env.render_mode"}

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from rlgrad import InputError, make_config, train
 from rlgrad.config.keys import choices, flatten
-from rlgrad.frontend.source import bundled_presets
+from rlgrad.frontend.presets import bundled_presets
 from tests.helpers import checkpoint
 
 

@@ -8,7 +8,7 @@ from rlgrad import make_config, train
 from rlgrad.algos import PPO, GradientScaling, Reinforce
 from rlgrad.cli.train import main
 from rlgrad.config.keys import choices
-from rlgrad.frontend.source import bundled_presets
+from rlgrad.frontend.presets import bundled_presets
 from tests.helpers import checkpoint, same_weights
 
 

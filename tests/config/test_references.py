@@ -22,7 +22,6 @@ from rlgrad.config.components import nested_targets
 from rlgrad.config.keys import differences, flatten, for_evaluation
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.references import with_digests
-from rlgrad.system import text
 
 MARKER = "marker7Qx93kLmZ"
 TOKEN = "${oc.env:SIM_TOKEN}"
@@ -42,7 +41,6 @@ def signed(env, token: str):
 
 @pytest.fixture(autouse=True)
 def variables(monkeypatch):
-    monkeypatch.setattr(text, "_concealed", {})
     monkeypatch.setenv("SIM_TOKEN", MARKER)
     monkeypatch.setenv("COUNT", "7331")
 
@@ -167,8 +165,9 @@ def test_a_short_value_is_hidden_without_garbling_other_text(monkeypatch):
     with pytest.raises(InputError, match=re.escape("algo.gamma=${oc.env:COUNT}: should be less")):
         make_config("algo.gamma=${oc.env:COUNT}")
     unrelated = "Step 2 of 2,048 scored 1.2. Use env.num_envs=2 or algo.gamma=2.5."
-    assert text.redacted(unrelated) == unrelated
-    assert text.redacted("KeyError: '2'") == "KeyError: '${oc.env:COUNT}'"
+    secrets = make_config("algo.epochs=${oc.env:COUNT}", "env.num_envs=4").secrets
+    assert secrets.redact(unrelated) == unrelated
+    assert secrets.redact("KeyError: '2'") == "KeyError: '${oc.env:COUNT}'"
 
 
 def test_a_traceback_shows_the_reference(tmp_path):

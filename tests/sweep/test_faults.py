@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from rlgrad import InputError, resume, train
-from rlgrad.frontend.source import bundled_presets
+from rlgrad.frontend.presets import bundled_presets
 from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, after_updates, checkpoint, contents, summary, toy_config
 from tests.sweep.helpers import ROOT, SHORT, saved_config, toy

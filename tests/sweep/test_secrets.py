@@ -7,7 +7,6 @@ from functools import partial
 
 import pytest
 
-from rlgrad.system import text
 from tests.helpers import after_updates, contents, summary
 from tests.sweep.helpers import SHORT, names, toy
 from tests.toy_envs import Counter
@@ -30,7 +29,6 @@ class Remote(Counter):
 
 @pytest.fixture(autouse=True)
 def variables(monkeypatch):
-    monkeypatch.setattr(text, "_concealed", {})
     monkeypatch.setenv("GOOD", f"{MARKER}-good")
     monkeypatch.setenv("BAD", f"{MARKER}-bad")
 
