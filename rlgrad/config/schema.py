@@ -5,9 +5,10 @@ The files in `conf/` change some of these defaults, and add the options of each 
 
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import PrivateAttr
+from pydantic import PrivateAttr, model_validator
 
 from rlgrad.config.components import Component, Section, Wrapper
 from rlgrad.config.types import (
@@ -33,10 +34,11 @@ from rlgrad.config.types import (
     TwoOrMore,
     Weight,
 )
+from rlgrad.config.types import _with_dotted_keys as with_dotted_keys
 
 FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has no importable name
 # Their inner keys are the user's to name.
-OPEN_KEYS = ("env.kwargs", "env.log_info", "env.reset_options", "eval.env.")
+OPEN_KEYS = ("env.kwargs", "env.log_info", "env.reset_options", "eval.env.", "constraints.")
 BUDGET_KEYS = ("train.total_steps", "train.total_episodes")
 FITTED = {"horizon": "by_budget", "minibatch_size": "auto"}  # options that `Config.fitted` chooses
 AutoChoice = Literal["auto"]
@@ -44,6 +46,8 @@ Autoreset = Literal["next_step", "same_step", "disabled"]
 
 
 class EnvConfig(Component):
+    """The `env` section: which environment is played, and how its values are read."""
+
     num_envs: Annotated[Count, LEARNING | PLAY] = 8  # environments that play side by side
     processes: Annotated[Count | AutoChoice, MACHINE | PLAY] = 1  # that step them; auto: one a core
     vectorized: Annotated[bool, LEARNING] = False  # one simulator steps them all in one call
@@ -83,6 +87,7 @@ class EnvConfig(Component):
 
     @property
     def arguments(self) -> Settings:
+        """The keyword arguments that the environment is made with."""
         arguments = self.options | self.kwargs
         if self._given and self.target == FROM_PYTHON:
             del arguments["name"]
@@ -92,7 +97,7 @@ class EnvConfig(Component):
 
     @property
     def stacks_itself(self) -> bool:
-        """As Atari does. For any other environment, the agent carries out `frame_stack`."""
+        """Whether the environment carries out `frame_stack`, as Atari does, and not the agent."""
         return "frame_stack" in inspect.signature(self.locate()).parameters
 
     @property
@@ -108,10 +113,13 @@ class EnvConfig(Component):
         return str(next((self.options[key] for key in keys if key in self.options), self.target))
 
     def locate(self) -> Callable[..., Any]:
+        """Return the class or function that makes the environment."""
         return self._given or super().locate()
 
 
 class NetworkConfig(Component):
+    """The `network` section: the encoder's target, and what the agent adds around it."""
+
     # One encoder for the policy and the value, or one each. auto: one, if it is a CNN.
     shared: Annotated[bool | AutoChoice, LEARNING | AGENT] = "auto"
     init: Annotated[Literal["orthogonal", "uniform"], LEARNING] = "orthogonal"  # uniform: torch's
@@ -137,6 +145,8 @@ class NetworkConfig(Component):
 
 
 class OptimizerConfig(Component):
+    """The `optimizer` section: a torch optimizer, its schedule and the gradient's limit."""
+
     lr: Annotated[Positive, LEARNING | RESUME]  # each optimizer's file has its own default
     # linear: the rate falls to zero at the end of the budget. adaptive: it follows `target_kl`.
     schedule: Annotated[Literal["constant", "linear", "adaptive"], LEARNING | RESUME] = "linear"
@@ -146,6 +156,8 @@ class OptimizerConfig(Component):
 
 
 class DeviceConfig(Section):
+    """The `device` section: where and how the network is computed."""
+
     name: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], MACHINE] = "auto"
     # auto: bf16 where it gains, else fp32. tf32 is for NVIDIA's GPUs.
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], MACHINE] = "auto"
@@ -157,6 +169,8 @@ class DeviceConfig(Section):
 
 
 class TrainConfig(Section):
+    """The `train` section: the budget, when to stop, and the finished agent."""
+
     total_steps: Annotated[Count, LEARNING | RESUME] = 1_000_000  # summed over the environments
     total_episodes: Annotated[Count | None, LEARNING | RESUME] = None  # a second budget
     max_episode_steps: Annotated[Count | None, LEARNING] = None  # cuts training episodes short
@@ -174,6 +188,8 @@ class TrainConfig(Section):
 
 
 class EvalEnvConfig(Section):
+    """The `eval.env` section: how the evaluation's environment differs from training's."""
+
     kwargs: Annotated[Settings, SCORE | RESUME] = {}  # merged over env.kwargs
     # Each takes the place of its namesake in `env`. null: that one stays.
     wrappers: Annotated[tuple[Wrapper, ...] | None, SCORE | RESUME] = None
@@ -181,6 +197,8 @@ class EvalEnvConfig(Section):
 
 
 class EvalConfig(Section):
+    """The `eval` section: how the agent is scored."""
+
     env: EvalEnvConfig = EvalEnvConfig()
     episodes: Annotated[CountOrZero, EVALUATION] = 20  # for the final policy; 0 skips it
     # In self-play: random, self, or a run. auto: self in a cooperative game, and else random.
@@ -195,6 +213,8 @@ class EvalConfig(Section):
 
 
 class LogConfig(Section):
+    """The `log` section: how often metrics are written, and where to."""
+
     every_steps: Annotated[Count, RECORD] = 2048  # between two rows of an update's metrics
     print_every_episodes: Annotated[Count | None, RECORD] = None  # a line with the running score
     running_return_smoothing: Annotated[Fraction, RECORD] = 0.99  # the share that an episode keeps
@@ -203,6 +223,8 @@ class LogConfig(Section):
 
 
 class CheckpointConfig(Section):
+    """The `checkpoint` section: how often the run is saved."""
+
     every_steps: Annotated[Count, RECORD] = 100_000
     every_episodes: Annotated[Count | None, RECORD] = None
     every_seconds: Annotated[Positive | None, RECORD] = 120.0  # since the last one
@@ -210,6 +232,8 @@ class CheckpointConfig(Section):
 
 
 class ImitateConfig(Section):
+    """The `imitate` section: a teacher to copy before learning from rewards."""
+
     policy: Annotated[str | None, LEARNING] = None  # a teacher to copy first, named as `policy` is
     data: Annotated[str | None, LEARNING] = None  # or its recordings, as .npz or .csv
     steps: Annotated[Count, LEARNING] = 10_000  # the first ones of the budget, which go to that
@@ -217,17 +241,23 @@ class ImitateConfig(Section):
 
 
 class DiagnosticsConfig(Section):
+    """The `diagnostics` section: measurements that change nothing."""
+
     gradient_noise: Annotated[bool, RECORD] = False  # log the policy gradient's variance
     groups: Annotated[TwoOrMore, RECORD] = 8  # the most parts of a batch that are compared for it
 
 
 class Config(Section):
+    """All settings of one run, checked and frozen."""
+
     seed: Annotated[CountOrZero, LEARNING | PLAY] = 0
     init_from: Annotated[str | None, LEARNING] = None  # a run or checkpoint with the first weights
     # In place of training, score `random` play, or the function or class that has this dotted name.
     policy: Annotated[str | None, LEARNING] = None
     tags: Annotated[tuple[str, ...], LISTED, RECORD] = ()  # words that reports show with the run
     note: Annotated[str | None, RECORD] = None  # a text that reports show with the run
+    # For keys of `env.log_info`: the limit that the mean over episodes must not exceed.
+    constraints: Annotated[dict[str, Finite], DOTTED, LEARNING] = {}
     imitate: ImitateConfig
     algo: Component
     env: EnvConfig
@@ -241,8 +271,22 @@ class Config(Section):
     diagnostics: DiagnosticsConfig
     _fitted: tuple[str, ...] = PrivateAttr(())  # the keys of `FITTED` that were left to rlgrad
 
+    @model_validator(mode="before")
+    @classmethod
+    def _log_what_is_limited(cls, values: Any) -> Any:
+        """A limit is on a key's mean in an episode, but Safety-Gymnasium's are on a sum."""
+        with suppress(
+            AttributeError, KeyError, TypeError
+        ):  # the fields' own checks say what is wrong
+            limited = with_dotted_keys(values["constraints"]).keys()
+            summaries = {key: "sum" if key == "cost" else "mean" for key in limited}
+            summaries |= with_dotted_keys(values["env"].get("log_info", {}))
+            if limited:
+                return {**values, "env": {**values["env"], "log_info": summaries}}
+        return values
+
     def fitted(self, keys: Iterable[str] = ()) -> "Config":
-        """With these options of the algorithm, and any earlier ones, suited to the batch."""
+        """Return a copy with these options, and those fitted before, suited to the batch."""
         count = self.env.num_envs
         counts_episodes = self.train.total_episodes or self.algo.options.get("episodes_per_update")
         steps_each = 0 if counts_episodes else self.train.total_steps // count
@@ -258,7 +302,7 @@ class Config(Section):
         return config
 
     def with_env(self, factory: Callable[..., Any], takes_arguments: bool = True) -> "Config":
-        """Environments then come from `factory`, whatever the saved config names."""
+        """Return a copy whose environments come from `factory`, whatever the config names."""
         env = self.env.changed()
         env._given = factory
         env._takes_arguments = takes_arguments
