@@ -27,6 +27,10 @@ class Agent(nn.Module):
     """inputs -> encoder -> memory, if any -> a policy head and a value head.
 
     Unless `network.shared`, the value has an encoder and a memory of its own.
+
+    An encoder's class may declare two things, which are false if it does not:
+    `wants_normalized_input` decides `env.normalize_observations=auto`, and `is_recordable` says
+    that its forward pass on a CPU can be traced once and replayed, and gains by that.
     """
 
     def __init__(
@@ -43,11 +47,12 @@ class Agent(nn.Module):
         self.spaces = spaces
         self.converter = SpaceConverter(spaces)
         self.temperature = 1.0  # that the policy's weights hold
+        self.greedy: bool | None = False  # how the finished agent acts. None: it was not recorded.
         self.env_statistics: Statistics = {}  # of the environment's wrappers, as the agent saw them
         self.sequence_length = network.sequence_length if network.memory else None
         self._bf16 = False
         if normalize_observations == "auto":  # a user's own network may rely on the raw values
-            normalize_observations = network.target.startswith("rlgrad.")
+            normalize_observations = getattr(network.locate(), "wants_normalized_input", False)
         bytes_only = network.images == "bytes"
         self.inputs = Inputs(self.converter, normalize_observations, bytes_only, spaces.frame_stack)
         # The rollouts that were measured, and the size of a return, in which the critic counts.
@@ -80,13 +85,17 @@ class Agent(nn.Module):
         std = network.action_std
         names = spaces.action_names if network.joystick else None
         self.policy_head = policy_head(self.width, spaces.action_space, std, scale_actions, names)
-        # Until a first reward gives the returns a size, any value but zero would pass for a signal.
-        gain = 0.0 if normalize_rewards else _VALUE_GAIN
-        self.value_head: Any = orthogonal(nn.Linear(widths[-1], 1), gain) if has_values else None
+        self.value_head: Any = (
+            orthogonal(nn.Linear(widths[-1], 1), _VALUE_GAIN) if has_values else None
+        )
         if np.any(getattr(self.policy_head, "origin", 0)):
             self.converter.action_origin = self.policy_head.origin
         if network.init == "uniform":
             initialize_as_torch_does(self)
+        # Until a first reward gives the returns a size, any value but zero would pass for a signal.
+        if self.value_head is not None and normalize_rewards:
+            nn.init.zeros_(self.value_head.weight)
+            nn.init.zeros_(self.value_head.bias)
 
     def place(self, device: str, precision: str) -> None:
         if device == "mps":  # which has no float64
@@ -185,20 +194,24 @@ class Agent(nn.Module):
             self.temperature = temperature
 
     def saved(self) -> State:
-        """All that a checkpoint needs in order to act as this agent does."""
-        return {
+        """Return all that a checkpoint needs in order to act as this agent does."""
+        saved: State = {
             "agent": self.state_dict(),
             "interface": self.spaces.saved(),
             "action_origin": self.converter.action_origin,
             "env_statistics": self.env_statistics,
             "temperature": self.temperature,
         }
+        if self.greedy is not None:
+            saved["greedy"] = self.greedy
+        return saved
 
     def restore(self, saved: State) -> None:
         self.load_state_dict(saved["agent"])
         self.converter.action_origin = saved["action_origin"]
         self.env_statistics = saved["env_statistics"]
         self.temperature = saved["temperature"]
+        self.greedy = saved.get("greedy")
 
     def fits(self, weights: State) -> bool:
         return shapes(weights) == shapes(self.state_dict())

@@ -111,6 +111,9 @@ class CNN(nn.Module):
     That layer also gets `columns` features, which `Columns` finds in the first convolution's maps.
     """
 
+    wants_normalized_input = True
+    is_recordable = False  # on a CPU its time goes to the convolutions, which a replay cannot save
+
     def __init__(
         self,
         space: Box,

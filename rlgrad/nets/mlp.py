@@ -62,11 +62,16 @@ def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Modul
 class MLP(nn.Module):
     """Flattens each part of the observation and joins them. Bytes are divided by 255 first."""
 
+    wants_normalized_input = True
+    is_recordable = True
+
     def __init__(self, space: Box | Dict, *, hidden: Widths, activation: Activation) -> None:
         super().__init__()
         boxes: list[Any] = list(space.values()) if isinstance(space, Dict) else [space]
         readers, widths = zip(*map(self.reader, boxes), strict=True)
         self.readers = nn.ModuleList(readers)
+        if any(isinstance(reader, CNN) for reader in readers):
+            self.is_recordable = False
         self.layers = nn.Sequential(*dense_layers([sum(widths), *hidden], activation))
 
     def reader(self, box: Box) -> tuple[nn.Module, int]:

@@ -1,5 +1,6 @@
 """An MLP over the few pixels that differ from a flat background."""
 
+import math
 from typing import Annotated, Any
 
 import numpy as np
@@ -7,13 +8,15 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from rlgrad.config.types import WIDTH, Count, Positive
+from rlgrad.config.types import AGENT, LEARNING, WIDTH, Count, CountOrZero, Positive, Weight
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.errors import InputError
 from rlgrad.functional.autograd import sparse_product
 from rlgrad.nets.cnn import CalibratedInput, channels_first, image_shape
 from rlgrad.nets.encoders import Widths
 from rlgrad.nets.mlp import dense_layers
+from rlgrad.nets.neighbours import Neighbours
+from rlgrad.nets.patches import Patches, Shape
 
 # A difference of this many shades from the background is an input of 1.
 _UNIT_CONTRAST = 32
@@ -33,6 +36,7 @@ class LitPixels(CalibratedInput):
         self.gain = nn.Buffer(torch.zeros(height, width))
 
     def calibrate(self, frames: Tensor) -> None:
+        """Measure each pixel's usual shade, and how often it has another."""
         newest = frames[:, -1].cpu()
         background = newest.median(dim=0).values
         share_lit = (newest != background).float().mean(0)
@@ -40,55 +44,33 @@ class LitPixels(CalibratedInput):
         self.gain.copy_(_COMMON_SHARE / (_COMMON_SHARE + share_lit) / _UNIT_CONTRAST)
 
     def forward(self, frames: Tensor, dense: bool = False) -> Any:
-        """The lit pixels of all samples in one list, where each sample starts, and the inputs.
+        """Return the lit pixels of all samples in one list, where each starts, and their inputs.
 
-        `dense` gives the same inputs with their zeros, [B, pixels].
+        `dense` gives the same inputs with their zeros, in the shape of the frames.
         """
         if dense:
-            return ((frames.float() - self.background) * self.gain).flatten(1)
-        # numpy scans for the rare true value several times faster.
-        lit = torch.from_numpy(np.flatnonzero(frames.numpy() != self.background.numpy()))
-        pixel = lit % self.background.numel()
-        inputs = (frames.take(lit).float() - self.background.take(pixel)) * self.gain.take(pixel)
-        pixels = frames[0].numel()
-        starts = torch.arange(0, frames.numel(), pixels)
-        return lit % pixels, torch.searchsorted(lit, starts), inputs
-
-
-class Patches(nn.Module):
-    """Weights that a square of pixels shares, on top of each pixel's own: one grid for each side.
-
-    They add nothing that the layer could not express, but what is learned about one pixel then
-    holds for its neighbours too, before those have ever been lit.
-    """
-
-    def __init__(
-        self, shape: tuple[int, int, int], sides: tuple[int, ...], features: int, std: float
-    ) -> None:
-        super().__init__()
-        frames, rows, columns = np.indices(shape).reshape(3, -1)
-        grids = []
-        count = 0
-        for side in sides:
-            indices = (frames, rows // side, columns // side)
-            grids.append(count + np.ravel_multi_index(indices, [p.max() + 1 for p in indices]))
-            count = int(grids[-1].max()) + 1
-        self.patches_of = nn.Buffer(torch.tensor(np.stack(grids, 1)), persistent=False)
-        self.weight = nn.Parameter(std * torch.randn(count, features))
-
-    def forward(self, pixels: Tensor, starts: Tensor, inputs: Tensor) -> Tensor:
-        """From what `LitPixels` gives."""
-        patches = self.patches_of.index_select(0, pixels)  # [lit pixels, grids]
-        inputs = inputs[:, None].expand_as(patches).flatten()
-        return sparse_product(patches.flatten(), starts * patches.shape[1], inputs, self.weight)
+            return (frames.float() - self.background) * self.gain
+        # numpy scans for the rare true value several times faster, and its calls cost less.
+        shades = frames.numpy()
+        background = self.background.numpy()
+        lit = np.flatnonzero(shades != background)
+        pixels = lit % shades[0].size
+        places = pixels % background.size
+        contrasts = shades.take(lit).astype(np.float32) - background.take(places)
+        inputs = contrasts * self.gain.numpy().take(places)
+        starts = lit.searchsorted(np.arange(0, shades.size, shades[0].size))
+        return tuple(map(torch.from_numpy, (pixels, starts, inputs)))
 
 
 class SparseMLP(nn.Module):
     """An ordinary MLP on background-free frames, at a fraction of its cost.
 
     A linear layer on an input that is mostly zeros only needs the weights of the rest, and in
-    Pong about 1% of the pixels are lit.
+    Pong about 1% of the pixels are lit. `conf/network/sparse_mlp.yaml` explains each option.
     """
+
+    wants_normalized_input = True
+    is_recordable = False  # on a CPU, the number of lit pixels sets the shapes
 
     def __init__(
         self,
@@ -99,35 +81,69 @@ class SparseMLP(nn.Module):
         init_std: Positive,
         calibration_steps: Count,
         patches: tuple[Count, ...] = (),
+        patch_overlap: Annotated[Weight, LEARNING | AGENT] = 0.0,
+        motion_gain: Annotated[Weight, LEARNING | AGENT] = 0.0,
+        neighbours: Annotated[CountOrZero, WIDTH] = 0,
     ) -> None:
         super().__init__()
-        depth, height, width = image_shape(space, "network=sparse_mlp")
+        screen = image_shape(space, "network=sparse_mlp")
         if not holds_bytes(space):
             raise InputError(
                 f"network=sparse_mlp takes uint8 images, not {space.dtype}. Use network=auto."
             )
-        self.input = LitPixels(height, width, calibration_steps)
-        self.embedding = nn.EmbeddingBag(depth * height * width, embedding, mode="sum")
-        nn.init.normal_(self.embedding.weight, std=init_std / min(patches, default=1))
-        self.patches = (
-            Patches((depth, height, width), patches, embedding, init_std) if patches else None
-        )
+
+        def own_weights(shape: Shape) -> nn.EmbeddingBag:
+            table = nn.EmbeddingBag(math.prod(shape), embedding, mode="sum")
+            nn.init.normal_(table.weight, std=init_std / min(patches, default=1))
+            return table
+
+        def shared_weights(shape: Shape) -> nn.Module:
+            if not patches:
+                return nn.Identity()
+            return Patches(
+                shape,
+                embedding,
+                sides=patches,
+                std=init_std,
+                overlap=patch_overlap,
+                motion_gain=motion_gain,
+            )
+
+        self.input = LitPixels(*screen[1:], calibration_steps)
+        self.embedding = own_weights(screen)
+        self.patches = shared_weights(screen)
+        self.neighbours = Neighbours(screen, neighbours) if neighbours else None
+        if self.neighbours is not None:
+            self.window_embedding = own_weights(self.neighbours.shape)
+            self.window_patches = shared_weights(self.neighbours.shape)
         self.layers = nn.Sequential(
             nn.LayerNorm(embedding), nn.ReLU(), *dense_layers([embedding, *hidden], "relu")
         )
 
     def forward(self, obs: Tensor) -> Tensor:
-        obs = channels_first(obs)
+        """Return the features of a batch of frames, [B, F]."""
+        frames = channels_first(obs)
         # ONNX has no fast sparse product, and a GPU would have to be asked which pixels are lit.
-        if torch.compiler.is_exporting() or not obs.is_cpu:
-            weights = self.embedding.weight
-            if self.patches is not None:
-                weights = weights + self.patches.weight[self.patches.patches_of].sum(1)
-            embedded = self.input(obs, dense=True) @ weights
-        else:
-            pixels, starts, inputs = self.input(obs)
-            embedded = sparse_product(pixels, starts, inputs, self.embedding.weight)
-            if self.patches is not None:
-                embedded = embedded + self.patches(pixels, starts, inputs)
+        is_dense = torch.compiler.is_exporting() or not frames.is_cpu
+        embedded = self.embed_densely(frames) if is_dense else self.embed_sparsely(frames)
         features: Tensor = self.layers(embedded)
         return features
+
+    def embed_sparsely(self, frames: Tensor) -> Tensor:
+        """Return the first layer's output, from the weights of the lit pixels alone."""
+        pixels, starts, inputs = self.input(frames)
+        embedded = sparse_product(pixels, starts, inputs, self.patches(self.embedding.weight))
+        if self.neighbours is None:
+            return embedded
+        pixels, starts, inputs = self.neighbours(pixels, starts, inputs)
+        weights = self.window_patches(self.window_embedding.weight)
+        return embedded + sparse_product(pixels, starts, inputs, weights)
+
+    def embed_densely(self, frames: Tensor) -> Tensor:
+        """Return the same as `embed_sparsely`, by operations whose shapes are fixed."""
+        inputs = self.input(frames, dense=True)
+        embedded: Tensor = inputs.flatten(1) @ self.patches(self.embedding.weight)
+        if self.neighbours is not None:
+            windows = self.neighbours.dense(inputs, frames[:, -1] != self.input.background)
+            embedded = embedded + windows @ self.window_patches(self.window_embedding.weight)
+        return embedded

@@ -10,8 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from rlgrad import InputError, make_config
 from rlgrad.nets.cnn import Columns, Motion, SubtractBackground
-from rlgrad.nets.mlp import Tanh
-from rlgrad.nets.sparse_mlp import LitPixels, Patches
+from rlgrad.nets.mlp import Auto, Tanh
 from tests.helpers import open_trainer
 
 
@@ -22,33 +21,6 @@ def network_config(network):
 
 def encoder(network, shape):
     return network_config(network).build(Box(0, 255, shape, np.uint8))
-
-
-@given(arrays(np.uint8, (5, 2, 4, 4), elements=st.sampled_from([0, 89, 255]), fill=st.just(90)))
-def test_the_sparse_layer_equals_a_dense_layer_on_background_free_frames(frames):
-    net, frames = encoder("sparse_mlp", (2, 4, 4)), torch.from_numpy(frames)
-    net.input.calibrate(frames)
-    inputs = (frames.float() - net.input.background) * net.input.gain
-    torch.testing.assert_close(net(frames), net.layers(inputs.flatten(1) @ net.embedding.weight))
-
-
-# A side of 2 gives patches 0 to 7, three of each frame's four cut off. A side of 3 adds 8 and 9.
-@pytest.mark.parametrize(("sides", "sums"), [((2,), [211, 0, 7000]), ((2, 3), [1099, 0, 16_000])])
-def test_the_pixels_of_a_patch_share_a_weight(sides, sums):
-    patches = Patches((2, 3, 3), sides, features=1, std=1)
-    patches.weight.data = torch.arange(len(patches.weight), dtype=torch.float32)[:, None]
-    pixels, inputs = torch.tensor([2, 5, 6, 17]), torch.tensor([1.0, 10, 100, 1000])
-    assert patches(pixels, torch.tensor([0, 3, 3]), inputs).flatten().tolist() == sums
-
-
-def test_a_pixel_that_is_often_lit_weighs_less():
-    frames = torch.full((100, 1, 1, 4), 100, dtype=torch.uint8)
-    frames[:2, ..., 1] = frames[:18, ..., 2] = 200
-    layer = LitPixels(1, 4, calibration_steps=100)
-    layer.calibrate(frames)
-    pixels, _, inputs = layer(torch.tensor([[[[132, 68, 132, 100]]]], dtype=torch.uint8))
-    assert pixels.tolist() == [0, 1, 2]
-    assert inputs.tolist() == pytest.approx([1, -0.5, 0.1])
 
 
 def test_background_subtraction():
@@ -126,3 +98,27 @@ def test_the_fast_tanh_has_torchs_values_and_gradients():
     torch.testing.assert_close(ours, theirs, atol=3e-7, rtol=0)
     gradients = (torch.autograd.grad(y, x, x.detach())[0] for y in (ours, theirs))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=0)
+
+
+class Mine(Auto):
+    """A user's variant of a bundled network."""
+
+
+class Raw(torch.nn.Flatten):
+    """A user's own network."""
+
+    def __init__(self, space, hidden, activation):
+        super().__init__()
+
+
+@pytest.mark.parametrize(("name", "is_normalized"), [("Mine", True), ("Raw", False)])
+def test_a_subclass_of_a_bundled_network_keeps_its_normaliser(name, is_normalized):
+    config = make_config("env=Pendulum-v1", f"network._target_={__name__}.{name}")
+    with open_trainer(config) as trainer:
+        assert trainer.agent.inputs.normalizes == is_normalized
+
+
+@pytest.mark.parametrize("init", ["orthogonal", "uniform"])
+def test_with_normalised_rewards_the_first_values_are_zero(init):
+    with open_trainer(make_config("env=Pendulum-v1", f"network.init={init}")) as trainer:
+        assert not trainer.agent(torch.ones(2, 3))[1].any()

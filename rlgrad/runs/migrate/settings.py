@@ -36,26 +36,39 @@ _OPTIONS: dict[str, State] = {
     "rlgrad.algos.Reinforce": {"algo.group_size": 4},
     "rlgrad.algos.GradientScaling": {"algo.value_weight": 0.5},
     "rlgrad.nets.CNN": {"network.columns": 0},
-    "rlgrad.nets.SparseMLP": {"network.patches": []},
+    "rlgrad.nets.SparseMLP": {
+        "network.patches": [],
+        "network.neighbours": 0,
+        "network.patch_overlap": 0.0,
+        "network.motion_gain": 0.0,
+    },
 }
 
 
 def upgrade_config(config: State) -> State:
+    """Return a stored config in today's form, with the meaning that it had."""
     values = flatten(config)
+    values.pop("train.stop_below", None)
     if "env.cooperative" not in values:  # which came with format 2
-        for key in ("env.revision", "train.ranks", "train.python_callbacks", "train.stop_below"):
+        for key in ("env.revision", "train.ranks", "train.python_callbacks"):
             values.pop(key, None)
         if values.get("eval.opponent", "random") == "random":  # the default then
             values["eval.opponent"] = "auto"
     missing = flatten(_KEYS)
     if values.get("env.normalize_observations") or "Auto" in str(values.get("network._target_")):
         missing["network.images"] = "bytes"
+    # Up to format 3, a subclass of one of rlgrad's networks counted as the user's own.
+    is_own_network = not str(values.get("network._target_")).startswith("rlgrad.")
+    is_left_open = values.get("env.normalize_observations") == "auto"
+    if is_own_network and is_left_open and "network.long_memory" not in values:
+        values["env.normalize_observations"] = False
     for section in ("algo", "network"):
         missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
     return unflatten(values | {key: value for key, value in missing.items() if key not in values})
 
 
 def upgrade_summary(summary: State, read_stored_config: Callable[[], State]) -> State:
+    """Return a stored summary with all of today's keys."""
     if summary.get("format") != 1:
         return summary
     train = read_stored_config().get("train", {})
