@@ -1,20 +1,14 @@
-"""What a teacher did: in this run, or as an `.npz` or the CSV of `rlgrad-eval --trace` holds it."""
+"""What a teacher did, in this run or in its recordings, as batches to learn from."""
 
-import csv
-import zipfile
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlgrad.envs.spaces import Part, choice_counts
-from rlgrad.envs.trajectory_csv import column_names
-from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.rollout.buffer import Rollout
+from rlgrad.rollout.recordings import read_recordings
 
 _SAMPLES = 2048  # for one update
 _STRETCH = 64  # consecutive steps, for an agent with a state
@@ -28,6 +22,7 @@ class Demonstrations:
         self.batches: list[list[Tensor]] = []
 
     def add(self, rollout: Rollout) -> None:
+        """Keep the valid steps of a rollout whose actions are the teacher's."""
         is_last = rollout.episode_ends.clone()
         is_last[-1] = True  # another environment's steps follow
         tensors = (rollout.packed_obs, rollout.actions, is_last)
@@ -35,25 +30,15 @@ class Demonstrations:
         self.batches.append([*self._agent.converter.unpack(obs), *others])
 
     def read(self, path: str) -> None:
+        """Take the steps from a file of recordings. Raises `InputError` if it cannot be used."""
         converter = self._agent.converter
-        file = Path(path).expanduser()
-        try:
-            is_csv = file.suffix.lower() != ".npz"
-            table = _read_csv(file) if is_csv else dict(np.load(file))
-            kinds = ("obs", "action") if is_csv else ("observations", "actions")
-            obs = [_part(table, kinds[0], part, is_csv) for part in converter.parts]
-            actions = [_part(table, kinds[1], part, is_csv) for part in converter.action_parts]
-            episodes = np.ravel(table.get("episode", np.zeros(len(obs[0]))))
-            if len(counts := sorted(set(map(len, [*obs, *actions, episodes])))) > 1 or 0 in counts:
-                raise ValueError(f"its arrays have {counts} rows, but each needs one for each step")
-        except (OSError, EOFError, TypeError, ValueError, csv.Error, zipfile.BadZipFile) as error:
-            raise InputError(f"imitate.data={path} cannot be used: {error}.") from None
-        is_last = torch.from_numpy(np.r_[episodes[1:] != episodes[:-1], True])
-        self.batches = [[*map(torch.from_numpy, obs), converter.agent_actions(actions), is_last]]
+        obs, actions, is_last = read_recordings(path, converter.parts, converter.action_parts)
+        parts = map(torch.from_numpy, obs)
+        self.batches = [[*parts, converter.agent_actions(actions), torch.from_numpy(is_last)]]
 
     @torch.no_grad()
     def sample(self, like: Rollout, seed: int) -> Rollout:
-        """It has no masks, since a teacher may not know of them."""
+        """Draw the steps for one update, as a rollout with the fields of `like` and no masks."""
         agent = self._agent
         if len(self.batches) > 1:
             self.batches = [list(map(torch.cat, zip(*self.batches, strict=True)))]
@@ -76,36 +61,3 @@ class Demonstrations:
             valid=~blank.valid,
             masks=blank.masks[..., :0],
         )
-
-
-def _read_csv(file: Path) -> dict[str, Any]:
-    lines = file.read_text(encoding="utf-8-sig").strip().replace("\u2212", "-").splitlines() or [""]
-    reader = csv.DictReader(lines, delimiter=max(",;\t", key=lines[0].count), restval="")
-    rows = [row for row in reader if any(row.values())]
-    if any(any(row.get(None, ())) for row in rows):
-        raise ValueError("a line has more cells than the header. Write numbers as in 1234.5")
-    return {name.strip(): [row[name] for row in rows] for name in reader.fieldnames or ()}
-
-
-def _part(table: dict[str, Any], kind: str, part: Part, is_csv: bool) -> np.ndarray:
-    """[steps, *shape], checked against its space."""
-    label = f"{kind}.{part.name}".rstrip(".")
-    names = list(column_names(kind, part)) if is_csv else [label]
-    if missing := [name for name in names if name not in table]:
-        raise ValueError(f"it lacks {', '.join(missing):.200}. It has {', '.join(table):.200}")
-    try:
-        values = np.array([table[n] for n in names], float).T if is_csv else table[label] + 0
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{label} should hold numbers, written as in 1234.5: {error}") from None
-    is_flat = values.ndim > 0 and (is_csv or values.size * part.size == len(values))
-    if not (is_flat or (values.ndim and values.shape[1:] == part.shape)):
-        raise ValueError(f"{label} has shape {values.shape}, but should be (steps, *{part.shape})")
-    flat = values.reshape(len(values), part.size)
-    is_wrong = np.isnan(flat)
-    if (counts := choice_counts(part.space)).size:
-        index = flat - part.first.ravel()
-        is_wrong |= (index < 0) | (index >= counts) | (index % 1 != 0)
-    if is_wrong.any():
-        row = is_wrong.any(1).argmax()
-        raise ValueError(f"{label} is {flat[row]} in row {row + 1}, which is not in {part.space}")
-    return flat.reshape(len(values), *part.shape)

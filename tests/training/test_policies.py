@@ -253,10 +253,10 @@ def test_recordings_of_a_dict_of_actions_are_copied(tmp_path, call):
     ("content", "message"),
     [
         ("obs.0,action\n1,0", r"it lacks obs\.1\. It has obs\.0, action"),
-        ("obs.0,obs.1,action\n1,2,0\n1,2,5", r"action is \[5\.\] in row 2"),
+        ("obs.0,obs.1,action\n1,2,0\n1,2,5", "action is 5 in line 3"),
         ("obs.0;obs.1;action\n1,5;2;0", "written as in 1234.5"),
         ("obs.0,obs.1,action\n1,5,2,0", "more cells than the header"),
-        ("obs.0,obs.1,action\n", r"\[0\] rows"),
+        ("obs.0,obs.1,action\n", "no steps"),
         ({"observations": np.zeros((5, 3)), "actions": np.zeros(5)}, r"shape \(5, 3\)"),
         ({"observations": np.zeros((5, 2)), "actions": np.zeros(4)}, r"\[4, 5\] rows"),
         ({"obs": np.zeros((5, 2)), "actions": np.zeros(5)}, "it lacks observations"),
