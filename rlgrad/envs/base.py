@@ -1,19 +1,17 @@
 """The contract of tensors that every kind of environment follows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from rlgrad.envs.converter import SpaceConverter
-from rlgrad.envs.host.wrappers import WrapperStatistics
-from rlgrad.envs.spec import EnvSpaces, StepOptions
-from rlgrad.errors import DivergedError, EnvFaultError, InputError, TrainingError
-
-_MAX_FLOAT32 = float(np.finfo(np.float32).max)  # beyond it, a network sees infinity
+from rlgrad.envs.host.wrappers import Statistics, WrapperStatistics
+from rlgrad.envs.spec import EnvSpaces, StepOptions, episode_quotas
+from rlgrad.errors import EnvFaultError, InputError, TrainingError
 
 
 class Step(NamedTuple):
@@ -26,6 +24,7 @@ class Step(NamedTuple):
     return_ends: Tensor  # terminated, or a life or a point ended with no reset
     episode_over: Tensor  # for all agents of an environment at once
     stats: Tensor  # [N, 1 + K]: the task's own reward, then `env.log_info`. NaN: not reported.
+    succeeded: Tensor  # terminated, and not by what the simulator calls a failure
 
 
 class Envs(ABC):
@@ -34,8 +33,15 @@ class Envs(ABC):
     An episode resets in the step that ends it, so `observe` then shows the next one's start.
     """
 
+    # The facts that each kind of environment declares:
     agent_names: Sequence[Any] = ()  # if an environment has several agents
     is_batched = False  # a simulator cannot pause one environment, so an inactive one moves on
+    is_self_play = False  # copies of the agent take the other seats of a game
+    is_competitive = False  # and are its opponents
+    is_stateless = False  # a seeded reset decides the whole episode, so instances may be reused
+    resets_itself = False  # rlgrad cannot end one of its episodes early
+    bootstraps_terminations = False  # its default for `env.bootstrap_terminations`
+
     obs: list[Tensor]  # a tensor for each part, in the environment's own units
     final_obs: list[Tensor]  # the true last observations, where a step was truncated
     mask: Tensor  # [N, choices]: the allowed actions. It has no columns if masks are off.
@@ -44,106 +50,131 @@ class Envs(ABC):
     def __init__(
         self, first: Any, name: str, spaces: EnvSpaces, num_envs: int, options: StepOptions
     ) -> None:
-        self.first_env = first
+        self.first_env = first  # for the identity of its code
         self.name = name
         self.spaces = spaces
         self.num_envs = num_envs
         self.num_columns = num_envs * max(1, len(self.agent_names))
         self.options = options
-        self.converter = SpaceConverter(spaces)  # an agent replaces it by its own
+        self.converter = SpaceConverter(spaces)
         self.statistics = WrapperStatistics(first)
         self.target_score = getattr(getattr(first, "spec", None), "reward_threshold", None)
+        # The most that the positive rewards of one episode can add up to, if that is known.
+        self.max_gain: float | None = getattr(first, "max_gain", None)
         self._steps_taken: Any = 0
+        self._faults_named = faults_named(name, self)
 
     @property
     def steps_taken(self) -> int:
         """The valid steps of all columns."""
         return int(self._steps_taken)
 
+    def use_converter(self, converter: SpaceConverter) -> None:
+        """Convert values as this agent does, but keep its actions within these spaces too."""
+        self.converter = converter.within(self.spaces.action_space)
+
     def observe(self) -> Tensor:
+        """Return a packed copy of the current observations."""
         return self.converter.pack(self.obs)
 
     def by_env(self, flags: Tensor) -> Tensor:
-        """[N] -> [num_envs]: whether any agent of each environment has the flag."""
+        """Return whether any agent of each environment has the flag: [N] -> [num_envs]."""
         return flags.view(self.num_envs, -1).any(1)
 
     def step(self, actions: Tensor, active: Tensor | None = None) -> Step:
-        """Advances the environments that are `active`, [num_envs], or else all of them."""
-        actions = actions.to(self.mask.device)
-        if actions.is_cpu and actions.is_floating_point() and not actions.isfinite().all():
-            raise DivergedError("an action")  # or the environment would get the blame
-        with faults_named(self.name, self):
-            step = self._step(actions, active)
-            self._check_finite(step)
-        self._steps_taken = self._steps_taken + step.valid.sum()
-        return step
+        """Advance the environments that are `active`, [num_envs], or else all of them."""
+        self.send(actions, active)
+        return self.receive()
 
     @abstractmethod
-    def _step(self, actions: Tensor, active: Tensor | None) -> Step: ...
+    def send(self, actions: Tensor, active: Tensor | None = None) -> None:
+        """Begin a step. Until `receive`, call nothing else and read none of the tensors."""
+
+    @abstractmethod
+    def receive(self) -> Step:
+        """Finish the step that `send` began."""
+
+    @abstractmethod
+    def infos(self) -> list[dict[str, Any]]:
+        """Return the `info` that came with each column's observation, with any `action_mask`."""
 
     @abstractmethod
     def restart(self, seeds: np.ndarray, counts: np.ndarray) -> None:
-        """Each environment begins anew. Its row of `seeds` is for its next `counts` episodes."""
+        """Begin anew. Each environment's row of `seeds` is for its next `counts` episodes."""
+
+    def begin_evaluation(
+        self,
+        seed: int,
+        episodes: int,
+        max_episode_steps: int | None,
+        statistics: Statistics | None = None,
+    ) -> np.ndarray:
+        """Restart for an evaluation, and return how many episodes each environment must play.
+
+        Of n environments, the i-th plays the episodes i, i + n and so on. Episode k has the seed
+        `seed + k`, and is an instance's k-th reset, so no return depends on n. The reset made on
+        opening counts, if each environment was opened with this seed and these statistics.
+        A batched simulator takes the one seed for all its episodes.
+
+        Training cannot go on afterwards, so take a `state_dict` before.
+        """
+        self.options = self.options._replace(max_episode_steps=max_episode_steps)
+        quotas = episode_quotas(episodes, self.num_envs)
+        with self._faults_named:
+            self._begin_evaluation(seed, quotas, statistics or {})
+        return quotas
+
+    @abstractmethod
+    def _begin_evaluation(self, seed: int, quotas: np.ndarray, statistics: Statistics) -> None: ...
 
     @abstractmethod
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """Each environment's answer. There is none once they are closed."""
+        """Return each environment's answer. There is none once they are closed."""
 
     @abstractmethod
-    def state_dict(self) -> Any: ...
+    def state_dict(self) -> Any:
+        """Return what restores the episodes that are under way."""
 
     def load_state_dict(self, states: Any, steps_taken: int = 0) -> list[int]:
-        """Returns the columns that could not be restored, and so began a new episode."""
+        """Restore the episodes, and return the columns that had to begin a new one instead."""
         self._steps_taken = steps_taken
-        with faults_named(self.name, self):
+        with self._faults_named:
             return self._restore(states)
 
     @abstractmethod
     def _restore(self, states: Any) -> list[int]: ...
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the environments."""
 
-    def _check_finite(self, step: Step | None = None) -> None:
-        """Values on a GPU go unchecked, since that would make every step wait for it."""
-        if not self.mask.is_cpu:
+
+def faults_named(name: str, envs: Envs | None = None) -> AbstractContextManager[None, None]:
+    """Return a reusable context that says which environment failed, and when.
+
+    Without `envs`, it failed at its start, which counts as a mistake in the input.
+    """
+    return _FaultsNamed(name, envs)
+
+
+class _FaultsNamed(AbstractContextManager[None, None]):
+    def __init__(self, name: str, envs: Envs | None) -> None:
+        self._name = name
+        self._envs = envs
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, InputError | TrainingError):
             return
-        checked = list(zip(self.converter.parts, self.obs, strict=True))
-        if step is not None:
-            if not _is_finite(step.reward):
-                raise EnvFaultError("its reward is NaN or infinite")
-            if step.truncated.numpy().any():
-                last = [values[step.truncated] for values in self.final_obs]
-                checked += zip(self.converter.parts, last, strict=True)
-        for part, values in checked:
-            if not (_is_finite(values) or _is_allowed(values.numpy(), part.space)):
-                raise EnvFaultError(f"its {part.label} is NaN or infinite, which its space forbids")
-
-
-def _is_finite(values: Tensor) -> bool:
-    return not values.is_floating_point() or abs(values.numpy()).max(initial=0) <= _MAX_FLOAT32
-
-
-def _is_allowed(values: np.ndarray, space: Any) -> bool:
-    """Whether all that is not finite lies within the space's bounds."""
-    is_inside = (getattr(space, "low", 0) <= values) & (values <= getattr(space, "high", 0))
-    return bool((is_inside | (abs(values) <= _MAX_FLOAT32)).all())
-
-
-@contextmanager
-def faults_named(name: str, envs: Envs | None = None) -> Iterator[None]:
-    """Says which environment failed, and when. Without `envs`, that is a mistake in the input."""
-    try:
-        yield
-    except (InputError, TrainingError):
-        raise
-    except (Exception, SystemExit) as error:
+        envs = self._envs
         when = "at its start" if envs is None else f"after step {envs.steps_taken:,}"
-        headline = f"The environment {name} failed {when}"
-        kind = InputError if envs is None else TrainingError
+        headline = f"The environment {self._name} failed {when}"
+        worded = InputError if envs is None else TrainingError
         if isinstance(error, SystemExit):
-            raise kind(f"{headline}: it called sys.exit({error.code!r}).") from None
+            raise worded(f"{headline}: it called sys.exit({error.code!r}).") from None
         if isinstance(error, EnvFaultError):
-            raise kind(f"{headline}: {error}.") from None
-        error.add_note(f"{headline}.")  # the user's own error keeps its type and traceback
-        raise
+            raise worded(f"{headline}: {error}.") from None
+        if isinstance(error, Exception):
+            error.add_note(f"{headline}.")  # the user's own error keeps its type and traceback

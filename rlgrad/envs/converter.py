@@ -1,7 +1,8 @@
 """Between an environment's values and the agent's: one tensor for an observation or an action."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ from rlgrad.envs.spaces import (
 )
 from rlgrad.envs.spec import EnvSpaces
 
+_Batch = TypeVar("_Batch", np.ndarray, Tensor)
+
 
 class SpaceConverter:
     """A simple value keeps its shape, and a Dict or a Tuple becomes one row.
@@ -35,10 +38,29 @@ class SpaceConverter:
         self.action_origin: np.ndarray | None = None
         self._stores_bytes = any(holds_bytes(p.space) and len(p.shape) > 1 for p in self.parts)
         self._dtypes = [getattr(torch, part.dtype.name) for part in self.parts]
-        self._limits: dict[tuple[str, torch.device], list[Tensor]] = {}
+        self._limits = {part.path: _limits_of(part) for part in self.action_parts}
+        self._device_limits: dict[tuple[KeyPath, torch.device], list[Tensor]] = {}
 
     def avoid_float64(self) -> None:
         self._dtypes = [torch.float32 if t == torch.float64 else t for t in self._dtypes]
+
+    def within(self, action_space: Any) -> Self:
+        """Return a converter whose actions also lie in that space, which has the same layout."""
+        parts = action_parts(action_space)
+        limits = {part.path: _limits_of(part) for part in parts}
+        is_same = all(all(map(np.array_equal, limits[p], self._limits[p])) for p in limits)
+        if is_same and action_space == self.action_space:
+            return self
+        for part in parts:
+            if isinstance(part.space, Box):
+                low, high = limits[part.path]
+                limits[part.path] = [np.clip(own, low, high) for own in self._limits[part.path]]
+        narrowed = copy.copy(self)
+        narrowed.action_space = action_space
+        narrowed.action_parts = parts
+        narrowed._limits = limits
+        narrowed._device_limits = {}
+        return narrowed
 
     def pack(self, parts: Sequence[Tensor]) -> Tensor:
         """A row with an image in it is bytes: one for each pixel, and more for any other number."""
@@ -95,33 +117,35 @@ class SpaceConverter:
             columns = [np.hstack([values.reshape(len(values), -1) for values in columns])]
         return self.from_env_units(torch.from_numpy(columns[0]))
 
-    def action_values(self, actions: Tensor) -> dict[KeyPath, Tensor]:
-        """A batch of the agent's actions by part, as values that lie in the part's space."""
-        actions = self.in_env_units(actions)
+    def action_values(self, actions: _Batch) -> dict[KeyPath, _Batch]:
+        """Return a batch of the agent's actions by part, as values that lie in the part's space."""
+        if isinstance(actions, Tensor):
+            actions = self.in_env_units(actions)
+        elif self.action_origin is not None:
+            actions = actions + self.action_origin.astype(float, copy=False)
         values = {}
         for part in self.action_parts:
             value = actions[:, part.columns].reshape(-1, *part.shape) if part.path else actions
-            low, *high = self._limits_of(part, actions)
-            if not high:
-                values[part.path] = value + low
-            elif np.issubdtype(part.space.dtype, np.floating):
-                values[part.path] = value.clamp(low, *high)
+            limits: Any = self._limits[part.path]
+            if isinstance(actions, Tensor):
+                limits = self._limits_on_device(part.path, actions)
+            if len(limits) == 1:
+                values[part.path] = value + limits[0]
+            elif part.space.dtype.kind == "f":
+                values[part.path] = value.clip(*limits)
             else:
-                values[part.path] = value.round().clamp(low, *high)
+                values[part.path] = value.round().clip(*limits)
         return values
 
-    def _limits_of(self, part: Part, actions: Tensor) -> list[Tensor]:
-        """A Box's bounds, or the first choices. They are copied to a device only once."""
-        key = (part.name, actions.device)
-        space = part.space
-        if key not in self._limits:
-            limits = [space.low, space.high] if isinstance(space, Box) else [part.first]
-            self._limits[key] = [actions.new_tensor(limit) for limit in limits]
-        return self._limits[key]
+    def _limits_on_device(self, path: KeyPath, actions: Tensor) -> list[Tensor]:
+        key = (path, actions.device)
+        if key not in self._device_limits:  # a copy to a GPU would make each step wait for it
+            self._device_limits[key] = [actions.new_tensor(x) for x in self._limits[path]]
+        return self._device_limits[key]
 
     def env_actions(self, actions: Tensor) -> list[Any]:
-        """A batch of the agent's actions, each as the environment's `step` takes it."""
-        values = {path: x.numpy() for path, x in self.action_values(actions.cpu()).items()}
+        """Return a batch of the agent's actions, each as the environment's `step` takes it."""
+        values = self.action_values(actions.numpy(force=True))
 
         def action_at(row: int) -> Any:
             return nested(
@@ -129,3 +153,10 @@ class SpaceConverter:
             )
 
         return [action_at(row) for row in range(len(actions))]
+
+
+def _limits_of(part: Part) -> list[np.ndarray]:
+    """Return a Box's two bounds, or else the first choices."""
+    if isinstance(part.space, Box):
+        return [part.space.low.astype(float), part.space.high.astype(float)]
+    return [part.first]

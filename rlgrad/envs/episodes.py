@@ -7,6 +7,7 @@ import numpy as np
 
 from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.spec import episode_quotas as episode_quotas
 
 _SUMMARIES = ("sum", "mean", "last")
 
@@ -122,11 +123,3 @@ def interleaved(played: Sequence[tuple[range, list[Episode]]], before: int) -> l
         for episode in own
     ]
     return sorted(episodes, key=lambda episode: episode.step)
-
-
-def episode_quotas(episodes: int, envs: int) -> np.ndarray:
-    """How many episodes each environment must play.
-
-    Fixed beforehand, since taking the first ones to finish would favour short episodes.
-    """
-    return (episodes + np.arange(envs)[::-1]) // envs

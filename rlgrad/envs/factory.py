@@ -18,6 +18,7 @@ from rlgrad.envs.simulators import as_vector_env
 from rlgrad.envs.spaces import Env
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import EnvFaultError, InputError
+from rlgrad.system.redaction import Secrets
 
 Wrap = tuple[Callable[..., Any], Settings]  # a wrapper and its arguments
 
@@ -33,6 +34,7 @@ class EnvFactory:
     last_wrapper: Callable[[Any], Any] | None = None
     num_envs: int = 1  # for a simulator of pure functions
     reward_weights: Sequence[float] | None = None
+    secrets: Secrets = field(default_factory=Secrets)  # which a worker must not print
 
     def __call__(self, **arguments: Any) -> Any:
         with unclipped_atari():

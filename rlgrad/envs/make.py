@@ -38,12 +38,17 @@ def build_envs(
     make = env_factory(env, statistics, len(seeds))
     options = StepOptions(max_episode_steps, env.action_mask, env.log_info)
     autoreset = env.autoreset
+    render_mode = {"render_mode": "rgb_array"} if viewers else {}
     if env.target.startswith("envpool."):  # which takes its seed only when it is made
         make = replace(make, arguments={"seed": seeds[0] % 2**30, **make.arguments})
         autoreset = "next_step"
     with faults_named(make.name), IsolatedRNG(seeds[0], with_gpu=True):
-        first = make(render_mode="rgb_array") if viewers else make()
-        first = for_play(first, env, make, opponents)
+        first = for_play(make(**render_mode), env, make, opponents)
+    if isinstance(first, SelfPlayEnv) and env.cooperative == "auto":
+        # It has played random games to find that out, which the other instances will not have.
+        close_safely(first)
+        env = env.changed(cooperative=first.is_cooperative)
+        return build_envs(env, seeds, max_episode_steps, viewers, statistics, opponents, check)
     try:
         check(first)
     except BaseException:
@@ -53,8 +58,6 @@ def build_envs(
         return VectorEnvAdapter(first, make, seeds[0], options, autoreset)
     if env.vectorized:
         raise InputError(f"{env.label} has no batched form. Leave out env.vectorized=true.")
-    if isinstance(first, SelfPlayEnv):
-        env = env.changed(cooperative=first.is_cooperative)
     make = replace(make, last_wrapper=lambda game: for_play(game, env, make, opponents))
     if has_agents(first):
         kind = partial(AutoresetGame, reset_options=make.fresh_reset_options)
@@ -90,7 +93,7 @@ def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int
         arguments = {"num_envs": count} | arguments
     wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
     factory = EnvFactory(env.label, make, arguments, wrappers, statistics or {}, env.reset_options)
-    return replace(factory, num_envs=count, reward_weights=env.reward_weights)
+    return replace(factory, num_envs=count, reward_weights=env.reward_weights, secrets=env.secrets)
 
 
 def with_given_env(config: Config, env: Any) -> Config:

@@ -27,6 +27,14 @@ class StepOptions(NamedTuple):
     log_info: Mapping[str, str] = {}  # sum, mean or last for each key
 
 
+def episode_quotas(episodes: int, envs: int) -> np.ndarray:
+    """Return how many episodes each environment must play.
+
+    They are fixed beforehand, since taking the first ones to finish would favour short episodes.
+    """
+    return (episodes + np.arange(envs)[::-1]) // envs
+
+
 @dataclass(frozen=True)
 class EnvSpaces:
     """What an agent has to know. Checkpoints hold it, so that loading builds no environment."""

@@ -2,17 +2,20 @@
 
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from rlgrad.envs.conversion import value_at
-from rlgrad.envs.spaces import Env, Part, choice_counts
+from rlgrad.envs.spaces import Env, Part, choice_counts, holds_bytes
 from rlgrad.errors import EnvFaultError
 from rlgrad.system.text import warn
 
+_MAX_FLOAT32 = float(np.finfo(np.float32).max)  # beyond it, a network sees infinity
+_MAX_DOT_SIZE = 4096  # BLAS would wake its threads for a longer one
+_FLAGS = frozenset({bool, np.bool_})
 _NUMBERS = (float, int, np.number, np.bool_)
 _NEW_STEP = "return (observation, reward, terminated, truncated, info)"
 _OLD_STEP = f"its step() returns 4 values, as in the old Gym API, but should {_NEW_STEP}"
@@ -40,20 +43,58 @@ def checked_reset(env: Any, seed: int | None) -> tuple[Any, Any]:
 
 
 def checked_step(env: Any, action: Any) -> tuple[Any, float, bool, bool, Any]:
-    """`env.step`, with a plain number for the reward and plain flags for the ends."""
+    """Call `env.step`, and return a plain number for the reward and plain flags for the ends."""
     try:
         result = env.step(action)
     except ValueError as error:
         if "(expected 5, got 4)" in str(error):  # a wrapper failed to unpack the result
             raise EnvFaultError(_OLD_STEP) from None
         raise
-    count = len(result) if isinstance(result, tuple | list) else 0
-    if count != 5 or not _is_info(result[4]):
-        raise EnvFaultError(_OLD_STEP if count == 4 else f"its step() should {_NEW_STEP}")
+    if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+        result = five_values(result)
     obs, reward, terminated, truncated, info = result
-    terminated = bool(one_number(terminated, "terminated"))
-    truncated = bool(one_number(truncated, "truncated"))
-    return obs, one_number(reward, "reward"), terminated, truncated, info or {}
+    if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+        terminated = one_number(terminated, "terminated")
+        truncated = one_number(truncated, "truncated")
+    reward = float(reward) if isinstance(reward, _NUMBERS) else one_number(reward, "reward")
+    return obs, reward, bool(terminated), bool(truncated), info
+
+
+def five_values(result: Any) -> tuple[Any, ...]:
+    """Return a step's result in Gymnasium's form. Safety-Gymnasium's cost goes into `info`."""
+    count = len(result) if isinstance(result, tuple | list) else 0
+    if count not in (5, 6) or not _is_info(result[-1]):
+        raise EnvFaultError(_OLD_STEP if count == 4 else f"its step() should {_NEW_STEP}")
+    info = result[-1] or {}
+    if count == 5:
+        return *result[:4], info
+    obs, reward, cost, terminated, truncated, _ = result
+    return obs, reward, terminated, truncated, {**info, "cost": cost}
+
+
+def is_finite(values: np.ndarray) -> bool:
+    """Return whether float32 can hold every value."""
+    if values.dtype.kind != "f":
+        return True
+    if values.size <= _MAX_DOT_SIZE and float(np.vdot(values, values)) <= _MAX_FLOAT32:
+        return True
+    return float(values.min()) >= -_MAX_FLOAT32 and float(values.max()) <= _MAX_FLOAT32
+
+
+def check_finite(
+    parts: Sequence[Part], obs: Sequence[np.ndarray], rewards: np.ndarray | None = None
+) -> None:
+    """Raise `EnvFaultError` for NaN in a batch, or for an infinity that its space forbids."""
+    if rewards is not None and not is_finite(rewards):
+        raise EnvFaultError("its reward is NaN or infinite")
+    for part, values in zip(parts, obs, strict=True):
+        if is_finite(values):
+            continue
+        low = getattr(part.space, "low", 0)
+        high = getattr(part.space, "high", 0)
+        is_inside = (low <= values) & (values <= high)
+        if not (is_inside | (abs(values) <= _MAX_FLOAT32)).all():
+            raise EnvFaultError(f"its {part.label} is NaN or infinite, which its space forbids")
 
 
 def close_safely(env: Env) -> None:
@@ -125,6 +166,6 @@ def observed_array(obs: Any, part: Part, is_action: bool = False) -> np.ndarray:
         index = array.ravel() - part.first.ravel()
         if not ((index >= 0) & (index < choice_counts(space)) & (index % 1 == 0)).all():
             raise EnvFaultError(f"its {part.label} is {array}, which is not in {space}")
-    elif part.dtype == np.uint8 != array.dtype and not np.isin(array, range(256)).all():
+    elif holds_bytes(space) and array.dtype != np.uint8 and not np.isin(array, range(256)).all():
         raise EnvFaultError(f"its {part.label} holds other values than 0 to 255, as uint8 must")
     return array

@@ -17,19 +17,28 @@ from rlgrad.envs.conversion import nested
 from rlgrad.envs.factory import EnvFactory
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.snapshot import restore_simulator, simulator_state
-from rlgrad.envs.host.wrappers import RawRewards, call_member, is_bundled, layers
+from rlgrad.envs.host.wrappers import RawRewards, Statistics, call_member, is_bundled, layers
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
 from rlgrad.envs.simulators import is_maniskill, policy_keys
 from rlgrad.envs.spaces import choice_counts
 from rlgrad.envs.spec import EnvSpaces, StepOptions
-from rlgrad.envs.validation import close_safely, look_up, observed_array, observed_value
-from rlgrad.errors import EnvFaultError, InputError
+from rlgrad.envs.validation import (
+    check_finite,
+    close_safely,
+    is_finite,
+    look_up,
+    observed_array,
+    observed_value,
+)
+from rlgrad.errors import DivergedError, EnvFaultError, InputError
 
 
 class VectorEnvAdapter(Envs):
     """Whichever way the simulator resets, a step that only resets an environment is not valid."""
 
     is_batched = True
+    _device: torch.device  # of the simulator's arrays
+    _length: Tensor  # of each episode so far, if rlgrad caps them
     _is_waiting: Tensor  # for the simulator to end an episode that rlgrad has capped
     _is_resetting: Tensor  # in the simulator's next step
 
@@ -45,7 +54,11 @@ class VectorEnvAdapter(Envs):
         spaces = replace(spaces, policy_keys=policy_keys(sim))
         super().__init__(sim, make_env.name, spaces, sim.num_envs, options)
         self.mode = _autoreset_mode(sim, make_env.name, autoreset)
+        self.resets_itself = self.mode is not AutoresetMode.DISABLED
+        self.is_stateless = is_bundled(sim)
+        self.bootstraps_terminations = is_maniskill(sim)
         self._sim = sim
+        self._needs_whole_episodes = False
         self._make_env = make_env
         self._is_closed = False
         self._seed = seed % 2**31
@@ -57,6 +70,43 @@ class VectorEnvAdapter(Envs):
             self._mask_method = mask_method(sim)
             self._reset_all(self._seed)
             self._check_finite()
+
+    def send(self, actions: Tensor, active: Tensor | None = None) -> None:
+        """Step the simulator. On a GPU, that only queues its work."""
+        actions = actions.to(self._device)
+        if actions.is_cpu and not is_finite(actions.numpy(force=True)):
+            raise DivergedError("an action")  # or the simulator would get the blame
+        with self._faults_named:
+            self._outcome = self._step(actions, active)
+            self._check_finite(self._outcome)
+        self._steps_taken = self._steps_taken + self._outcome.valid.sum()
+
+    def receive(self) -> Step:
+        """Return the outcome of the step."""
+        return self._outcome
+
+    def _check_finite(self, step: Step | None = None) -> None:
+        """Check values on the CPU only, since a GPU would make every step wait."""
+        if not self.mask.is_cpu:
+            return
+        parts = self.converter.parts
+        rewards = None if step is None else step.reward.numpy()
+        check_finite(parts, [values.numpy() for values in self.obs], rewards)
+        if step is not None and (cut := step.truncated.numpy()).any():
+            check_finite(parts, [values.numpy()[cut] for values in self.final_obs])
+
+    def infos(self) -> list[dict[str, Any]]:
+        """Return each environment's row of the latest `info`, with any `action_mask`."""
+        infos = _info_rows(self._latest_info, self.num_envs)
+        if self._partial_reset:
+            chosen, info = self._partial_reset
+            for row, own in enumerate(_info_rows(info, self.num_envs)):
+                if chosen[row]:
+                    infos[row] = own
+        if self.spaces.has_masks:
+            for info, mask in zip(infos, self.mask.numpy(force=True).copy(), strict=True):
+                info["action_mask"] = mask
+        return infos
 
     def _step(self, actions: Tensor, active: Tensor | None) -> Step:
         with self._isolated:
@@ -76,6 +126,10 @@ class VectorEnvAdapter(Envs):
             return_ends = terminated
             if "return_ends" in info:
                 return_ends = valid & (terminated | (self._info(info, "return_ends", ended) > 0))
+            succeeded = terminated
+            if self.bootstraps_terminations:
+                succeeded = terminated & ~(self._info(info, "fail", ended) > 0)
+                succeeded &= self._info(info, "success", ended) != 0
             raw = rewards = self._numbers(reward, "reward")
             if self._raw_rewards.is_needed:
                 raw = self._numbers(self._raw_rewards(reward), "reward")
@@ -88,7 +142,12 @@ class VectorEnvAdapter(Envs):
                 return_ends=return_ends,
                 episode_over=is_over,
                 stats=torch.stack(stats, 1).where(valid[:, None], torch.nan),
+                succeeded=succeeded,
             )
+            self._latest_info = info
+            self._partial_reset: tuple[Tensor, Any] | None = None
+            if self._needs_whole_episodes:
+                self._restart_clocks(ended)
 
             before = self.obs
             self.obs, self.mask = self._read(obs, info, ended)
@@ -119,6 +178,7 @@ class VectorEnvAdapter(Envs):
                 options = self._make_env.fresh_reset_options()
                 options["reset_mask"] = chosen.numpy(force=True).copy()
                 obs, info = self._sim.reset(options=options)
+                self._partial_reset = (chosen, info)
                 obs, mask = self._read(obs, info, ~chosen)
                 *self.obs, self.mask = _merged(chosen, [*obs, mask], [*self.obs, self.mask])
             return
@@ -140,6 +200,8 @@ class VectorEnvAdapter(Envs):
         first = observed_value(obs, self.converter.parts[0])
         if not isinstance(info, Mapping):
             raise EnvFaultError("its info is no dict. Leave out the wrapper that changes it")
+        self._latest_info = info
+        self._partial_reset = None
         self._library = first.__array_namespace__() if _is_foreign(first) else None
         self._takes_tensors = _is_foreign(first) or isinstance(first, Tensor)
         self._device = _as_array(first).device if self._takes_tensors else torch.device("cpu")
@@ -148,6 +210,13 @@ class VectorEnvAdapter(Envs):
         self._is_resetting = self._length.bool()
         self._all_allowed = self._is_waiting.new_ones(self.num_envs, self._choices)
         self.obs, self.mask = self._read(obs, info, self._is_resetting)
+        if self._needs_whole_episodes:
+            self._restart_clocks(~self._is_waiting)
+
+    def _restart_clocks(self, rows: Tensor) -> None:
+        clocks = getattr(self._sim.unwrapped, "episode_length_buf", None)
+        if isinstance(clocks, Tensor):
+            clocks.masked_fill_(rows.to(clocks.device), 0)
 
     def _read(self, obs: Any, info: Any, ended: Tensor) -> tuple[list[Tensor], Tensor]:
         """The observations and their masks."""
@@ -212,7 +281,16 @@ class VectorEnvAdapter(Envs):
 
     def restart(self, seeds: np.ndarray, counts: np.ndarray) -> None:
         with faults_named(self.name, self), self._isolated:
+            self._needs_whole_episodes = True
             self._reset_all(int(seeds[0, 0]))
+
+    def _begin_evaluation(self, seed: int, quotas: np.ndarray, statistics: Statistics) -> None:
+        self.statistics.freeze(statistics)
+        self._needs_whole_episodes = True
+        with self._isolated:
+            if self._rng:
+                self._rng.begin_seeded_episode(seed)
+            self._reset_all(seed % 2**31)
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """One answer for the simulator, or one for each of the environments that it gathers."""
@@ -284,3 +362,23 @@ def _merged(chosen: Tensor, new: Sequence[Tensor], old: Sequence[Tensor]) -> lis
     """For each pair, the `chosen` rows of the first and the other rows of the second."""
     pairs = zip(new, old, strict=True)
     return [a.where(chosen.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs]
+
+
+def _info_rows(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    """Split a batched `info`. A value with no row for each environment goes to all of them."""
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, values in info.items():
+        if str(key).startswith(("_", "final_")):
+            continue
+        if isinstance(values, Mapping):
+            values = _info_rows(values, count)
+        elif isinstance(values, Tensor):
+            values = values.numpy(force=True).copy()
+        has_rows = isinstance(values, list) or getattr(values, "ndim", 0) > 0
+        if not (has_rows and len(values) == count):
+            values = [values] * count
+        flags = info.get(f"_{key}")
+        for index, row in enumerate(rows):
+            if flags is None or flags[index]:
+                row[key] = values[index]
+    return rows

@@ -148,7 +148,7 @@ def test_merged_episodes_against_worked_values():
     """Five environments end an episode of one step, and only the first reports `a`."""
     stats = torch.tensor([[1, 2, 3, 4, 8], [1, *[np.nan] * 4]]).T.double()
     yes = torch.ones(5, dtype=torch.bool)
-    step = Step(*(x[None] for x in (yes, stats[:, 0], yes, ~yes, yes, yes, stats)))
+    step = Step(*(x[None] for x in (yes, stats[:, 0], yes, ~yes, yes, yes, stats, yes)))
     with closing(build_envs(make_config("env.log_info.a=sum").env, range(5))) as envs:
         first, second = EpisodeStats(envs).add(step, max_rows=2)
     assert (first[:5], second[:3], second.weight) == ((2, 1.5, 1, {"a": 1}, 2), (5, 5, 1), 3)

@@ -1,24 +1,22 @@
 """Atari games as stacks of small grey frames, on the emulator's own interface."""
 
 from statistics import fmean
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.config.types import LEARNING, PLAY, Count, CountOrZero, Fraction, Shade, State
+from rlgrad.config.types import Count, CountOrZero, Fraction, Shade, State
 from rlgrad.envs.atari.preprocessing import Camera, Channel, FrameStack, Observation
 from rlgrad.errors import InputError, NotRestorableError, suggest
 
 _FRAMES_PER_SECOND = 60
 _TARGET_SCORES = {"pong": 18.0}
+_MAX_GAINS = {"pong": 21.0}
 # ale-py bundles these, but they need two players: loading one ends the process.
 _MULTIPLAYER_GAMES = {"combat", "joust", "maze_craze", "warlords"}
-_Value = TypeVar("_Value")
-# What the agent sees and can do is its own affair. It does not change what a score means.
-_Own = Annotated[_Value, LEARNING | PLAY]
 
 
 class Atari(gym.Env[Observation, int]):
@@ -38,24 +36,24 @@ class Atari(gym.Env[Observation, int]):
         sticky_actions: Fraction = 0.0,  # the probability that a frame repeats the last action
         noop_max: CountOrZero = 30,  # a game starts with 1 to this many idle frames
         max_frames: Count = 108_000,  # a game is cut off after 30 minutes of play
-        return_ends_at: Annotated[Literal["game", "life", "point"], LEARNING] = "game",
-        actions: _Own[tuple[str, ...] | None] = None,  # such as [NOOP, RIGHT]; null: the game's
+        return_ends_at: Literal["game", "life", "point"] = "game",
+        actions: tuple[str, ...] | None = None,  # such as [NOOP, RIGHT]; null: the game's
         # From the screen to the observation, in this order:
-        channel: _Own[Channel] = "grey",
-        max_pool: _Own[bool] = True,  # of the last two frames of a step
-        crop_rows: _Own[tuple[CountOrZero, Count] | None] = None,  # [first, end); null: all
-        frame_size: _Own[tuple[Count, Count]] = (84, 84),  # height, width
-        resize: _Own[Literal["area", "nearest"]] = "area",
-        erase_shades: _Own[tuple[Shade, ...]] = (),  # these become 0
-        binarize: _Own[bool] = False,  # every other shade becomes 255
-        frame_difference: _Own[bool] = False,  # each frame minus the one before, in [-1, 1]
-        frame_stack: _Own[Count] = 4,
+        channel: Channel = "grey",
+        max_pool: bool = True,  # of the last two frames of a step
+        crop_rows: tuple[CountOrZero, Count] | None = None,  # [first, end); null: all
+        frame_size: tuple[Count, Count] = (84, 84),  # height, width
+        resize: Literal["area", "nearest"] = "area",
+        erase_shades: tuple[Shade, ...] = (),  # these become 0
+        binarize: bool = False,  # every other shade becomes 255
+        frame_difference: bool = False,  # each frame minus the one before, in [-1, 1]
+        frame_stack: Count = 4,
         render_mode: Literal["rgb_array"] | None = None,
     ) -> None:
         # For the spec, from which Gymnasium's tools make further instances.
         arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__")}
-        self._game = game
         self._ale = _load(game)
+        self._new_console = self._ale.cloneState(include_rng=True)
         self._actions = self._ale.getMinimalActionSet() if actions is None else _named(actions)
         self._skips = (frame_skip, frame_skip) if isinstance(frame_skip, int) else frame_skip
         if self._skips[0] > self._skips[1]:
@@ -74,6 +72,7 @@ class Atari(gym.Env[Observation, int]):
         self.observation_space = self._stack.space
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
         self.spec = EnvSpec(game, "rlgrad.envs:Atari", _TARGET_SCORES.get(game), kwargs=arguments)
+        self.max_gain = _MAX_GAINS.get(game)
         self.render_mode = render_mode
         fps = _FRAMES_PER_SECOND / fmean(self._skips)
         self.metadata = self.metadata | {"render_fps": fps}
@@ -83,7 +82,7 @@ class Atari(gym.Env[Observation, int]):
     ) -> tuple[Observation, dict[str, Any]]:
         if seed is not None and self._np_random is not None:
             # A console keeps some memory through a reset, so only a new one repeats a seed.
-            self._ale.loadROM(str(roms.get_rom_path(self._game)))
+            self._ale.restoreState(self._new_console)
         super().reset(seed=seed)
         self._ale.reset_game()
         self._held_action = Action.NOOP

@@ -8,8 +8,10 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rlgrad.config.types import State
-from rlgrad.envs.conversion import as_typed, checksum
+from rlgrad.envs.conversion import as_typed
 from rlgrad.envs.host.autoreset import AutoresetEnv
+from rlgrad.envs.host.instance import Restored
+from rlgrad.envs.host.replay import replay
 from rlgrad.envs.host.wrappers import (
     KNOWN_WRAPPERS,
     call_member,
@@ -24,10 +26,10 @@ _BEFORE = -1  # the position of a call that came before the episode
 
 
 class RestorableEnv(AutoresetEnv):
-    """Without a `state_dict` of its own, an environment is restored by a replay.
+    """A plain environment that is restored by its own `state_dict`, or else by a replay.
 
-    That is exact when an episode depends on its RNGs, its wrappers' statistics and the actions
-    alone. A replay that ends in another observation, score or random state shows that it does not.
+    A replay is exact when an episode depends on its RNGs, its wrappers' statistics and the actions
+    alone. One that ends in another observation, score or random state shows that it does not.
     """
 
     def __init__(self, *arguments: Any) -> None:
@@ -40,8 +42,8 @@ class RestorableEnv(AutoresetEnv):
         self._key = "env" if self._saver in (None, self.env) else "inner_env"
 
     def call(self, request: bytes) -> Any:
-        """The request is pickled, so that each environment gets its own copy of the arguments."""
-        answer = call_member(self.env, *pickle.loads(request))
+        """Call a member, and note the call for a replay."""
+        answer = super().call(request)
         name, args, kwargs = pickle.loads(request)
         if _can_be_stored([args, kwargs]):
             alike = [call for call in self._current_calls() if call[1] == name]
@@ -57,6 +59,7 @@ class RestorableEnv(AutoresetEnv):
         return self._calls
 
     def state_dict(self) -> State:
+        """Return what restores the episode that is under way."""
         own = None  # for an episode that is too long to play again
         if self._saver is not None:
             own = self._saver.state_dict()
@@ -66,14 +69,17 @@ class RestorableEnv(AutoresetEnv):
         return {
             self._key: own,
             "random": self.env.np_random.bit_generator.state,
-            "obs": [self._record[name].tobytes() for name in self._layout.obs_fields],
-            "mask": self._record["mask"].tolist(),
+            "obs": [array[self._column].tobytes() for array in self._arrays.obs],
+            "mask": self._arrays.mask[self._column].tolist(),
+            "info": {
+                key: value for key, value in self._info.items() if _can_be_stored([key, value])
+            },
             "length": self._length,
             "global_rng": self.rng and self.rng.state_dict(),
         }
 
-    def load_state_dict(self, state: State) -> bool:
-        """False if the episode had to restart instead."""
+    def load_state_dict(self, state: State) -> Restored:
+        """Restore that episode, or else begin a new one."""
         rng = self.rng if state["global_rng"] else None
         if rng:
             rng.begin_episode(state["global_rng"]["episode"])  # for a replay
@@ -81,15 +87,15 @@ class RestorableEnv(AutoresetEnv):
             self._restore(state)
         except NotRestorableError:
             self._next_episode()
-            return False
+            return Restored(goes_on=False)
         if rng:
             rng.load_state_dict(state["global_rng"])
-        for index, part in enumerate(self._layout.parts):
-            array = np.frombuffer(state["obs"][index], part.dtype).reshape(part.shape)
-            self._record[self._layout.obs_fields[index]] = array
-        self._record["mask"] = state["mask"]
+        for array, saved in zip(self._arrays.obs, state["obs"], strict=True):
+            array[self._column] = np.frombuffer(saved, array.dtype).reshape(array.shape[1:])
+        self._arrays.mask[self._column] = state["mask"]
+        self._info = {**self._info, **state.get("info", {})}
         self._length = state["length"]
-        return True
+        return Restored(goes_on=True)
 
     def _restore(self, state: State) -> None:
         if self._saver is not None and state.get(self._key) is not None:
@@ -109,6 +115,13 @@ class RestorableEnv(AutoresetEnv):
                 if call[0] == position:
                     call_member(self.env, *copy.deepcopy(call[1:]))
 
+        def play(action: Any) -> bool:
+            typed = as_typed(action, self.env.action_space)
+            obs, terminated, truncated, self._info = self._play(typed, action)
+            self._arrays.write_obs(self._column, obs)
+            repeat_calls(self._length)
+            return not (terminated or truncated)
+
         repeat_calls(_BEFORE)
         if episode["random"] is not None:
             self.env.np_random.bit_generator.state = episode["random"]
@@ -117,19 +130,10 @@ class RestorableEnv(AutoresetEnv):
         self._calls = list(episode["calls"])
         self._episode_of_calls = self._start
         repeat_calls(0)
-        for action in episode["actions"]:
-            if self.rng:
-                self.rng.begin_step()
-            obs, terminated, truncated, _ = self._play(as_typed(action, self.env.action_space))
-            self._layout.write_obs(self._record, obs)
-            repeat_calls(self._length)
-            if terminated or truncated:
-                raise NotRestorableError
-        if not episode["outcome"].items() <= self._outcome().items():
-            raise NotRestorableError
+        replay(episode["actions"], play, episode["outcome"], self._outcome, self.rng)
 
     def _outcome(self) -> State:
-        seen = checksum([self._record[name] for name in self._layout.obs_fields])
+        seen = self._arrays.obs_checksum([self._column])
         return {"obs": seen, "score": self._score, "rng": self.env.np_random.bit_generator.state}
 
 

@@ -1,9 +1,9 @@
-"""Environments on the CPU behind the step contract: numpy records, in this process and workers."""
+"""Environments on the CPU behind the step contract, in this process and in workers."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import cloudpickle
@@ -15,18 +15,25 @@ from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
 from rlgrad.envs.factory import EnvFactory, describe, has_agents
 from rlgrad.envs.gym import registration
-from rlgrad.envs.host.autoreset import EnvGroup, RecordLayout, Records
+from rlgrad.envs.host.arrays import RecordLayout, StepArrays
+from rlgrad.envs.host.group import EnvGroup, Share
+from rlgrad.envs.host.instance import EvaluationPlan, Instance
+from rlgrad.envs.host.shared import shared_block
 from rlgrad.envs.host.snapshot import RestorableEnv
-from rlgrad.envs.host.worker import Worker, shared_records
+from rlgrad.envs.host.worker import Worker
+from rlgrad.envs.host.wrappers import Statistics, is_bundled
 from rlgrad.envs.masks import mask_method
+from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
 from rlgrad.envs.spec import StepOptions, Viewer
+from rlgrad.envs.validation import check_finite, is_finite
+from rlgrad.errors import DivergedError
 
 
 class SubprocEnvs(Envs):
-    """One environment for each seed, dealt out to this process and `processes - 1` workers.
+    """One environment for each seed, in contiguous shares for this process and its workers.
 
-    This process steps its share instead of waiting, so two cores need only one worker.
-    Results do not depend on the number of processes. The viewers see the first environment.
+    This process steps its share in `receive` instead of waiting, so two cores need only one
+    worker. Results do not depend on the number of processes. The viewers see the first environment.
     """
 
     def __init__(
@@ -37,107 +44,178 @@ class SubprocEnvs(Envs):
         options: StepOptions,
         viewers: Sequence[Viewer] = (),
         processes: int = 1,
-        kind: Callable[..., Any] = RestorableEnv,
+        kind: Callable[..., Instance] = RestorableEnv,
     ) -> None:
         self._is_closed = False
-        self._processes = min(processes, len(seeds))
-        own_share, *other_shares = (
-            {index: seeds[index] for index in range(start, len(seeds), self._processes)}
-            for start in range(self._processes)
-        )
+        self._opening: tuple[set[int], Statistics] | None = (set(seeds), make_env.statistics)
+        self.is_stateless = is_bundled(first)
+        self.is_self_play = isinstance(first, SelfPlayEnv)
+        self.is_competitive = self.is_self_play and not first.is_cooperative
+        processes = min(processes, len(seeds))
+        edges = [len(seeds) * index // processes for index in range(processes + 1)]
+        self._shares = [slice(start, stop) for start, stop in pairwise(edges)]
         with ExitStack() as cleanup, faults_named(make_env.name):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
             self.agent_names = list(first.possible_agents) if has_agents(first) else []
             spaces, _ = describe(first, make_env.name, len(seeds))
             super().__init__(first, make_env.name, spaces, len(seeds), options)
-            self._layout = layout = RecordLayout(spaces, options)
+            layout = RecordLayout(spaces, options)
+            own_share, *other_shares = (self._share(layout, seeds, s) for s in self._shares)
 
-            with shared_records(layout.dtype, self.num_columns) as (records, path):
-                self._use(records)
+            _, size = layout.offsets(self.num_columns)
+            with shared_block(size) as (block, handle):
+                self._use(StepArrays(layout, self.num_columns, block))
                 self._workers: list[Worker] = []
                 for share in other_shares:
-                    worker = Worker(make_env, registration(first), share, path, layout)
+                    worker = Worker(make_env, registration(first), share, handle, make_env.secrets)
                     self._workers.append(worker)
                     cleanup.callback(worker.close)
                 envs = chain([first], iter(make_env, None))
-                self._own = EnvGroup(envs, kind, own_share, self._by_env, layout, viewers)
+                self._own = EnvGroup(envs, kind, own_share, block, viewers)
                 cleanup.callback(self._own.close)
                 for worker in self._workers:
                     worker.result()
-            self._check_finite()
-            if records["has_mask"].any():
+            check_finite(layout.parts, self._arrays.obs)
+            if self._arrays.has_mask.any():
                 has_method = not self.agent_names and bool(mask_method(first))
                 self.spaces = replace(spaces, has_masks=True, has_mask_method=has_method)
             self._cleanup = cleanup.pop_all()
 
-    def _use(self, records: Records) -> None:
-        """Each column has a numpy record, and the contract's tensors are views of those."""
+    def _share(self, layout: RecordLayout, seeds: Sequence[int], envs: slice) -> Share:
+        agents = self.num_columns // self.num_envs
+        columns = slice(envs.start * agents, envs.stop * agents)
+        return Share(layout, self.num_columns, columns, list(seeds[envs]))
 
-        def view(name: str) -> Tensor:
-            return torch.from_numpy(records[name])
+    def _use(self, arrays: StepArrays) -> None:
+        """Make the contract's tensors views of the arrays, so that they never move."""
+        arrays.mask[:] = True
+        arrays.stats[:] = np.nan
+        self._arrays = arrays
+        self._no_outcome = arrays.outcome_bytes.copy()
+        self._active = arrays.active.reshape(self.num_envs, -1)
+        self._outcome = Step(
+            valid=torch.from_numpy(arrays.valid),
+            reward=torch.from_numpy(arrays.reward),
+            terminated=torch.from_numpy(arrays.terminated),
+            truncated=torch.from_numpy(arrays.truncated),
+            return_ends=torch.from_numpy(arrays.return_ends),
+            episode_over=torch.from_numpy(arrays.episode_over),
+            stats=torch.from_numpy(arrays.stats),
+            succeeded=torch.from_numpy(arrays.terminated),
+        )
+        self.obs = [torch.from_numpy(array) for array in arrays.obs]
+        self.final_obs = [torch.from_numpy(array) for array in arrays.final_obs]
+        self.mask = torch.from_numpy(arrays.mask)
+        self.pending = torch.from_numpy(arrays.pending) if self.agent_names else None
 
-        records["mask"] = True
-        self._records = records
-        self._by_env = records.reshape(self.num_envs, -1)
-        self._outcome = Step(*map(view, Step._fields))
-        self._outcome_arrays = [records[name] for name in Step._fields]
-        self.obs = list(map(view, self._layout.obs_fields))
-        self.final_obs = list(map(view, self._layout.final_fields))
-        self.mask = view("mask")
-        self.pending = view("pending") if self.agent_names else None
+    def send(self, actions: Tensor, active: Tensor | None = None) -> None:
+        """Write the actions, and let the workers begin their step."""
+        arrays = self._arrays
+        values = actions.numpy(force=True)
+        if not is_finite(values):
+            raise DivergedError("an action")  # or the environment would get the blame
+        for path, part_values in self.converter.action_values(values).items():
+            arrays.actions[path][...] = part_values
+        arrays.outcome_bytes[:] = self._no_outcome  # for the columns that sit the step out
+        self._active[...] = True if active is None else active.numpy(force=True)[:, None]
+        self._opening = None
+        for worker in self._workers:
+            worker.call("step")
 
-    def _step(self, actions: Tensor, active: Tensor | None) -> Step:
-        for path, values in self.converter.action_values(actions).items():
-            self._records[self._layout.action_fields[path]] = values.numpy()
-        for array in self._outcome_arrays:  # a column that sits the step out has no outcome
-            array.fill(0)
-        self._records["stats"] = np.nan
-        self._by_env["active"] = True if active is None else active.numpy()[:, None]
-        self._call_everywhere("step")
+    def receive(self) -> Step:
+        """Step this process's share, and wait for the workers."""
+        arrays = self._arrays
+        parts = arrays.layout.parts
+        with self._faults_named:
+            self._own.step()
+            for worker in self._workers:
+                worker.result()
+            check_finite(parts, arrays.obs, arrays.reward)
+            if np.count_nonzero(arrays.truncated):
+                check_finite(parts, [array[arrays.truncated] for array in arrays.final_obs])
+        self._steps_taken += np.count_nonzero(arrays.valid)
         return self._outcome
 
+    def infos(self) -> list[dict[str, Any]]:
+        """Return each column's latest `info`, with its `action_mask` if it has one."""
+        with self._faults_named:
+            infos = self._call_everywhere("infos")
+        for column in np.flatnonzero(self._arrays.has_mask):
+            if infos[column].get("action_mask") is None:
+                infos[column]["action_mask"] = self._arrays.mask[column].copy()
+        return infos
+
     def restart(self, seeds: np.ndarray, counts: np.ndarray) -> None:
+        """Begin anew. Each environment's row of `seeds` is for its next `counts` episodes."""
         own = [row[:count].tolist() for row, count in zip(seeds, counts, strict=True)]
-        with faults_named(self.name, self):
+        self._opening = None
+        with self._faults_named:
             self._call_everywhere("restart", own)
 
+    def _begin_evaluation(self, seed: int, quotas: np.ndarray, statistics: Statistics) -> None:
+        resets_made = 1 if self._has_just_opened(seed, statistics) else 0
+        self._opening = None
+        plans = []
+        for index, quota in enumerate(quotas.tolist()):
+            resets = []
+            next_reset = resets_made
+            for episode in range(index, quota * self.num_envs, self.num_envs):
+                if self.is_stateless:  # the episodes that it skips leave no trace in it
+                    next_reset = max(next_reset, episode)
+                resets.append([(seed + k) % 2**31 for k in range(next_reset, episode + 1)])
+                next_reset = episode + 1
+            plans.append(EvaluationPlan(resets, self.options.max_episode_steps, statistics))
+        self._call_everywhere("begin_evaluation", plans)
+        check_finite(self._arrays.layout.parts, self._arrays.obs)
+
+    def _has_just_opened(self, seed: int, statistics: Statistics) -> bool:
+        """Return whether every instance stands at the start of an evaluation's first episode."""
+        if self._opening is None or self.is_stateless:
+            return False
+        seeds, loaded = self._opening
+        has_statistics = all(np.array_equal(loaded.get(k, ()), v) for k, v in statistics.items())
+        return has_statistics and len(seeds) == 1 and (min(seeds) - seed) % 2**31 == 0
+
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """Return each environment's answer. There is none once they are closed."""
         if self._is_closed:
             return []
         requests = [cloudpickle.dumps((name, args, kwargs))] * self.num_envs
-        with faults_named(self.name, self):
+        with self._faults_named:
             return self._call_everywhere("call", requests, own_first=True)
 
     def state_dict(self) -> list[State]:
-        with faults_named(self.name, self):
+        """Return what restores each environment's current episode."""
+        with self._faults_named:
             return self._call_everywhere("state_dict")
 
     def _restore(self, states: list[State]) -> list[int]:
+        self._opening = None
         restored = self._call_everywhere("load_state_dict", states)
-        return np.flatnonzero(~np.repeat(restored, self._by_env.shape[1])).tolist()
+        goes_on = np.repeat([each.goes_on for each in restored], self._active.shape[1])
+        return np.flatnonzero(~goes_on).tolist()
 
     def close(self) -> None:
+        """Close the environments, the workers and the viewers."""
         self._is_closed = True
         self._cleanup.close()
 
     def _call_everywhere(
         self, method: str, *arguments: list[Any], own_first: bool = False
     ) -> list[Any]:
-        """Each of the `arguments`, like the result, has one item for each environment.
+        """Call a method of each instance, with its own item of each of the `arguments`.
 
         With `own_first`, an error that the caller catches has not reached the workers.
         """
-        count = self._processes
-        results = [None] * self.num_envs
-        own = [items[::count] for items in arguments]
+        own, *others = ([items[share] for items in arguments] for share in self._shares)
+        results = []
         if own_first:
-            results[::count] = self._own.call(method, *own)
-        for first, worker in enumerate(self._workers, start=1):
-            worker.call(method, *(items[first::count] for items in arguments))
+            results += self._own.call(method, *own)
+        for worker, items in zip(self._workers, others, strict=True):
+            worker.call(method, *items)
         if not own_first:
-            results[::count] = self._own.call(method, *own)
-        for first, worker in enumerate(self._workers, start=1):
-            if (answers := worker.result()) is not None:  # a step answers in the records
-                results[first::count] = answers
+            results += self._own.call(method, *own)
+        for worker in self._workers:
+            results += worker.result()
         return results

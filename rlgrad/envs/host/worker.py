@@ -4,21 +4,21 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import IO, Any
 
 import cloudpickle
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.envs.host.autoreset import EnvGroup, RecordLayout, Records
+from rlgrad.envs.host.group import EnvGroup, Share
+from rlgrad.envs.host.shared import BlockHandle, open_block
 from rlgrad.envs.host.snapshot import RestorableEnv
 from rlgrad.errors import EnvFaultError, InputError
 from rlgrad.system.processes import end_with, ignore_stops, start_helper
+from rlgrad.system.redaction import Secrets, hiding
 
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
@@ -29,18 +29,18 @@ _STEP = b"\0"  # asks for a step, and says that it is done. No pickle begins wit
 
 
 class Worker:
-    """The trainer's end. Every `call`, and the start, is answered by one `result`."""
+    """The trainer's end of a worker. Every `call`, and the start, is answered by one `result`."""
 
     def __init__(
         self,
         make_env: Callable[[], gym.Env[Any, Any]],
         spec: EnvSpec | None,
-        seeds: dict[int, int],
-        path: str,
-        layout: RecordLayout,
+        share: Share,
+        handle: BlockHandle,
+        secrets: Secrets,
     ) -> None:
         try:  # unlike pickle, it can send lambdas and the classes of a main script
-            task = cloudpickle.dumps((make_env, spec, seeds, path, layout))
+            task = cloudpickle.dumps((make_env, spec, share, handle))
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"The environment cannot be sent to a worker: {error}. Use env.processes=1."
@@ -49,19 +49,22 @@ class Worker:
             _START,
             str(os.getpid()),
             stdout=subprocess.PIPE,
+            pass_fds=handle.descriptors,
             env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         )
         self._requests = self._process.stdin
         self._replies = self._process.stdout
         with suppress(OSError):
             _send(self._requests, sys.path)
-            _send(self._requests, task)
+            _send(self._requests, (secrets, task))
 
     def call(self, method: str, *args: Any) -> None:
+        """Ask the worker's group to `step`, or to call a method of each instance."""
         with suppress(OSError):  # `result` reports a dead worker
             _send(self._requests, _STEP if method == "step" else (method, args))
 
     def result(self) -> Any:
+        """Wait for the answer. Raises the worker's error, if it had one."""
         try:
             failure, value = _receive(self._replies) or (None, None)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -76,6 +79,7 @@ class Worker:
         return value
 
     def close(self) -> None:
+        """Let the worker close its environments and exit, or else kill it."""
         with suppress(OSError):  # on Windows a closed pipe is no BrokenPipeError
             self._requests.close()
         try:
@@ -87,24 +91,30 @@ class Worker:
 
 
 def serve() -> None:
-    """The worker's end. It stops when its input closes, or the trainer dies."""
+    """Answer the trainer's requests, until its pipe closes or it dies."""
     requests = sys.stdin.buffer
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what an environment prints must not land among the replies
     ignore_stops()  # the trainer needs this process in order to save
     end_with(int(sys.argv.pop()))
     try:
-        make_env, spec, seeds, path, layout = pickle.loads(pickle.load(requests))
+        secrets, task = pickle.load(requests)
+    except EOFError:  # the trainer has given up already
+        return
+    with hiding(secrets):
+        _serve(task, requests, replies)
+
+
+def _serve(task: bytes, requests: Any, replies: IO[bytes]) -> None:
+    try:
+        make_env, spec, share, handle = pickle.loads(task)
         if spec:
             gym.registry.setdefault(spec.id, spec)
-        records = open_shared(path, layout.dtype)[:, None]
-        group = EnvGroup(iter(make_env, None), RestorableEnv, seeds, records, layout)
+        group = EnvGroup(iter(make_env, None), RestorableEnv, share, open_block(handle))
         _send(replies, (None, None))
         with closing(group):
-            while requests.peek(1):  # type: ignore[union-attr]
-                method, args = _receive(requests) or ("step", ())
-                results = group.call(method, *args)
-                _send(replies, _STEP if method == "step" else (None, results))
+            while requests.peek(1):
+                _send(replies, _answer(group, _receive(requests)))
     except (Exception, SystemExit) as error:
         if isinstance(error, SystemExit):
             error = EnvFaultError(f"it called sys.exit({error.code!r})")
@@ -113,31 +123,33 @@ def serve() -> None:
             _send(replies, (error if is_worded else traceback.format_exc(), None))
 
 
+def _answer(group: EnvGroup, request: Any) -> Any:
+    if request is None:
+        group.step()
+        return _STEP
+    method, args = request
+    results = group.call(method, *args)
+    if method == "infos":  # one value that cannot leave this process must not cost the others
+        results = [{k: v for k, v in info.items() if _can_be_sent(v)} for info in results]
+    return None, results
+
+
+def _can_be_sent(value: Any) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
+
+
 def _send(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(_STEP if message is _STEP else pickle.dumps(message))
+    pipe.write(_STEP if message is _STEP else cloudpickle.dumps(message))
     pipe.flush()
 
 
 def _receive(pipe: Any) -> Any:
-    """None for `_STEP`."""
+    """Return the next message, or None for `_STEP`."""
     if not pipe.peek(1).startswith(_STEP):
         return pickle.load(pipe)
     pipe.read(1)
     return None
-
-
-@contextmanager
-def shared_records(dtype: np.dtype[np.void], count: int) -> Iterator[tuple[Records, str]]:
-    """Records that workers can write, and the path by which they can open them meanwhile.
-
-    Python's `SharedMemory` would start a tracker process beside each process that opens it.
-    """
-    with tempfile.NamedTemporaryFile(prefix="rlgrad") as file:
-        yield np.asarray(np.memmap(file, dtype, "w+", shape=count)), file.name
-
-
-def open_shared(path: str, dtype: np.dtype[np.void]) -> Records:
-    # Windows removes such a file with its last user, and lets only those in who agree to that.
-    temporary = getattr(os, "O_TEMPORARY", 0)
-    with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | temporary)) as file:
-        return np.asarray(np.memmap(file, dtype, "r+"))

@@ -11,11 +11,12 @@ from rlgrad.config.types import State
 from rlgrad.envs.conversion import as_plain, as_typed, checksum
 from rlgrad.envs.converter import SpaceConverter
 from rlgrad.envs.factory import shared_spaces
+from rlgrad.envs.host.replay import replay
 from rlgrad.envs.masks import find_mask, flat_mask
 from rlgrad.envs.random_actions import RandomActions
 from rlgrad.envs.spaces import choice_counts
 from rlgrad.envs.validation import observed_array
-from rlgrad.errors import EnvFaultError, InputError, NotRestorableError
+from rlgrad.errors import EnvFaultError, InputError
 
 _MAX_EMPTY_GAMES = 100  # in a row, which end before the agent's first move
 _ENOUGH_GAMES, _ENOUGH_MOVES = 30, 1000  # of random play, to see whether the players cooperate
@@ -174,14 +175,14 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         }
 
     def load_state_dict(self, state: State) -> None:
+        """Replay that game. Raises `NotRestorableError` if it goes another way."""
+
+        def play(move: Any) -> bool:
+            self._move(None if move is None else as_typed(move, self.action_space))
+            return bool(self.game.agents)
+
         self._begin(**state["start"])
-        try:
-            for move in state["moves"]:
-                self._move(None if move is None else as_typed(move, self.action_space))
-        except (AssertionError, ValueError):  # such as a move that is now illegal
-            raise NotRestorableError from None
-        if not state["outcome"].items() <= self._outcome().items():
-            raise NotRestorableError
+        replay(state["moves"], play, state["outcome"], self._outcome)
         self._memories = state["memories"]
         self._paid = state["paid"]
 
