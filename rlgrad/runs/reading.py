@@ -19,16 +19,19 @@ from rlgrad.runs.migrate.settings import upgrade_config, upgrade_summary
 
 WINDOW = 20  # the episodes whose mean counts as a run's current score
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
+PLAN_FILE = "sweep.json"
 _RUN_FILES = ("config.yaml", "metrics.jsonl", "summary.json", "checkpoints")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where it is built
 _MAX_NAME_LENGTH = 120
 
 
 def holds_a_run(path: Path) -> bool:
+    """Tell whether a folder holds any of a run's files."""
     return any((path / name).exists() for name in _RUN_FILES)
 
 
 def read_config(folder: Path) -> Settings:
+    """Return a run's config in today's format. Raises `InputError` if it cannot be read."""
     return upgrade_config(_stored_config(folder))
 
 
@@ -41,7 +44,7 @@ def _stored_config(folder: Path) -> Settings:
 
 
 def read_settings(folder: Path) -> Settings:
-    """The config by dotted key, with the two facts from the summary that also change learning."""
+    """Return the config by dotted key, and two facts from the summary that change learning."""
     summary = read_summary(folder)
     return flatten(read_config(folder)) | {
         "train.ranks": summary.get("ranks", 1),
@@ -50,7 +53,7 @@ def read_settings(folder: Path) -> Settings:
 
 
 def read_summary(folder: Path) -> Summary:
-    """Empty if there is none yet, or if it is damaged."""
+    """Return a run's summary, which is empty if there is none yet or if it is damaged."""
 
     def stored_config() -> Settings:
         with suppress(InputError):
@@ -64,7 +67,9 @@ def read_summary(folder: Path) -> Summary:
 
 
 def read_sweep_arguments(folder: Path) -> list[str] | None:
-    """Of the last sweep into this folder, from Hydra's record of it."""
+    """Return the arguments of the sweep in this folder, or None if none are stored."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return list(json.loads((folder / PLAN_FILE).read_bytes())["arguments"])
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
         hydra = yaml.load((folder / "multirun.yaml").read_bytes(), _LOADER)["hydra"]
         ours = [s["path"] for s in hydra["runtime"]["config_sources"] if s["provider"] == "rlgrad"]
@@ -75,20 +80,21 @@ def read_sweep_arguments(folder: Path) -> list[str] | None:
 
 
 def read_error(folder: Path) -> str | None:
+    """Return the line that says why a job failed, or None."""
     with suppress(OSError):
         return (folder / ERROR_FILE).read_text("utf-8", errors="replace").partition("\n")[0]
     return None
 
 
 def read_lines(folder: Path) -> list[bytes]:
-    """The lines of `metrics.jsonl`, unparsed: most readers want few of them."""
+    """Return the lines of `metrics.jsonl`, unparsed: most readers want few of them."""
     with suppress(OSError):
         return (folder / "metrics.jsonl").read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
     return []
 
 
 def parse_rows(lines: list[bytes]) -> list[Row]:
-    """Without the lines that are half written or damaged."""
+    """Return the rows of these lines, without those that are half written or damaged."""
     rows = []
     for line in lines:
         with suppress(ValueError):
@@ -97,7 +103,7 @@ def parse_rows(lines: list[bytes]) -> list[Row]:
 
 
 def series(lines: list[bytes], metric: str) -> Any:
-    """The step, the value and any episode's length, [3, rows]. Only these rows are parsed."""
+    """Return the step, the value and any episode's length, [3, rows], parsing no other rows."""
     quoted = json.dumps(metric).encode()
     rows = parse_rows([line for line in lines if quoted in line])
     cells = [(row["step"], row.get(metric), row.get("episode/length", 0)) for row in rows]
@@ -106,7 +112,7 @@ def series(lines: list[bytes], metric: str) -> Any:
 
 
 def folder_name(text: str) -> str:
-    """`text` if it is safe. Otherwise a safe form of it, with a hash that keeps it unique."""
+    """Return `text` if it is safe, or else a safe form with a hash that keeps it unique."""
     safe = re.sub(r"[^A-Za-z0-9=,.+_-]+|^\.|\.$", "_", text)
     if safe == text and 0 < len(text) <= _MAX_NAME_LENGTH:
         return text
