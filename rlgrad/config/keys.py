@@ -11,8 +11,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from rlgrad.config.components import RESOLVED
-from rlgrad.config.schema import OPEN_KEYS, Config, EvalEnvConfig
-from rlgrad.config.types import AGENT, LEARNING, PLAY, SCORE, Role, Settings
+from rlgrad.config.schema import Config, EvalEnvConfig
+from rlgrad.config.types import AGENT, LEARNING, PLAY, SCORE, Role, Settings, with_dotted_keys
+from rlgrad.errors import InputError
 
 Fields = Mapping[str, FieldInfo]
 # An option of a `_target_` has its section's role, unless its annotation names another.
@@ -30,6 +31,7 @@ _ATARI_VIEW = (
     "resize",
 )
 _ATARI_ROLES = {"env.return_ends_at": LEARNING} | {f"env.{n}": LEARNING | PLAY for n in _ATARI_VIEW}
+_CONSTRAINTS = "constraints"
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries `conf/` inside the package; a checkout has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -63,7 +65,7 @@ FOREIGN_NAMES = {
 
 
 def flatten(config: Config | Settings, resolved: bool = False) -> Settings:
-    """{"train": {"total_steps": 9}} -> {"train.total_steps": 9}. Deeper values stay whole.
+    """Turn {"train": {"total_steps": 9}} into {"train.total_steps": 9}. Deeper values stay whole.
 
     A value from the environment appears as its reference. `resolved` is for code that computes with
     the values, and neither stores nor shows them.
@@ -73,20 +75,23 @@ def flatten(config: Config | Settings, resolved: bool = False) -> Settings:
     flat: Settings = {}
     for key, value in config.items():
         if is_section(key) and isinstance(value, Mapping):
-            flat |= flatten({f"{key}.{name}": item for name, item in value.items()})
+            items = with_dotted_keys(value) if key == _CONSTRAINTS else value
+            flat |= flatten({f"{key}.{name}": item for name, item in items.items()})
         else:
             flat[key] = value
     return flat
 
 
 def is_section(key: object) -> bool:
+    """Return whether a key, if it holds a dict, is a section whose items are keys of their own."""
     return key == "eval.env" or "." not in str(key)
 
 
 def unflatten(flat: Settings) -> Settings:
+    """Nest values by dotted key in their sections again: the way back from `flatten`."""
     values: Settings = {}
     for key, value in flat.items():
-        *sections, name = key.split(".", declared_key(key).count("."))
+        *sections, name = key.split(".", _depth(key))
         node = values
         for section in sections:
             node[section] = dict(node.get(section, {}))
@@ -95,26 +100,61 @@ def unflatten(flat: Settings) -> Settings:
     return values
 
 
+def _depth(key: str) -> int:
+    return 2 if key.startswith("eval.env.") else 1
+
+
 def declared_key(key: str) -> str:
-    """env.kwargs.size -> env.kwargs"""
-    return ".".join(key.split(".")[: 3 if key.startswith("eval.env.") else 2])
+    """Return the key of `flatten` that holds this one: env.kwargs for env.kwargs.size."""
+    if key.startswith(f"{_CONSTRAINTS}."):  # a limit is named as in `info`, with any dots
+        return key
+    return ".".join(key.split(".")[: _depth(key) + 1])
 
 
 def by_declared_key(overrides: Settings, saved: Settings) -> Settings:
-    """An override of an open key, or of a key inside one, is merged with its saved value."""
-    merged: Settings = {}
-    for key, value in overrides.items():
-        if key.startswith(OPEN_KEYS):
-            outer = declared_key(key)
-            value = value if key == outer else {key.removeprefix(f"{outer}."): value}
-            before = merged.get(outer, saved.get(outer))
-            key = outer
-            value = before | value if type(before) is type(value) is dict else value
-        merged[key] = value
-    return merged
+    """Return the new value of each key of `saved` that these overrides change, or that they add.
+
+    They are read as Hydra reads them in training: dots lead into dicts and lists, and a dict is
+    merged with the saved one.
+    """
+    changed: Settings = {}
+    for key, value in flatten(overrides).items():
+        outer = declared_key(key)
+        path = key.split(".")[outer.count(".") + 1 :]
+        before = changed.get(outer, saved.get(outer))
+        if outer == "env.log_info" and path:  # it keeps the dots in its names
+            path = [".".join(path)]
+        changed[outer] = _with_value(before, path, value, key)
+    return changed
+
+
+def _with_value(container: Any, path: list[str], value: Any, key: str) -> Any:
+    if not path:
+        return _merged(container, value)
+    name, *inner = path
+    if isinstance(container, list):
+        if not (name.isdecimal() and int(name) < len(container)):
+            raise InputError(
+                f"{key}: the list has no item '{name}'. It has {len(container)}, counted from 0."
+            )
+        items = list(container)
+        items[int(name)] = _with_value(items[int(name)], inner, value, key)
+        return items
+    entries = container if isinstance(container, dict) else {}
+    return entries | {name: _with_value(entries.get(name), inner, value, key)}
+
+
+def _merged(old: Any, new: Any) -> Any:
+    """Merge dicts at every depth. The arguments of one `_target_` are not handed to another."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if "_target_" in new and new["_target_"] != old.get("_target_"):
+        return new
+    return old | {name: _merged(old.get(name), value) for name, value in new.items()}
 
 
 def fields_of(schema: type[BaseModel], prefix: str = "") -> Fields:
+    """Return a schema's fields by dotted key, with those of its sections."""
     fields: dict[str, FieldInfo] = {}
     for name, field in schema.model_fields.items():
         kind: Any = field.annotation
@@ -129,13 +169,19 @@ SCHEMA_FIELDS = fields_of(Config)
 
 
 def defaults(fields: Fields) -> Settings:
+    """Return the default of each field that has one, as plain data."""
     return {k: to_jsonable_python(f.default) for k, f in fields.items() if not f.is_required()}
+
+
+def schema_field(key: str) -> FieldInfo | None:
+    """Return the schema's field for a key, or None for an option of a `_target_`."""
+    return SCHEMA_FIELDS.get(_CONSTRAINTS if key.startswith(f"{_CONSTRAINTS}.") else key)
 
 
 def role_of(key: str, fields: Fields | None = None) -> Role:
     """Return what a key changes. `fields` adds the options of a `_target_` that was imported."""
     key = declared_key(key)
-    field = SCHEMA_FIELDS.get(key) or (fields or {}).get(key)
+    field = schema_field(key) or (fields or {}).get(key)
     for annotation in field.metadata if field else ():
         if isinstance(annotation, Role):
             return annotation
@@ -143,7 +189,7 @@ def role_of(key: str, fields: Fields | None = None) -> Role:
 
 
 def default_of(key: str, settings: Settings) -> Any:
-    """A key's value before presets and overrides, in a run with these settings by dotted key.
+    """Return a key's value before presets and overrides, in a run with these settings.
 
     An option's default is in the bundled file that has the same `_target_`, if there is one.
     """
@@ -158,7 +204,7 @@ def default_of(key: str, settings: Settings) -> Any:
 def differences(
     old: Config, new: Config, ignored: Role | None = None
 ) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value of each key that differs, with None for one that is absent."""
+    """Return the old and the new value of each key that differs. An absent one is None."""
     before = flatten(old)
     after = flatten(new)
     return {
@@ -169,17 +215,17 @@ def differences(
 
 
 def for_evaluation(config: Config) -> Config:
-    """Its `env` is the one to evaluate in, and its `eval.env` is empty."""
+    """Return the config whose `env` is the one to evaluate in, and whose `eval.env` is empty."""
     replaced = {key: value for key, value in config.eval.env if value is not None}
-    replaced["kwargs"] = config.env.kwargs | config.eval.env.kwargs
+    replaced["kwargs"] = _merged(config.env.kwargs, config.eval.env.kwargs)
     stored = config.eval.env.model_dump()
-    stored["kwargs"] = config.env.model_dump()["kwargs"] | stored["kwargs"]
+    stored["kwargs"] = _merged(config.env.model_dump()["kwargs"], stored["kwargs"])
     env = config.env.changed(**replaced).with_references(stored)
     return config.changed(env=env, eval=config.eval.changed(env=EvalEnvConfig()))
 
 
 def evaluation_changes(settings: Settings) -> Settings:
-    """From a config by dotted key: the `env` keys that the evaluation has other values for."""
+    """Return the `env` keys that the evaluation has other values for, from settings by key."""
     own = {f"env.{key}": settings.get(f"eval.env.{key}") for key in EvalEnvConfig.model_fields}
     values = {key: value for key, value in own.items() if value is not None}
     values["env.kwargs"] = dict(settings.get("env.kwargs") or {})
@@ -187,14 +233,16 @@ def evaluation_changes(settings: Settings) -> Settings:
         if f"env.{name}" in settings and name not in values["env.kwargs"]:  # as Atari's rules are
             values[f"env.{name}"] = value
         else:
-            values["env.kwargs"][name] = value
+            values["env.kwargs"] = _merged(values["env.kwargs"], {name: value})
     return {key: value for key, value in values.items() if value != settings.get(key, {})}
 
 
 def choices(group: str) -> dict[str, Path]:
+    """Return the bundled files of a group, by name."""
     return {path.stem: path for path in sorted((CONF / group).glob("*.yaml"))}
 
 
 @cache
 def bundled_values(group: str) -> list[Settings]:
+    """Return what each bundled file of a group holds."""
     return [yaml.safe_load(path.read_bytes()) or {} for path in choices(group).values()]

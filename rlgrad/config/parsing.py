@@ -23,6 +23,7 @@ from rlgrad.config.keys import (
     flatten,
     for_evaluation,
     role_of,
+    schema_field,
     unflatten,
 )
 from rlgrad.config.references import digest_of, read_variable, resolved, secrets_in, variables_in
@@ -78,9 +79,9 @@ def _current(key: str, stored: Any, components: Collection[str]) -> Any:
     variables = variables_in(stored)
     is_needed = _is_needed(key, components)
     if not is_needed and variables.keys() - os.environ.keys():
-        field = SCHEMA_FIELDS.get(key)
+        field = schema_field(key)
         if field and field.annotation is not str and isinstance(stored, str):
-            return defaults(SCHEMA_FIELDS).get(key, 1)  # only `optimizer.lr` has no default
+            return defaults(SCHEMA_FIELDS).get(key, 1)  # a rate or a limit has no default
         return stored
     value = resolved(stored)
     if isinstance(stored, str) and isinstance(value, dict):

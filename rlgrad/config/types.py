@@ -42,18 +42,19 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
-def _with_dotted_keys(value: Any) -> Any:
-    """{"a": {"b": 1}} -> {"a.b": 1}, since Hydra nests what the user writes with dots."""
+def with_dotted_keys(value: Any) -> Any:
+    """Turn {"a": {"b": 1}} into {"a.b": 1}, since Hydra nests what the user writes with dots."""
     if not isinstance(value, dict):
         return value
     flat: dict[str, Any] = {}
     for key, inner in value.items():
-        nested = _with_dotted_keys(inner) if isinstance(inner, dict) else None
+        nested = with_dotted_keys(inner) if isinstance(inner, dict) else None
         flat |= {f"{key}.{name}": leaf for name, leaf in nested.items()} if nested else {key: inner}
     return flat
 
 
-DOTTED = BeforeValidator(_with_dotted_keys)
+_with_dotted_keys = with_dotted_keys
+DOTTED = BeforeValidator(with_dotted_keys)
 LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
 _NUMBER = BeforeValidator(_refuse_bool)
 

@@ -6,53 +6,62 @@ import numpy as np
 
 from rlgrad.config.keys import default_of
 from rlgrad.config.types import Row, Settings
-from rlgrad.diagnostics import rules
+from rlgrad.diagnostics import causes, outcomes
 from rlgrad.diagnostics.history import Finding, History
 from rlgrad.system.text import redacted
 
-# A rule's name is its code, and likelier causes come first. More training does not cure these.
+# A check's name is its code, and likelier causes come first. More training does not cure these.
 HOPELESS = (
-    rules.reward_constant,
-    rules.observations_constant,
-    rules.episodes_never_end,
-    rules.steps_too_large,
-    rules.steps_too_small,
+    causes.reward_constant,
+    causes.observations_constant,
+    causes.episodes_never_end,
+    causes.steps_too_large,
+    causes.steps_too_small,
 )
 CAUSES = (
-    rules.bounds_too_wide,
+    causes.bounds_too_wide,
     *HOPELESS,
-    rules.paid_at_truncation,
-    rules.observations_clipped,
-    rules.observations_unscaled,
-    rules.actions_at_bounds,
-    rules.entropy_collapsed,
-    rules.entropy_too_high,
-    rules.value_loss_dominates,
-    rules.critic_explains_nothing,
-    rules.discount_too_short,
+    causes.paid_at_truncation,
+    causes.observations_clipped,
+    causes.observations_unscaled,
+    causes.actions_at_bounds,
+    causes.entropy_collapsed,
+    causes.entropy_too_high,
+    causes.value_loss_dominates,
+    causes.critic_explains_nothing,
+    causes.discount_too_short,
 )
 SHORTFALLS = (
-    rules.worse_than_random,
-    rules.no_better_than_random,
-    rules.still_improving,
-    rules.below_target,
+    outcomes.worse_than_random,
+    outcomes.no_better_than_random,
+    outcomes.still_improving,
+    outcomes.below_target,
 )
-SURPRISES = (rules.fell_from_best, rules.evaluation_differs)  # even in a run that succeeded
+# Even a run that succeeded can get these.
+SURPRISES = (
+    outcomes.limit_not_met,
+    outcomes.fell_from_best,
+    outcomes.evaluation_differs,
+    outcomes.rare_reward,
+)
 
 
 def diagnose(run: History) -> list[Row]:
-    """As `summary.json` holds them. A run that has not finished gets only the hopeless ones."""
+    """Return a run's findings, as `summary.json` holds them.
+
+    A run that has not finished gets only those that more training does not cure.
+    """
     if run.settings.get("policy"):
         return []
     with np.errstate(all="ignore"):
         chosen: tuple[Callable[[History], Finding | None], ...]
         if run.summary.get("self_play"):  # the scores of its training say nothing
-            chosen = (rules.steps_too_large, rules.episodes_never_end)
+            chosen = (causes.steps_too_large, causes.episodes_never_end, outcomes.limit_not_met)
         elif run.summary.get("status") == "finished":
             chosen = SURPRISES if run.has_succeeded else (*CAUSES, *SHORTFALLS, *SURPRISES)
         else:
             chosen = () if run.has_succeeded or run.has_improved else HOPELESS
-        found = _without_guesses({rule.__name__: f for rule in chosen if (f := rule(run))})
+        found = _without_guesses({check.__name__: f for check in chosen if (f := check(run))})
     has_target = run.summary.get("target_score", "unknown") is not None
     rows = [(code, finding.level, finding.message) for code, finding in found.items()]
     rows += [("idle_setting", "note", text) for text in idle_settings(run.settings, has_target)]
@@ -60,9 +69,9 @@ def diagnose(run: History) -> list[Row]:
 
 
 def _without_guesses(found: dict[str, Finding]) -> dict[str, Finding]:
-    """Once a cause is known, its advice replaces theirs."""
-    causes = (found.get(rule.__name__) for rule in CAUSES)
-    known = next((f for f in causes if f and f.level == "warning" and not f.is_a_guess), None)
+    """Once a cause is known, give its advice in place of each guess."""
+    explanations = (found.get(check.__name__) for check in CAUSES)
+    known = next((f for f in explanations if f and f.level == "warning" and not f.is_a_guess), None)
     if known is None:
         return found
     cause = "The first warning says why"
@@ -73,7 +82,7 @@ def _without_guesses(found: dict[str, Finding]) -> dict[str, Finding]:
 
 
 def idle_settings(settings: Settings, has_target: bool) -> Iterator[str]:
-    """A sentence for each that differs from its default."""
+    """Yield a sentence for each key that differs from its default, and has no effect."""
     has = settings.get
     no_values = has("algo.baseline", "value") != "value"
     no_values |= has("algo.signal", "advantage") != "advantage"

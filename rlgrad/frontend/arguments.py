@@ -64,13 +64,13 @@ def read_command(arguments: Sequence[str]) -> Command:
 
 
 def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
-    """`env=CartPole-v1` is short for `env=gym env.id=CartPole-v1`. So is a game for `env=atari`."""
+    """Expand `env=ID` to `env=gym env.id=ID`, and `env=GAME` to `env=atari env.game=GAME`."""
     key, _, value = argument.partition("=")
     names = value.split(",")
     files = set(map(_folded, all_choices("env", own_folder)))
     if key != "env" or all(_folded(name) in files for name in names):
         return [argument]
-    if all(re.search(r"-v\d+$", name) for name in names):
+    if all(re.search(r"-v\d+$|^[\w.]+:[\w./-]+$", name) for name in names):
         return ["env=gym", f"env.id={value}"]
 
     from ale_py import roms  # here, so that --help does not wait for it
@@ -109,7 +109,7 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
     is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
         value = _once_quoted(os.path.expanduser(value) if is_path else value)
-    prefix = "++" if key.startswith(OPEN_KEYS) else ""
+    prefix = "++" if f"{key}.".startswith(OPEN_KEYS) and key != "eval.env" else ""
     return f"{prefix}{key}{equals}{value}"
 
 

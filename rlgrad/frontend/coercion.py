@@ -6,6 +6,7 @@ keeps what it has.
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,13 +14,18 @@ from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from rlgrad.config.components import import_named, options_schema
-from rlgrad.config.keys import SCHEMA_FIELDS
+from rlgrad.config.keys import schema_field
 from rlgrad.config.scalars import parse_scalar
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError
 
 # Far above real use, and so a slip of the hand that would take hours to show.
-_LIMITS = {"env.num_envs": 100_000, "eval.episodes": 10**6, "eval.episodes_in_training": 10**6}
+_LIMITS = {
+    "env.frame_stack": 10_000,
+    "env.num_envs": 100_000,
+    "eval.episodes": 10**6,
+    "eval.episodes_in_training": 10**6,
+}
 
 
 class Typed(NamedTuple):
@@ -30,9 +36,10 @@ class Typed(NamedTuple):
 
 
 def coerce_values(typed: Settings, config: Settings) -> Settings:
-    """Both are by dotted key. `config` names the `_target_` whose signature types each option.
+    """Return what typed values mean, by dotted key.
 
-    With an empty one, nothing is imported, and only rlgrad's own keys are read.
+    `config` names the `_target_` whose signature types each option. With an empty one, nothing is
+    imported, and only rlgrad's own keys are read.
     """
     meant = {key: _read(key, value, config) for key, value in typed.items()}
     for key, limit in _LIMITS.items():
@@ -50,8 +57,14 @@ def _read(key: str, value: Any, config: Settings) -> Any:
         return {inner: _read(f"{key}.{inner}", item, config) for inner, item in value.items()}
     if key in ("env.wrappers", "train.callbacks") and isinstance(value, list):
         return list(map(_read_wrapper, value)) if config else value
-    if key in SCHEMA_FIELDS:
-        return _converted(value, lambda: {*_kinds(SCHEMA_FIELDS[key].annotation)})
+    if field := schema_field(key):
+        return _converted(value, lambda: {*_kinds(field.annotation)})
+    if found := re.fullmatch(r"(env\.wrappers|train\.callbacks)\.(\d+)\.([^.]+)", key):
+        with suppress(LookupError, TypeError):
+            wrapper = config[found[1]][int(found[2])]["_target_"]
+            return _converted(value, partial(_kinds_of, found[3], wrapper))
+    if "." in name.removeprefix("kwargs."):  # inside a dict, where no signature gives it a type
+        return value.value if isinstance(value, Typed) else _converted(value, lambda: {str})
     if target is None or name == "_target_":
         return value.value if isinstance(value, Typed) else value
     env_id = config.get("env.id") if target == "rlgrad.envs.make_gym" and name != "id" else None
@@ -123,6 +136,8 @@ def _kinds(annotation: Any) -> Iterator[Any]:
         yield from arguments
     elif origin is None:
         yield annotation
+    elif origin is Annotated:
+        yield from _kinds(arguments[0])
     else:
-        for argument in arguments[:1] if origin is Annotated else arguments:
+        for argument in arguments[1:] if origin is dict else arguments:
             yield from _kinds(argument)

@@ -36,7 +36,8 @@ def _explain(error: Exception, command: Command) -> str:
     if isinstance(error, MissingConfigException) and error.options is not None:
         group, _, name = str(error.missing_cfg_file).partition("/")
         known = all_choices(group, command.folder) or error.options
-        return f"There is no {group} '{name}'. {suggest(name, known)}"
+        hint = f" For a Gymnasium id, write env=gym env.id={name}." if group == "env" else ""
+        return f"There is no {group} '{name}'. {suggest(name, known)}{hint}"
     for override in command.arguments:
         # `is_swept` raises our own message for an override that cannot be read.
         if "=" in override and override[0] != "-" and is_swept(override) and not command.is_sweep:

@@ -1,8 +1,9 @@
 """What the machine has, and the device, precision and threads that suit a network."""
 
 import platform
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 import torch
@@ -15,15 +16,17 @@ from rlgrad.system.processes import usable_cores
 _PARAMETERS_WORTH_THREADS = 100_000
 _MAX_AUTO_THREADS = 8
 _WIDE = 256
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def cpu_name() -> str:
+    """Return the CPU's model name."""
     return _cpu_info("model name") or platform.processor() or platform.machine()
 
 
 def cpu_has_bf16() -> bool:
-    """Without these instructions bf16 is emulated, and several times slower than fp32."""
+    """Return whether the CPU has bf16 instructions. Emulated bf16 is far slower than fp32."""
     return bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()))
 
 
@@ -43,15 +46,17 @@ def _cpu_info(key: str) -> str:
 
 
 def available_devices() -> list[str]:
-    """Fastest first."""
+    """Return the kinds of device that torch finds, fastest first."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     return [name for name, is_present in present.items() if is_present] + ["cpu"]
 
 
 def check_device(name: str) -> None:
-    has_gpu = len(available_devices()) > 1
-    if name not in ("auto", *available_devices(), *["gpu"] * has_gpu):
-        others = " or ".join(f"device={other}" for other in available_devices())
+    """Raise `InputError` if the machine lacks this device."""
+    present = available_devices()
+    is_present = present != ["cpu"] if name == "gpu" else name in present
+    if not (is_present or name == "auto"):
+        others = " or ".join(f"device={other}" for other in present)
         raise InputError(
             f"device={name} was asked for, but torch {torch.__version__} finds no such GPU. "
             f"Use {others}."
@@ -61,7 +66,10 @@ def check_device(name: str) -> None:
 def choose_device(
     network: nn.Module, device: str, precision: str, num_envs: int = 1
 ) -> tuple[str, str]:
-    """For `auto`. A GPU's latency and casts to bf16 need a CNN, or a wide MLP on large batches."""
+    """Return the device and the precision, with a choice in place of `auto` and `gpu`.
+
+    A GPU's latency and casts to bf16 pay off only for a CNN, or a wide MLP on large batches.
+    """
     sizes = (min(layer.weight.shape) for layer in network.modules() if type(layer) is nn.Linear)
     is_heavy = is_convolutional(network) or min(max(sizes, default=0), num_envs) >= _WIDE
     if device in ("auto", "gpu"):
@@ -77,7 +85,10 @@ def choose_device(
 
 
 def choose_threads(network: nn.Module) -> int:
-    """A lookup table does not count, since a sample reads only a few of its rows."""
+    """Return the number of threads that suits a network's size.
+
+    A lookup table does not count, since a sample reads only a few of its rows.
+    """
     layers = [layer for layer in network.modules() if not isinstance(layer, nn.EmbeddingBag)]
     weights = sum(p.numel() for layer in layers for p in layer.parameters(recurse=False))
     is_large = weights >= _PARAMETERS_WORTH_THREADS
@@ -85,20 +96,34 @@ def choose_threads(network: nn.Module) -> int:
 
 
 def is_convolutional(network: nn.Module) -> bool:
+    """Return whether a network has a 2D convolution."""
     return any(isinstance(layer, nn.Conv2d) for layer in network.modules())
 
 
 def usable_memory() -> float:
-    """In bytes: the machine's or the container's."""
+    """Return the bytes that this process may use: the machine's, a container's or a Slurm job's."""
     limits = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
+    for file in _memory_limit_files():
+        with suppress(OSError, ValueError):  # there is none, or it says "max"
+            limits.append(int(file.read_text()))
     return float(min(limits))
 
 
+def _memory_limit_files() -> Iterator[Path]:
+    """Yield the limit of this process's control group and of each above it, in versions 2 and 1."""
+    groups = {"": "/", "memory": "/"}  # by controller, of which version 2 names none
+    with suppress(OSError, ValueError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            groups |= dict.fromkeys(controllers.split(","), path)
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        own = PurePosixPath(groups[controller].lstrip("/"))
+        for group in (own, *own.parents):
+            yield _CGROUPS / controller / group / name
+
+
 def gpu_memory(device: str) -> int:
-    """In bytes."""
+    """Return the current GPU's memory in bytes."""
     if device == "cuda":
         return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
     return int(torch.mps.recommended_max_memory())

@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -12,12 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
+    """Give torch this many threads for the block."""
     before = torch.get_num_threads()
+    if count == before:
+        yield
+        return
     torch.set_num_threads(count)
     try:
         yield
@@ -40,8 +46,12 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
-    """Adam's moments for rarely lit pixels decay into denormals, which CPUs handle slowly."""
-    np.finfo(np.float32), np.finfo(np.float64)  # numpy measures them once, and would warn if later
+    """Round denormals to zero for the block.
+
+    Adam's moments for rarely lit pixels decay into them, and CPUs handle them slowly.
+    """
+    for dtype in (np.float32, np.float64):
+        np.finfo(dtype)  # numpy measures each once, and would warn if that came later
     torch.set_flush_denormal(True)
     try:
         yield
@@ -51,26 +61,45 @@ def denormals_flushed() -> Iterator[None]:
 
 @contextmanager
 def kernels(precision: str, is_deterministic: bool) -> Iterator[None]:
-    """Left alone, torch runs "fp32" convolutions in TF32, which keeps 10 bits of 23."""
+    """Choose a GPU's kernels for the block: with or without TF32, and repeatable or fastest."""
     with ExitStack() as stack:
-
-        def change(owner: Any, name: str, value: object) -> None:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
         if torch.cuda.is_available():
-            cudnn: Any = torch.backends.cudnn
-            for library in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
-                change(library, "fp32_precision", "tf32" if precision == "tf32" else "ieee")
+            _choose_tf32(stack, precision == "tf32")
         if is_deterministic and not torch.are_deterministic_algorithms_enabled():
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as cuBLAS demands
-            change(torch.backends.cudnn, "benchmark", False)
+            _restore_later(stack, torch.backends.cudnn, "benchmark")
+            torch.backends.cudnn.benchmark = False
             stack.callback(torch.use_deterministic_algorithms, False)
             torch.use_deterministic_algorithms(True, warn_only=True)
         yield
 
 
+def _choose_tf32(stack: ExitStack, is_allowed: bool) -> None:
+    """Left alone, torch runs "fp32" convolutions in TF32, which keeps 10 bits of 23.
+
+    Torch has an old and a new flag for this. If they disagree, reading the old one raises an
+    error, and `torch.export` reads it.
+    """
+    cudnn: Any = torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
+    libraries = (matmul, cudnn.conv, cudnn.rnn)
+    for library in libraries:
+        _restore_later(stack, library, "fp32_precision")
+    for owner in (matmul, cudnn):
+        with suppress(RuntimeError):  # the caller has made them disagree, and so reads neither
+            if owner.allow_tf32 != is_allowed:
+                _restore_later(stack, owner, "allow_tf32")
+                owner.allow_tf32 = is_allowed
+    for library in libraries:
+        library.fp32_precision = "tf32" if is_allowed else "ieee"
+
+
+def _restore_later(stack: ExitStack, owner: Any, name: str) -> None:
+    stack.callback(setattr, owner, name, getattr(owner, name))
+
+
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return the tensor on a device, without waiting for a copy to a GPU."""
     if device.type == "cuda" and tensor.is_cpu:  # from pinned memory a copy need not be waited for
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

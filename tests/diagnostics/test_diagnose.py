@@ -32,10 +32,24 @@ def usual_settings():
     return flatten(make_config("env=gym", "env.id=Any-v0"))
 
 
-def findings(curve=FLAT, metrics=(), settings=(), fresh=None, noise=5, episodes=300, **summary):
-    """100,000 steps, in which the score follows `curve` toward a target of 100."""
+def findings(
+    curve=FLAT,
+    metrics=(),
+    settings=(),
+    fresh=None,
+    noise=5,
+    episodes=300,
+    losses=(),
+    noted=(),
+    **summary,
+):
+    """100,000 steps, in which the score follows `curve` toward a target of 100.
+
+    `losses` are the episodes that score -20,000, and `noted` adds to the summary's `eval`.
+    """
     steps, random = np.linspace(0, 100_000, episodes + 1)[1:], np.random.default_rng(0)
     scores = np.interp(steps, np.linspace(0, 100_000, len(curve)), curve)
+    scores[list(losses)] = -20_000
     rows = [
         {"step": step, "episode/return": score + noise * random.normal(), "episode/length": 300}
         for step, score in zip(steps, scores, strict=True)
@@ -43,10 +57,16 @@ def findings(curve=FLAT, metrics=(), settings=(), fresh=None, noise=5, episodes=
     rows += [{"step": step, **HEALTHY, **dict(metrics)} for step in range(2000, 100_001, 2000)]
     returns = list((curve[-1] if fresh is None else fresh) + noise * random.normal(size=20))
     result = {"status": "finished", "steps": 100_000, "target_score": 100}
-    result |= {"eval": {"returns": returns, "episodes": 20, "capped": 0}} | summary
+    result |= {"eval": {"returns": returns, "episodes": 20, "capped": 0, **dict(noted)}} | summary
     return diagnose(History(rows, usual_settings() | dict(settings), result))
 
 
+def limited(mean, ci=None):
+    """An evaluation's part for a limit of 1 on the key `cold`."""
+    return {"constraints": {"cold": {"limit": 1, "mean": mean, "ci": ci, "met": mean <= 1}}}
+
+
+LIMIT = {"constraints.cold": 1}
 CASES = [
     ("steps_too_large", "KL of 11.*optimizer.lr=0.001",
      {"metrics": {"train/kl": 11}, "settings": {"optimizer.lr": 0.5}}),
@@ -78,7 +98,8 @@ CASES = [
     ("reward_constant", "All 300 episodes scored 0",
      {"metrics": {"check/reward_spread": 0}, "noise": 0}),
     ("observations_constant", "50 rollouts", {"metrics": {"check/observations_varying": 0}}),
-    ("observations_clipped", "90%", {"metrics": {"check/observations_clipped": 0.9}}),
+    ("observations_clipped", r"90% .* their space\.",
+     {"metrics": {"check/observations_clipped": 0.9}}),
     ("observations_unscaled", "env.normalize_observations=true",
      {"metrics": {"check/input_size": 1e4}}),
     ("actions_at_bounds", "95%.*env.scale_actions=true",
@@ -90,6 +111,12 @@ CASES = [
     ("below_target", "short of 100", {"curve": [0, 50, 50, 50]}),
     ("evaluation_differs", "eval.greedy=false",
      {"curve": LEARNS, "fresh": 10, "settings": {"eval.greedy": True}}),
+    ("limit_not_met", "cold averaged 3 against at most 1.*train.total_steps=200000",
+     {"curve": LEARNS, "settings": LIMIT, "noted": limited(3, [2, 4])}),
+    ("limit_not_met", "luck.*eval.episodes=200",
+     {"curve": LEARNS, "settings": LIMIT, "noted": limited(1.1, [0.8, 1.4])}),
+    ("rare_reward", "2 of the last 1,501 training.*27 too high.*eval.episodes=7500",
+     {"curve": LEARNS, "episodes": 3000, "losses": [1700, 2500]}),
     ("idle_setting", "normalize_rewards=true cancels it",
      {"curve": LEARNS, "settings": {"env.reward_scale": 100}}),
 ]  # fmt: skip
@@ -100,7 +127,7 @@ def test_a_fault_is_named_with_its_figure_and_its_cure(code, message, fault):
     found = {finding["code"]: finding for finding in findings(**fault)}
     assert found.keys() - {"no_better_than_random", "below_target"} <= {code}
     assert re.search(message, found[code]["message"])
-    is_a_note = code in ("still_improving", "below_target", "idle_setting")
+    is_a_note = code in ("still_improving", "below_target", "rare_reward", "idle_setting")
     assert found[code]["level"] == ("note" if is_a_note else "warning")
 
 
@@ -150,6 +177,55 @@ def test_no_failure_is_blamed_on_memory():
 def test_a_rise_in_every_fifth_counts_however_noisy():
     found = findings([23, 43, 73, 126, 227], noise=50, episodes=60, target_score=475)
     assert [f["code"] for f in found] == ["still_improving"]
+
+
+def test_a_falling_cost_is_still_improving_however_bad_its_start():
+    curve = [-900_000, *[-35_000] * 5, *[-28_025] * 5, *[-21_740] * 5, *[-18_659] * 5]
+    found = findings(curve, noise=3000, target_score=None)
+    assert [f["code"] for f in found] == ["still_improving"]
+    assert findings([*curve[:6], *[-18_659] * 15], noise=3000, target_score=None) == []
+
+
+def test_the_advised_budget_is_a_round_number():
+    (found,) = findings([0, 50], steps=100_014)
+    assert "train.total_steps=200000," in found["message"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "acted", "is_blamed"),
+    [(True, True, True), ("auto", True, False), ("auto", False, False)],
+)
+def test_greedy_actions_are_blamed_only_where_drawn_ones_went_untried(setting, acted, is_blamed):
+    run = findings(LEARNS, settings={"eval.greedy": setting}, fresh=10, noted={"greedy": acted})
+    (found,) = (finding for finding in run if finding["code"] == "evaluation_differs")
+    assert ("most likely action" in found["message"]) == is_blamed
+
+
+@pytest.mark.parametrize("curve", [FLAT, [0, -50, -50], [0, 100, 100, 40, 40]])
+def test_paying_to_keep_a_limit_is_no_fault(curve):
+    run = {"curve": curve, "target_score": None, "noted": limited(0.5)}
+    assert findings(**run) != []
+    assert findings(**run, settings=LIMIT) == []
+
+
+def test_a_run_with_limits_must_beat_random_play_that_keeps_them():
+    random = {"returns": [-1, 1] * 10, **limited(0)}
+    (found,) = findings([0, -50, -50], settings=LIMIT, noted=limited(0.5), eval_random=random)
+    assert found["code"] == "worse_than_random"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"losses": [100, 1700]},
+        {"noted": {"returns": [100] * 19 + [-20_000]}},
+        {"noted": {"returns": [100] * 5000}},
+    ],
+    ids=["they have stopped", "the evaluation met one", "the evaluation would have"],
+)
+def test_a_rare_loss_that_cannot_mislead_gets_no_note(change):
+    run = {"curve": LEARNS, "episodes": 3000, "losses": [1700, 2500]} | change
+    assert "rare_reward" not in [finding["code"] for finding in findings(**run)]
 
 
 def test_a_terminal_gets_whole_words(monkeypatch):

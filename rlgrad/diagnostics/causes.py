@@ -1,16 +1,17 @@
-"""One function for each finding: symptoms in the environment and the updates, then the score."""
+"""One function for each finding that can explain a poor score: in the task or in the updates."""
 
 import math
 
 import numpy as np
 
-from rlgrad.diagnostics.history import ZERO, Array, Finding, History, Level, mean_of
+from rlgrad.diagnostics.history import Array, Finding, History, Level
 from rlgrad.system.text import number
 
 _LONG_EPISODE = 3000  # steps
 
 
 def reward_constant(run: History) -> Finding | None:
+    """Find a reward that never varied."""
     spreads = run.metric("check/reward_spread")
     if spreads.any() or (np.ptp(run.scores) > 0 if len(run.scores) else len(spreads) < 3):
         return None
@@ -31,6 +32,7 @@ def reward_constant(run: History) -> Finding | None:
 
 
 def observations_constant(run: History) -> Finding | None:
+    """Find observations that never changed."""
     varying = run.metric("check/observations_varying")
     if len(varying) < 2 or varying.any():
         return None
@@ -40,14 +42,16 @@ def observations_constant(run: History) -> Finding | None:
 
 
 def observations_clipped(run: History) -> Finding | None:
+    """Find observations that mostly lay at a bound of their space."""
     if not (share := run.typical("check/observations_clipped", since=0.25)) > 0.5:
         return None
-    seen = f"{share:.0%} of the observed numbers lay at a bound of their space or of the normaliser"
+    seen = f"{share:.0%} of the observed numbers lay at a bound of their space"
     advice = "--check to see their ranges, and widen any clip in the environment or env.wrappers"
     return Finding(run.doubt, seen, "Clipping hides how far beyond it they were", advice)
 
 
 def observations_unscaled(run: History) -> Finding | None:
+    """Find inputs that are far from 1 in size, and are not normalised."""
     size = run.typical("check/input_size")
     if not (size > 30 or 0 < size < 0.003):
         return None
@@ -57,6 +61,7 @@ def observations_unscaled(run: History) -> Finding | None:
 
 
 def actions_at_bounds(run: History) -> Finding | None:
+    """Find continuous actions that were mostly clipped."""
     if not (share := run.typical("check/actions_clipped", since=0.75)) > 0.8:
         return None
     seen = f"{share:.0%} of the actions lay beyond their bounds, and were clipped"
@@ -72,6 +77,7 @@ def actions_at_bounds(run: History) -> Finding | None:
 
 
 def bounds_too_wide(run: History) -> Finding | None:
+    """Find action bounds so wide that the actions stayed noise."""
     scale = run.typical("check/action_scale")
     is_mostly_noise = run.typical("check/action_signal", since=0.75) < 0.1
     if not (scale >= 10 and is_mostly_noise):
@@ -84,6 +90,7 @@ def bounds_too_wide(run: History) -> Finding | None:
 
 
 def paid_at_truncation(run: History) -> Finding | None:
+    """Find a payment at the time limit, which bootstrapping would count twice."""
     gap = abs(run.typical("check/truncation_reward", until=0.5))
     if not (gap > 3 and run.settings["env.bootstrap_truncations"]):
         return None
@@ -93,6 +100,7 @@ def paid_at_truncation(run: History) -> Finding | None:
 
 
 def episodes_never_end(run: History) -> Finding | None:
+    """Find episodes that did not end, in training or in the evaluation."""
     envs = run.settings["env.num_envs"] * run.summary.get("ranks", 1)
     since = (run.steps - run.episode_steps.max(initial=0)) // envs
     evaluation = run.summary.get("eval") or {}
@@ -112,6 +120,7 @@ def episodes_never_end(run: History) -> Finding | None:
 
 
 def steps_too_large(run: History) -> Finding | None:
+    """Find updates that moved the policy too far."""
     kl = _kl(run)
     entropy = run.metric("train/entropy")
     seen = None
@@ -134,6 +143,7 @@ def steps_too_large(run: History) -> Finding | None:
 
 
 def steps_too_small(run: History) -> Finding | None:
+    """Find updates that hardly moved the policy."""
     kl = _kl(run, until=0.7)
     entropy = run.typical("train/entropy", until=0.7)
     # PPO takes many gradient steps in an update, and the others one.
@@ -154,6 +164,7 @@ def steps_too_small(run: History) -> Finding | None:
 
 
 def entropy_collapsed(run: History) -> Finding | None:
+    """Find a policy that stopped exploring before it had learned the task."""
     if not _has_collapsed(run) or (run.has_improved and run.target is None):
         return None  # with no target, the task may well be solved
     cause = "It stopped trying other actions before it had learned the task"
@@ -171,10 +182,10 @@ def entropy_collapsed(run: History) -> Finding | None:
 
 
 def entropy_too_high(run: History) -> Finding | None:
+    """Find an entropy bonus that keeps the policy random."""
     bonus = run.settings.get("algo.entropy_weight", 0)
-    share, std = (
-        run.typical(f"check/{key}", since=0.75) for key in ("entropy_share", "action_std")
-    )
+    share = run.typical("check/entropy_share", since=0.75)
+    std = run.typical("check/action_std", since=0.75)
     if bonus < 0.15 or not (share > 0.85 or std > max(1, _first_std(run))):
         return None
     seen = (
@@ -187,6 +198,7 @@ def entropy_too_high(run: History) -> Finding | None:
 
 
 def value_loss_dominates(run: History) -> Finding | None:
+    """Find a value loss that drowns the policy's gradient in a shared encoder."""
     weight = run.settings.get("algo.value_weight", 1)
     loss = weight * run.typical("loss/value")
     if not (run.summary.get("shared_encoder") and loss > 5):
@@ -198,6 +210,7 @@ def value_loss_dominates(run: History) -> Finding | None:
 
 
 def critic_explains_nothing(run: History) -> Finding | None:
+    """Find a critic that is not trained, or cannot reach the returns' scale."""
     explained = run.metric("train/explained_variance", since=0.5)
     if len(explained) and (weight := run.settings.get("algo.value_weight", 1)) == 0:
         # GAE's targets hold the critic's own values, so even an untrained one seems to fit them.
@@ -214,6 +227,7 @@ def critic_explains_nothing(run: History) -> Finding | None:
 
 
 def discount_too_short(run: History) -> Finding | None:
+    """Find a discount that looks ahead only a small part of an episode."""
     gamma = run.settings.get("algo.gamma", 1)
     length = run.typical("episode/length")
     if gamma > 0.85 or not length * (1 - gamma) > 3:
@@ -240,133 +254,3 @@ def _first_std(run: History) -> float:
 def _usual_lr(run: History) -> float:
     name = str(run.settings["optimizer._target_"])
     return 0.03 if name.endswith("SGD") else 1e-3
-
-
-def worse_than_random(run: History) -> Finding | None:
-    if not (run.random and run.final and ZERO.exceeds(run.lead)) or run.has_improved:
-        return None
-    if run.last and run.first and not (run.is_pretrained or run.first.exceeds(run.last)):
-        return None  # only the evaluation is worse
-    cause = (
-        "The agent learns the opposite of the score. Usual causes are a reward with the wrong sign "
-        "in a wrapper, clipped rewards, a short algo.gamma, and an end that costs more than it pays"
-    )
-    advice = "--check to see the rewards"
-    return Finding("warning", _beside_random(run), cause, advice, is_a_guess=True)
-
-
-def no_better_than_random(run: History) -> Finding | None:
-    if not (run.random and run.final) or math.isinf(run.lead.error):
-        return None
-    if run.has_improved or worse_than_random(run) or _best_window(run) is not None:
-        return None
-    if run.lead.exceeds(ZERO, errors=1.5) and not run.lead.exceeds(ZERO):
-        return Finding("note", _beside_random(run), "That gap could be luck", "eval.episodes=200")
-    advice = f"train.total_steps={4 * run.steps}, and --check to see the environment"
-    return Finding("warning", _beside_random(run), "No cause is known", advice, is_a_guess=True)
-
-
-def _beside_random(run: History) -> str:
-    assert run.final
-    assert run.random
-    return (
-        f"The agent averaged {number(run.final.value)}, and random play {number(run.random.value)}"
-    )
-
-
-def fell_from_best(run: History) -> Finding | None:
-    if run.last is None or (end := _best_window(run)) is None:
-        return None
-    kept = run.evaluated("eval_best")
-    if kept and run.evaluation and not kept.exceeds(run.evaluation, errors=1):
-        return None  # on the same episodes, best.pt was no better
-    best = run.scores[end - run.window : end].mean()
-    seen = (
-        f"The score fell from {number(best)} at step {run.episode_steps[end - 1]:,.0f} "
-        f"to {number(run.last.value)}"
-    )
-    cause = "Late updates were too long or too noisy. best.pt keeps the earlier weights"
-    advice = f"optimizer.lr={run.settings['optimizer.lr'] / 3:.1g} optimizer.schedule=linear"
-    return Finding("note" if run.has_succeeded else "warning", seen, cause, advice)
-
-
-def still_improving(run: History) -> Finding | None:
-    fifths = [run.metric("episode/return", start / 5, (start + 1) / 5) for start in range(5)]
-    if not (run.has_improved and run.first and run.last and run.final) or fell_from_best(run):
-        return None
-    if not run.last.exceeds(run.first) and run.final.exceeds(run.last):
-        seen = f"The evaluation, at {number(run.final.value)}, is ahead of the training score"
-    elif min(map(len, fifths)) >= 3:
-        *_, earlier, later = means = list(map(mean_of, fifths))
-        margin = abs(later.value - run.first.value) / 20
-        # A rise in each of the last fifths is hardly luck, however noisy each one is.
-        is_steady = means[1:] == sorted(means[1:])
-        if not later.exceeds(earlier, margin, errors=0 if is_steady else 2):
-            return None
-        seen = (
-            f"The score rose from {number(earlier.value)} to {number(later.value)} in the last "
-            "fifth of the run"
-        )
-    else:
-        return None
-    advice = f"train.total_steps={2 * run.steps}, in a new run or with resume="
-    return Finding("note", seen, "The budget ended before the learning did", advice)
-
-
-def below_target(run: History) -> Finding | None:
-    if run.target is None or run.last is None or not run.has_improved:
-        return None
-    if still_improving(run) or fell_from_best(run):
-        return None
-    seen = (
-        f"The score ended at {number(run.last.value)}, short of {number(run.target)}, with no "
-        "clear rise in the last fifth of the run"
-    )
-    cause = "No cause is known"
-    advice = f"train.total_steps={2 * run.steps}, and other seeds"
-    return Finding("note", seen, cause, advice, is_a_guess=True)
-
-
-def evaluation_differs(run: History) -> Finding | None:
-    fresh = run.evaluation
-    last = run.last
-    first = run.first
-    if fresh is None or last is None or first is None:
-        return None
-    margin = max(abs(last.value - first.value) / 3, float(run.scores[-run.window :].std()))
-    is_worse = last.exceeds(fresh, margin)
-    if not (is_worse or fresh.exceeds(last, margin)):
-        return None
-    seen = (
-        f"The evaluation averaged {number(fresh.value)}, and the last training episodes "
-        f"{number(last.value)}"
-    )
-    level: Level = "warning" if is_worse and not run.has_succeeded else "note"
-    limit, cap = (run.settings[f"{part}.max_episode_steps"] for part in ("train", "eval"))
-    if limit not in (None, cap) and limit == run.metric("episode/length", since=0.8).max(initial=0):
-        cause = "Training cuts its episodes shorter than the evaluation does"
-        return Finding("note", seen, cause, f"eval.max_episode_steps={limit}")
-    if run.summary["eval"].get("capped") and cap < run.typical("episode/length", since=0.8):
-        cause = "The evaluation cuts its episodes shorter than training does"
-        return Finding(level, seen, cause, "eval.max_episode_steps=27000")
-    if run.settings["eval.greedy"]:
-        cause = "The evaluation takes the most likely action, and training draws one"
-        return Finding(level, seen, cause, "eval.greedy=false") if is_worse else None
-    if not is_worse:  # the last episodes trail a policy that is still improving
-        return None
-    cause = "The last updates did harm, or a new environment differs from a used one"
-    return Finding(level, seen, cause, "rlgrad-eval --checkpoint best, and --check")
-
-
-def _best_window(run: History) -> int | None:
-    """Where the best stretch of episodes ends, if the run has since lost much of that gain."""
-    if run.first is None or run.last is None:
-        return None
-    sums = np.r_[0, run.scores.cumsum()]
-    end = int((sums[run.window :] - sums[: -run.window]).argmax()) + run.window
-    best = mean_of(run.scores[end - run.window : end])
-    best = best._replace(error=1.5 * best.error)  # the highest of many is partly luck
-    final = max(run.last, run.evaluation or run.last)
-    has_fallen = best.exceeds(final, (best.value - run.first.value) / 5)
-    margin = 0 if run.target is None else (run.target - run.first.value) / 10
-    return end if has_fallen and best.exceeds(run.first, margin) else None
