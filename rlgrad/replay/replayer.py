@@ -1,0 +1,311 @@
+"""Deciding which calls are replayed, and checking each replay against the plain call.
+
+A replay on a CPU rounds differently from torch. For a run to resume exactly, the choice therefore
+depends only on the step count, on the arguments' shapes, and on `Replayer.state_dict`.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from rlgrad.replay import cuda, python_state
+from rlgrad.replay.tape import NotReplayableError, Tape
+from rlgrad.replay.trees import Builder, builder, flatten, tensors_in
+from rlgrad.system.text import warn
+
+FIRST_STEP = 2048  # on a CPU. A shorter run would not win the time for recording back.
+_GPU_WARM_UP = 2  # plain calls, which make the optimizer's state and let libraries choose kernels
+_MAX_SHAPES = 4  # for each function, since every program takes time to make and keeps its memory
+_TOLERANCE = 0.02  # of a result's size: sums come in another order, and a sample may cross a kink
+_NOISE = 1e-4  # in a result that is nearly zero, such as the first log ratios
+_ROUNDING = 1e-6  # of a tensor that is changed in place
+
+
+class Replayer:
+    """The recordings of one run, on one device.
+
+    Args:
+        device: where the functions compute.
+        mode: `auto` checks each replay against the plain call, `True` trusts it and starts at the
+            first step, and `False` leaves every call plain.
+    """
+
+    def __init__(self, device: torch.device, mode: bool | Literal["auto"] = "auto") -> None:
+        self.device = device
+        self.is_gpu = device.type in cuda.DEVICES
+        self.is_enabled = bool(mode) and (self.is_gpu or device.type == "cpu")
+        self.verifies = mode == "auto"
+        self.is_active = False
+        self.updates = 0
+        self.refusals: dict[str, str] = {}  # why a function runs plainly, by its name
+        self.digests: dict[str, dict[str, str]] = {}  # of each function's tape, by its shapes
+        self.functions: dict[str, Replayed] = {}
+        # Set while a function is being recorded.
+        self.on_defer: Callable[[Callable[[], None], Iterable[Tensor]], None] | None = None
+
+    def begin_update(self, steps: int) -> None:
+        """Note that an update's rollout begins, after this many steps of the run."""
+        is_due = steps >= FIRST_STEP or self.is_gpu or not self.verifies
+        self.is_active = self.is_enabled and is_due
+        self.updates += 1
+
+    def wrap(self, name: str, function: Callable[..., Any], **options: Any) -> "Replayed":
+        """Return the replayed form of a function, which is made once for each name.
+
+        The options are those of `Replayed`.
+        """
+        if name not in self.functions or self.functions[name].function != function:
+            self.functions[name] = Replayed(self, name, function, **options)
+        return self.functions[name]
+
+    def defer(self, call: Callable[[], None], changed: Iterable[Tensor]) -> None:
+        """Make a call that stays in Python: at once, or after the function that is being recorded.
+
+        It then follows each replay too. `changed` are the tensors that it changes.
+        """
+        if self.on_defer is None:
+            call()
+        else:
+            self.on_defer(call, changed)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what decides, besides the step count, which calls are replayed."""
+        digests = {name: dict(by_shapes) for name, by_shapes in self.digests.items()}
+        return {"system": self._system(), "refusals": dict(self.refusals), "digests": digests}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a saved state, unless that is from another device or version of torch."""
+        if state.get("system") == self._system():
+            self.refusals = dict(state["refusals"])
+            self.digests = {name: dict(by_shapes) for name, by_shapes in state["digests"].items()}
+
+    def _system(self) -> str:
+        return f"{self.device.type} {torch.__version__} {self.verifies}"
+
+
+@dataclass
+class _Recording:
+    """All that belongs to one function with one set of shapes."""
+
+    key: str
+    program: Any = None
+    build: Builder = next
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+    checked_at: int = -1  # the update in which its tape was last compared
+    watched: list[Any] = field(default_factory=list)  # the Python state at that time
+    # On a GPU: the plain calls so far, the last one's arguments, and those that have ever moved.
+    plain_calls: int = 0
+    previous: Sequence[Tensor] = ()
+    moving: set[int] = field(default_factory=set)
+
+
+class Replayed:
+    """A function that is replayed where it can be, and called plainly otherwise.
+
+    All that changes between calls must be a tensor: an argument, or one that stays in place.
+
+    Args:
+        owners: the objects whose Python state the function must leave alone.
+        is_foreign: whether it runs a user's code, which may read Python values that change. Its
+            operators are then compared with the recorded ones once in each update.
+        watched: objects of such code. A change in one leads to a comparison at the next call.
+        copies_results: if false, the next call may overwrite a result.
+    """
+
+    def __init__(
+        self,
+        replayer: Replayer,
+        name: str,
+        function: Callable[..., Any],
+        owners: Sequence[Any] = (),
+        is_foreign: bool = False,
+        watched: Sequence[Any] = (),
+        copies_results: bool = True,
+    ) -> None:
+        self.function = function
+        self.replays = 0
+        self._replayer = replayer
+        self._name = name
+        self._owners = [*owners, *watched]
+        self._is_rechecked = is_foreign and replayer.verifies
+        self._watched = watched
+        self._copies_results = copies_results
+        self._recordings: dict[Any, _Recording] = {}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the next call is sure to be a plain one."""
+        replayer = self._replayer
+        is_nested = replayer.on_defer is not None
+        return not replayer.is_active or is_nested or self._name in replayer.refusals
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Return the function's result."""
+        if self.is_plain:
+            return self.function(*arguments)
+        tensors: list[Tensor] = []
+        outline = flatten(arguments, tensors)
+        recording = self._recordings.get(outline) or self._admit(outline)
+        if recording is None or (self._replayer.is_gpu and self._warms_up(recording, tensors)):
+            return self.function(*arguments)
+        if recording.program is None or (self._is_rechecked and self._is_due(recording)):
+            return self._record(recording, arguments, tensors)
+        return self._finish(recording, recording.program(tensors))
+
+    def _admit(self, outline: Any) -> _Recording | None:
+        """Begin a recording for new shapes, unless the function has had too many."""
+        key = hashlib.sha256(repr(outline).encode()).hexdigest()[:16]
+        digests = self._replayer.digests.setdefault(self._name, {})
+        if key not in digests and len(digests) >= _MAX_SHAPES:
+            return None
+        digests.setdefault(key, "")
+        return self._recordings.setdefault(outline, _Recording(key))
+
+    def _warms_up(self, recording: _Recording, tensors: list[Tensor]) -> bool:
+        """Return whether this call must be plain, and note which arguments change their address."""
+        if recording.program is not None:
+            if moved := recording.program.moved(tensors):
+                recording.moving.update(moved)
+                recording.program = None
+            return False
+        for index, (old, new) in enumerate(zip(recording.previous, tensors, strict=False)):
+            if cuda.address(old) != cuda.address(new):
+                recording.moving.add(index)
+        recording.plain_calls += 1
+        is_warming_up = recording.plain_calls <= _GPU_WARM_UP
+        recording.previous = tensors if is_warming_up else ()
+        return is_warming_up
+
+    def _is_due(self, recording: _Recording) -> bool:
+        if recording.checked_at != self._replayer.updates:
+            return True
+        return bool(self._watched) and python_state.snapshot(self._watched) != recording.watched
+
+    def _finish(self, recording: _Recording, results: list[Tensor]) -> Any:
+        self.replays += 1
+        for call in recording.deferred:
+            call()
+        return recording.build(
+            map(Tensor.clone, results) if self._copies_results else iter(results)
+        )
+
+    def _record(self, recording: _Recording, arguments: Any, tensors: list[Tensor]) -> Any:
+        """Make a plain call on a tape. If a replay can stand in for it, undo it and replay."""
+        replayer = self._replayer
+        if not replayer.is_gpu:  # with a storage each, they are told apart even if they overlap
+            tensors = [torch.from_dlpack(x.detach()) if x.numel() else x.clone() for x in tensors]  # type: ignore[attr-defined]
+            arguments = builder(arguments)(iter(tensors))
+        tape = Tape(tensors, replayer.device)
+        before = python_state.snapshot(self._owners), python_state.global_generators()
+        replayer.on_defer = tape.defer
+        try:
+            result = tape.run(self.function, *arguments)
+        finally:
+            replayer.on_defer = None
+        if before != (python_state.snapshot(self._owners), python_state.global_generators()):
+            tape.refuse("it changes Python's state, such as a counter, a list or a generator")
+        try:
+            self._check(recording, tape, result)
+            if recording.program is None:
+                replayed = self._compile(recording, tape, arguments, result)
+            else:
+                recording.program.follow(tape)
+                tape.undo()
+                replayed = recording.program(tensors)
+        except NotReplayableError as error:
+            replayer.refusals[self._name] = str(error)
+            self._recordings.clear()
+            for call in tape.deferred:
+                call()
+            return result
+        recording.build = builder(result)
+        recording.deferred = tape.deferred
+        return self._finish(recording, replayed)
+
+    def _check(self, recording: _Recording, tape: Tape, result: Any) -> None:
+        """Refuse a tape that is unfit, or that differs from the first one of a user's code."""
+        if tape.refusal:
+            raise NotReplayableError(tape.refusal)
+        if not self._is_rechecked:
+            return
+        digests = self._replayer.digests[self._name]
+        outline = repr(flatten(result, [])).encode()
+        digest = tape.digest() + hashlib.sha256(outline).hexdigest()[:8]
+        if digests[recording.key] not in ("", digest):
+            raise NotReplayableError("it depends on a Python value that changes")
+        if digests[recording.key]:  # so the very first tape is compared with the very next call
+            recording.checked_at = self._replayer.updates
+        digests[recording.key] = digest
+        recording.watched = python_state.snapshot(self._watched)
+
+    def _compile(
+        self, recording: _Recording, tape: Tape, arguments: Any, result: Any
+    ) -> list[Tensor]:
+        """Make the program and return its first results. A failure leaves the plain call's."""
+        replayer = self._replayer
+        expected = [tensor.clone() for tensor in tensors_in(result)]
+        changes = [(x, past, x.clone()) for x, past in tape.overwritten.values()]
+        states = [(generator, generator.get_state()) for generator, _ in tape.generators.values()]
+        try:
+            tape.undo()
+            program = self._program(recording, tape, arguments)
+            tape.undo()  # making a CUDA graph runs the function
+            replayed: list[Tensor] = program(tensors_in(arguments))
+            if replayer.verifies and not _matches(replayed, expected, changes):
+                raise NotReplayableError("its replay gave another result")
+        except NotReplayableError as error:
+            for tensor, _, plain in changes:
+                tensor.copy_(plain)
+            for generator, state in states:
+                generator.set_state(state)
+            if replayer.is_gpu:
+                warn(
+                    f"{self._name.capitalize()} runs without a CUDA graph, which is slower: {error}"
+                )
+            raise
+        recording.program = program
+        return replayed
+
+    def _program(self, recording: _Recording, tape: Tape, arguments: Any) -> Any:
+        replayer = self._replayer
+        if not replayer.is_gpu:
+            from rlgrad.replay.cpu import CpuProgram  # a short run never loads ONNX Runtime
+
+            return CpuProgram(tape)
+        tensors = tensors_in(arguments)
+        stays = [index not in recording.moving for index in range(len(tensors))]
+        build = builder(arguments)
+        replayer.on_defer = lambda call, changed: None  # the tape has these calls already
+        try:
+            return cuda.CudaProgram(tape, lambda x: self.function(*build(iter(x))), tensors, stays)
+        finally:
+            replayer.on_defer = None
+
+
+def _matches(
+    replayed: list[Tensor], expected: list[Tensor], changes: list[tuple[Tensor, Tensor, Tensor]]
+) -> bool:
+    """Return whether the results, and the changes made in place, are those of the plain call."""
+    verdicts = []
+    for result, plain in zip(replayed, expected, strict=True):
+        allowed = _TOLERANCE * _distance(plain, None) + _NOISE * plain.numel() ** 0.5
+        verdicts.append(_distance(result, plain) <= allowed)
+    for tensor, past, plain in changes:
+        allowed = _TOLERANCE * _distance(plain, past) + _ROUNDING * _distance(plain, None)
+        verdicts.append(_distance(tensor, plain) <= allowed)
+    return not verdicts or bool(torch.stack(verdicts).all())
+
+
+def _distance(a: Tensor, b: Tensor | None) -> Tensor:
+    """Return the norm of a - b, in which any value that is not finite is a large one."""
+    large = 1e12
+
+    def finite(x: Tensor) -> Tensor:
+        return x.detach().float().nan_to_num(large).clamp(-large, large)
+
+    difference = finite(a) if b is None else finite(a) - finite(b)
+    return difference.square().sum().sqrt()
