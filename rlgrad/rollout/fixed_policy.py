@@ -14,7 +14,7 @@ from rlgrad.envs.base import Envs, Step
 from rlgrad.envs.conversion import as_space_type, nested
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.random_actions import RandomActions
-from rlgrad.envs.spaces import Simple
+from rlgrad.envs.spaces import Simple, choice_counts
 from rlgrad.envs.validation import observed_array
 from rlgrad.errors import EnvFaultError, InputError
 from rlgrad.rollout.rule_memory import RuleMemory
@@ -41,7 +41,23 @@ class FixedPolicy:
                 rule = rule() if inspect.isclass(rule) else rule
             is_shared = inspect.isroutine(rule) and not hasattr(rule, "reset")
             self._rules = [rule if is_shared else copy.deepcopy(rule) for _ in self._is_new]
+        self._takes_info = bool(self._rules) and self._wants_info(self._rules[0])
         self._memory = RuleMemory(self._rules)
+
+    def _wants_info(self, rule: Any) -> bool:
+        """Return whether a rule has a parameter for `info`. Any other with a default is its own."""
+        try:
+            parameters = list(inspect.signature(rule).parameters.values())
+        except TypeError:
+            raise InputError(
+                f"{self._label} cannot be called. Give it a __call__(self, obs)."
+            ) from None
+        except ValueError:  # it is written in C, and does not say
+            return False
+        for parameter in parameters[1:2]:
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                return parameter.default is parameter.empty or parameter.name in ("info", "infos")
+        return False
 
     def act(self) -> dict[str, Tensor]:
         """Return an action for each column, in the agent's units, under the key `actions`."""
@@ -50,13 +66,19 @@ class FixedPolicy:
             actions = self._random_actions(envs.mask, self._rng)
             return {"actions": envs.converter.from_env_units(actions)}
         obs = [values.numpy(force=True) for values in envs.obs]
+        masks = envs.mask.numpy(force=True)
+        infos = envs.infos() if self._takes_info else [{}] * envs.num_columns
         with self._global_rng:
-            rows = [self._ask(column, [x[column] for x in obs]) for column in range(len(obs[0]))]
-        return {
-            "actions": envs.converter.agent_actions(list(map(np.stack, zip(*rows, strict=True))))
-        }
+            rows = [
+                self._ask(column, [part[column] for part in obs], infos[column], masks[column])
+                for column in range(envs.num_columns)
+            ]
+        parts = list(map(np.stack, zip(*rows, strict=True)))
+        return {"actions": envs.converter.agent_actions(parts)}
 
-    def _ask(self, column: int, parts: list[Any]) -> list[np.ndarray]:
+    def _ask(
+        self, column: int, parts: list[Any], info: dict[str, Any], mask: np.ndarray
+    ) -> list[np.ndarray]:
         converter = self._envs.converter
         if self._envs.pending is not None and self._envs.pending[column]:  # its agent is absent
             return [part.first for part in converter.action_parts]
@@ -69,11 +91,32 @@ class FixedPolicy:
         def leaf_value(path: Any, leaf: Any) -> Any:
             return as_space_type(values[path], leaf) if isinstance(leaf, Simple) else ""
 
-        action = rule(nested(self._envs.spaces.observation_space, leaf_value))
+        obs = nested(self._envs.spaces.observation_space, leaf_value)
+        action = rule(obs, info) if self._takes_info else rule(obs)
         try:
-            return [observed_array(action, part, is_action=True) for part in converter.action_parts]
+            chosen = [
+                observed_array(action, part, is_action=True) for part in converter.action_parts
+            ]
         except EnvFaultError as fault:
             raise InputError(f"{self._label} should return one action, but {fault}.") from None
+        if mask.size:
+            self._check_allowed(chosen, mask)
+        return chosen
+
+    def _check_allowed(self, chosen: list[np.ndarray], mask: np.ndarray) -> None:
+        start = 0
+        for part, values in zip(self._envs.converter.action_parts, chosen, strict=True):
+            counts = choice_counts(part.space)
+            if not counts.size:  # a Box, and the discrete parts come first
+                return
+            indices = values.ravel().astype(int) - part.first.ravel()
+            if not mask[start + counts.cumsum() - counts + indices].all():
+                raise InputError(
+                    f"{self._label} chose {values} as its {part.label}, which the environment's "
+                    "action mask forbids. Write it as rule(obs, info), and choose from "
+                    'info["action_mask"]. Or ignore the mask with env.action_mask=false.'
+                )
+            start += counts.sum()
 
     def follow(self, step: Step) -> None:
         """Note which columns begin an episode. After a step that only resets, it is still new."""

@@ -2,7 +2,6 @@
 
 import csv
 import zipfile
-import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -66,7 +65,7 @@ class _Arrays:
         with file.open("rb") as stream:
             try:
                 members = zipfile.ZipFile(stream).namelist()
-            except zipfile.BadZipFile:
+            except (NotImplementedError, zipfile.BadZipFile):
                 raise ValueError("it is damaged, or was not written by numpy.savez") from None
         self._names = [member.removesuffix(".npy") for member in members]
 
@@ -94,7 +93,7 @@ class _Arrays:
         try:
             with np.load(self._file) as arrays:
                 return np.asarray(arrays[name])
-        except (EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except Exception as error:  # zipfile, zlib and numpy's parser each have their own
             if "allow_pickle" in str(error):
                 raise ValueError(
                     f"{name} holds Python objects. Save it as one array of numbers, with a row "

@@ -2,12 +2,17 @@
 
 import io
 import json
+import logging
 import os
+import pickle
 import re
+import shlex
 import subprocess
 import sys
+import warnings
 import zipfile
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 import gymnasium as gym
 import pytest
@@ -22,6 +27,9 @@ from rlgrad.config.components import nested_targets
 from rlgrad.config.keys import differences, flatten, for_evaluation
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.references import with_digests
+from rlgrad.config.scalars import parse_value
+from rlgrad.frontend.arguments import parse
+from rlgrad.system.redaction import Secrets, hiding, redacted
 
 MARKER = "marker7Qx93kLmZ"
 TOKEN = "${oc.env:SIM_TOKEN}"
@@ -178,6 +186,98 @@ def test_a_traceback_shows_the_reference(tmp_path):
     )
     assert f"PermissionError: the server refuses '{TOKEN}'" in result.stderr
     assert MARKER not in result.stderr + result.stdout
+
+
+class Remote(gym.Wrapper):
+    """It names its token wherever a careless client would."""
+
+    def __init__(self, token: str):
+        super().__init__(gym.make("CartPole-v1"))
+        assert token == os.environ["SIM_TOKEN"]
+        self.token = token
+
+    def reset(self, **arguments):
+        warnings.warn(f"slow reply for {self.token}", stacklevel=1)
+        logging.warning("GET /?token=%s", quote(self.token))
+        print("logged in:", {"token": self.token}, file=sys.stderr)
+        return self.env.reset(**arguments)
+
+    def close(self):
+        raise OSError(f"logout of {self.token!r} failed")
+
+
+def test_a_token_of_any_characters_works_and_no_process_prints_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIM_TOKEN", f'{MARKER}==!#&;~^([£ \'"\\{{"a": [1,2]}}${{seed}}{MARKER}')
+    command = [
+        sys.executable,
+        "-m",
+        "rlgrad",
+        *SIMULATOR,
+        f"env._target_={__name__}.Remote",
+        *SHORT,
+    ]
+    result = subprocess.run(
+        [*command, "env.processes=2", f"hydra.run.dir={tmp_path}"],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0
+    assert result.stderr.count(f"slow reply for {TOKEN}") >= 2  # from the worker too
+    assert MARKER not in result.stderr + result.stdout
+
+
+@given(st.text("ab1 ,:'\"\\${}[é£\n\t%/+\U0001f511"))
+def test_no_usual_spelling_of_a_value_gets_through(middle):
+    value = f"{MARKER}{middle}{MARKER}"
+    secrets = Secrets()
+    secrets.add(value, TOKEN)
+    spellings = [
+        value,
+        repr(f'say "it\'s {value}"'),
+        repr(OSError(f"no {value!r}")),
+        repr(value.encode()),
+        json.dumps({"token": value}),
+        urlencode({"token": value}),
+        shlex.join(["login", value]),
+    ]
+    for spelling in spellings:
+        assert MARKER not in secrets.redact(spelling)
+        assert secrets.redact(secrets.redact(spelling)) == secrets.redact(spelling)
+
+
+def test_secrets_are_hidden_only_inside_an_entry_point(capsys):
+    streams = (sys.stdout, sys.stderr)
+    with hiding():
+        make_config(f"env.kwargs.a={TOKEN}")
+        print(MARKER)
+    config = make_config(f"env.kwargs.a={TOKEN}")
+    assert ((sys.stdout, sys.stderr), redacted(MARKER)) == (streams, MARKER)
+    with hiding(pickle.loads(pickle.dumps(config.env.secrets))):
+        print(MARKER)
+    assert capsys.readouterr().out.split() == [TOKEN, TOKEN]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7",
+        "-1_000",
+        "1e-3",
+        "1e3",
+        "007",
+        "True",
+        "null",
+        "a b",
+        "'3'",
+        "[1,no,[2.5,'4']]",
+        "{a:1,b:{c:x}}",
+        "{url:http://a:1/b}",
+    ],
+)
+def test_a_decoded_variable_is_read_as_hydra_reads_it(text):
+    expected = parse(f"key={text}").value() if text != "007" else 7
+    assert repr(parse_value(text)) == repr(expected)
 
 
 def contents(content):

@@ -5,15 +5,16 @@ import io
 import pickle
 import random
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import cache
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
-from rlgrad import make_config
+from rlgrad import InputError, make_config, train
 from rlgrad.envs.make import build_envs
 from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.runs.checkpoints import encode
@@ -115,9 +116,14 @@ def stored(state):
     return torch.load(io.BytesIO(encode({"state": state})), weights_only=True)["state"]
 
 
+@cache
+def env_config(env):
+    return make_config(env=env).env
+
+
 @pytest.fixture
 def envs():
-    with closing(build_envs(make_config(env=Dial).env, [0, 1])) as envs:
+    with closing(build_envs(env_config(Dial), [0, 1])) as envs:
         yield envs
 
 
@@ -149,3 +155,95 @@ def test_a_stored_memory_can_name_no_function(envs):
     state = policy.state_dict()
     state["memory"]["variables"] = pickle.dumps({"0.tally": print})
     assert policy.load_state_dict(state) is False
+
+
+class FreeMachines(gym.Env):
+    """Two of four machines are free, and `info` says which."""
+
+    observation_space = gym.spaces.Box(0, 1, (4,))
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.draw()
+
+    def draw(self):
+        self.yields = self.np_random.random(4).astype(np.float32)
+        self.free = self.np_random.permutation([True, True, False, False])
+        return self.yields, {"action_mask": self.free}
+
+    def step(self, action):
+        self.steps += 1
+        reward = float(self.yields[action]) if self.free[action] else -1.0
+        obs, info = self.draw()
+        return obs, reward, self.steps == 10, False, info
+
+
+def best_free(obs, info):
+    return int(np.argmax(np.where(info["action_mask"], obs, -1)))
+
+
+def best_free_if_told(obs, info=None):
+    return best_free(obs, info) if info else int(obs.argmax())
+
+
+def best(obs, bonus=0.0):
+    return int(np.argmax(obs + bonus))
+
+
+class NoRule:
+    pass
+
+
+@pytest.mark.parametrize("rule", ["best_free", "best_free_if_told"])
+def test_a_rule_with_a_second_parameter_gets_info(rule, tmp_path):
+    """The better of two uniform numbers averages 2/3, in each of ten steps."""
+    result = train(make_config(f"policy={HERE}.{rule}", env=FreeMachines), tmp_path)
+    assert result["eval"]["mean"] == pytest.approx(6.67, abs=0.5)
+
+
+@pytest.mark.parametrize("key", ["policy", "imitate.policy"])
+def test_a_masked_action_is_refused(key, tmp_path):
+    config = make_config(f"{key}={HERE}.best", "train.total_steps=64", env=FreeMachines)
+    with pytest.raises(InputError, match=r"best chose \d as its action, which .* mask forbids"):
+        train(config, tmp_path)
+
+
+def test_a_rule_keeps_its_own_defaults_and_may_ignore_masks(tmp_path):
+    config = make_config(f"policy={HERE}.best", "env.action_mask=false", env=FreeMachines)
+    assert train(config, tmp_path)["eval"]["mean"] < 2
+
+
+def test_a_class_that_cannot_be_called_is_named(envs):
+    with pytest.raises(InputError, match="NoRule cannot be called"):
+        FixedPolicy("policy", f"{HERE}.NoRule", envs, seed=0)
+
+
+class Panel(Dial):
+    action_space = gym.spaces.Dict(
+        a=gym.spaces.Box(-1, 1, (1,)),
+        b=gym.spaces.Discrete(3, start=5),
+        c=gym.spaces.MultiDiscrete([2, 2]),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"action_mask": np.array([1, 0, 1, 1, 1, 0, 1])}
+
+
+CHOSEN = {}
+
+
+def chosen(obs):
+    return CHOSEN
+
+
+@pytest.mark.parametrize("b", [5, 6, 7])
+@pytest.mark.parametrize("c", [[0, 0], [0, 1], [1, 1]])
+def test_each_part_of_an_action_is_held_to_its_own_flags(b, c):
+    CHOSEN.update(a=0.5, b=b, c=c)
+    is_allowed = b != 6 and c[1] == 1
+    with closing(build_envs(env_config(Panel), [0])) as envs:
+        policy = FixedPolicy("policy", f"{HERE}.chosen", envs, seed=0)
+        with nullcontext() if is_allowed else pytest.raises(InputError, match="mask forbids"):
+            policy.act()
