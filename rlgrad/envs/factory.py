@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -14,6 +14,7 @@ from rlgrad.config.types import Settings
 from rlgrad.envs.atari import Atari
 from rlgrad.envs.gym import unclipped_atari
 from rlgrad.envs.host.wrappers import ResetOptions, Statistics, WrapperStatistics
+from rlgrad.envs.sequences import PaddedSequences, Sequences
 from rlgrad.envs.simulators import as_vector_env
 from rlgrad.envs.spaces import Env
 from rlgrad.envs.spec import EnvSpaces
@@ -34,6 +35,7 @@ class EnvFactory:
     last_wrapper: Callable[[Any], Any] | None = None
     num_envs: int = 1  # for a simulator of pure functions
     reward_weights: Sequence[float] | None = None
+    max_items: int | None = None  # of a Sequence
     secrets: Secrets = field(default_factory=Secrets)  # which a worker must not print
 
     def __call__(self, **arguments: Any) -> Any:
@@ -52,10 +54,12 @@ class EnvFactory:
                     f"env.wrappers: {wrapper.__name__} does not fit {self.name}. {error}"
                 ) from None
         WrapperStatistics(self._check(env)).freeze(self.statistics)
-        if self.last_wrapper:
-            return self.last_wrapper(env)
-        is_wrapped = self.reset_options and isinstance(env, gym.Env) and not is_batched(env)
-        return ResetOptions(env, self.fresh_reset_options()) if is_wrapped else env
+        if self.reset_options and is_plain(env):
+            env = ResetOptions(env, self.fresh_reset_options())
+        if is_plain(env):
+            sequences = Sequences.of(env.observation_space, env.action_space, self.max_items)
+            env = PaddedSequences(env, sequences) if sequences.parts else env
+        return self.last_wrapper(env) if self.last_wrapper else env
 
     def _weighted(self, env: Any) -> Any:
         weights = list(self.reward_weights or ())
@@ -159,6 +163,11 @@ def is_batched(env: Any) -> bool:
     return isinstance(env, gym.vector.VectorEnv)
 
 
+def is_plain(env: Any) -> bool:
+    """Return whether it is one Gymnasium environment."""
+    return isinstance(env, gym.Env) and not is_batched(env)
+
+
 def has_agents(env: Any) -> bool:
     """By its members, since PettingZoo need not be installed."""
     return hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
@@ -194,4 +203,7 @@ def describe(env: Any, name: str, num_envs: int) -> tuple[EnvSpaces, int]:
     # A wrapper with an action space of its own has other actions than the game.
     has_names = isinstance(game, Atari) and env.action_space is game.action_space
     names = game.get_action_meanings() if has_names else None
-    return EnvSpaces(env.observation_space, env.action_space, action_names=names), num_envs
+    spaces = EnvSpaces(env.observation_space, env.action_space, action_names=names)
+    if isinstance(env, PaddedSequences):
+        spaces = replace(spaces, sequences=env.sequences)
+    return spaces, num_envs

@@ -67,7 +67,8 @@ def build_envs(
     if env.self_play:
         raise InputError(f"env.self_play needs a PettingZoo game, and {env.label} is none.")
     processes = usable_cores() if env.processes == "auto" else env.processes
-    return SubprocEnvs(first, replace(make, last_wrapper=None), seeds, options, viewers, processes)
+    make = replace(make, last_wrapper=None)
+    return SubprocEnvs(first, make, seeds, options, viewers, processes)
 
 
 def for_play(game: Any, env: EnvConfig, make: EnvFactory, opponents: Opponents | None) -> Any:
@@ -93,7 +94,13 @@ def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int
         arguments = {"num_envs": count} | arguments
     wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
     factory = EnvFactory(env.label, make, arguments, wrappers, statistics or {}, env.reset_options)
-    return replace(factory, num_envs=count, reward_weights=env.reward_weights, secrets=env.secrets)
+    return replace(
+        factory,
+        num_envs=count,
+        reward_weights=env.reward_weights,
+        secrets=env.secrets,
+        max_items=getattr(env, "max_items", None),
+    )
 
 
 def with_given_env(config: Config, env: Any) -> Config:

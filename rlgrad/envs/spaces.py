@@ -46,8 +46,8 @@ def observation_parts(space: Space) -> list[Part]:
         if not isinstance(leaf, Simple) and np.dtype(getattr(leaf, "dtype", None)).kind != "U":
             raise InputError(
                 f"The observations hold {leaf}, but rlgrad takes Gymnasium's Box, Discrete, "
-                "MultiDiscrete and MultiBinary, alone or in a Dict or a Tuple. Convert it in a "
-                "wrapper."
+                "MultiDiscrete and MultiBinary, and in a plain environment a Sequence of a Box, "
+                "alone or in a Dict or a Tuple. Convert it in a wrapper."
             )
     parts = _as_parts(
         [item for item in leaves(space) if isinstance(item[1], Simple)], "observation"
@@ -60,7 +60,7 @@ def observation_parts(space: Space) -> list[Part]:
 
 
 def text_labels(space: Space) -> list[str]:
-    return [_label(path) for path, leaf in leaves(space) if not isinstance(leaf, Simple)]
+    return [label_of(path) for path, leaf in leaves(space) if not isinstance(leaf, Simple)]
 
 
 def action_parts(space: Space) -> list[Part]:
@@ -89,11 +89,14 @@ def _as_parts(found: Iterable[tuple[KeyPath, Simple]], kind: str) -> list[Part]:
         dtype = np.dtype(np.uint8 if holds_bytes(leaf) else floats)
         columns = slice(start, start + size)
         first = first_choices(leaf)
-        parts.append(Part(path, name, leaf, shape, size, columns, dtype, first, _label(path, kind)))
+        parts.append(
+            Part(path, name, leaf, shape, size, columns, dtype, first, label_of(path, kind))
+        )
     return parts
 
 
-def _label(path: KeyPath, kind: str = "observation") -> str:
+def label_of(path: KeyPath, kind: str = "observation") -> str:
+    """Return what messages call the part at that path."""
     return kind + "".join(f"[{key!r}]" for key in path)
 
 

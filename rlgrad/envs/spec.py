@@ -1,7 +1,7 @@
 """What an agent has to know of an environment, and its form in a checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from rlgrad.config.types import State
+from rlgrad.envs.sequences import Sequences
 from rlgrad.envs.spaces import Simple, Space, choice_counts, leaves
 
 
@@ -46,17 +47,23 @@ class EnvSpaces:
     policy_keys: list[str] | None = None  # the parts that a simulator means for the policy
     frame_stack: int = 1  # how many of the latest observations the agent stacks itself
     action_names: list[str] | None = None  # Atari's, such as UPFIRE
+    sequences: Sequences = field(default_factory=Sequences)  # which the space shows padded
 
     def saved(self) -> State:
-        return {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}
+        """Return it as plain data."""
+        values = {k: _plain(v) if isinstance(v, gym.Space) else v for k, v in vars(self).items()}
+        return values | {"sequences": self.sequences.saved()}
 
     @classmethod
     def from_saved(cls, saved: State) -> Self:
+        """Return the spaces that `saved` was given."""
         values: State = {k: _space(v) if type(v) is dict else v for k, v in saved.items()}
+        if "sequences" in saved:
+            values["sequences"] = Sequences.from_saved(saved["sequences"])
         return cls(**values)
 
     def mismatch(self, env: Any) -> str | None:
-        """Why an agent cannot play in that environment. Other bounds are no reason."""
+        """Return why the agent cannot play in that environment. Other bounds are no reason."""
         for name in ("observation_space", "action_space"):
             ours = getattr(self, name)
             theirs = getattr(env, name)

@@ -34,9 +34,9 @@ def check_reset_signature(env: Env) -> None:
         raise EnvFaultError(_OLD_RESET) from None
 
 
-def checked_reset(env: Any, seed: int | None) -> tuple[Any, Any]:
+def checked_reset(env: Any, seed: int | None, **more: Any) -> tuple[Any, Any]:
     """`env.reset`. Raises `EnvFaultError` for what Gymnasium's interface does not allow."""
-    result = env.reset(seed=seed)
+    result = env.reset(seed=seed, **more)
     if not (isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])):
         raise EnvFaultError(_OLD_RESET)
     return result[0], result[1] or {}

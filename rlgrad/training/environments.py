@@ -16,7 +16,7 @@ from rlgrad.envs.spaces import text_labels
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.system.seeding import Stream, derive_seed
-from rlgrad.system.text import warn
+from rlgrad.system.text import complain, warn
 from rlgrad.training.memory import check_fits
 
 
@@ -37,6 +37,11 @@ def training_envs(
             raise InputError(f"In eval.env: {mismatch}. Keep the spaces of training.")
         if (text := text_labels(spaces.observation_space)) and not rank:
             warn(f"{', '.join(text)} is text, and is left out. To use it, encode it in a wrapper.")
+        if spaces.sequences.is_picked and not rank:
+            complain(
+                "Note: The action is taken to pick an item of the Sequence, and is masked to those "
+                "that are present. If it picks none, add env.max_items=N, with their limit."
+            )
 
     viewers = [Window("env.render=true")] if config.env.render and not rank else []
     seeds = _seeds(config, _group_size(algorithm, config.env.num_envs), rank)

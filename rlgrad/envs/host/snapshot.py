@@ -18,6 +18,7 @@ from rlgrad.envs.host.wrappers import (
     is_bundled,
     layers,
 )
+from rlgrad.envs.sequences import PaddedSequences
 from rlgrad.errors import NotRestorableError
 
 _MAX_CALLS_OF_A_METHOD = 200  # most calls set a value, and so make the earlier ones needless
@@ -37,7 +38,8 @@ class RestorableEnv(AutoresetEnv):
         self._calls: list[list[Any]] = []
         self._episode_of_calls: Any = None
         super().__init__(*arguments)
-        inner = next(layer for layer in layers(self.env) if type(layer) not in KNOWN_WRAPPERS)
+        stateless = (*KNOWN_WRAPPERS, PaddedSequences)
+        inner = next(layer for layer in layers(self.env) if type(layer) not in stateless)
         self._saver: Any = next((x for x in (self.env, inner) if hasattr(x, "state_dict")), None)
         self._key = "env" if self._saver in (None, self.env) else "inner_env"
 
