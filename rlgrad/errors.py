@@ -20,7 +20,7 @@ class TrainingError(RuntimeError):
 
 
 class DivergedError(TrainingError):
-    """Its one argument is what has stopped being a number."""
+    """A run in which a value has become NaN or infinite. Its one argument names the value."""
 
     def __str__(self) -> str:
         return f"Training diverged: {self.args[0]} is NaN or infinite. Try a lower optimizer.lr."
@@ -31,7 +31,7 @@ class EnvFaultError(Exception):
 
 
 class NotRestorableError(Exception):
-    """An environment cannot go back to a saved state, so its episode has to restart."""
+    """An environment that cannot go back to a saved state, so its episode has to restart."""
 
 
 def suggest(wrong: object, choices: Iterable[str]) -> str:
@@ -47,6 +47,7 @@ def suggest(wrong: object, choices: Iterable[str]) -> str:
 
 
 def unwritable_folder(path: object, error: OSError) -> InputError:
+    """Return the error for a run folder that cannot be written."""
     return InputError(
         f"The run folder {path} cannot be written: {error.strerror}. {choose_another_folder()}."
     )
@@ -54,7 +55,7 @@ def unwritable_folder(path: object, error: OSError) -> InputError:
 
 @contextmanager
 def temporarily_set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    """Gives a context variable this value, and afterwards its earlier one."""
+    """Give a context variable this value for the block."""
     token = variable.set(value)
     try:
         yield
@@ -66,15 +67,17 @@ in_a_command = partial(temporarily_set, _is_command, True)
 
 
 def for_command_or_python(for_a_command: str, for_python: str) -> str:
-    """Advice in the form that whoever has called rlgrad can type."""
+    """Return advice in the form that whoever has called rlgrad can type."""
     return for_a_command if _is_command.get() else for_python
 
 
 def choose_another_folder() -> str:
+    """Return the advice to choose another run folder."""
     return for_command_or_python(
         "Choose another folder with hydra.run.dir=PATH", "Give train another folder"
     )
 
 
 def config_listing() -> str:
+    """Return what to type for a list of all keys and their values."""
     return for_command_or_python("--cfg job", "make_config().model_dump()")

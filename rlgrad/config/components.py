@@ -46,13 +46,13 @@ class Section(BaseModel):
         return secrets_in(self.model_dump())
 
     def changed(self, **values: Any) -> Self:
-        """A copy with these values, which have no references."""
+        """Return a copy with these values, which have no references."""
         section = self.model_copy(update=values)
         section._references = {k: v for k, v in self._references.items() if k not in values}
         return section
 
     def with_references(self, stored: Settings) -> Self:
-        """A copy that remembers the references in `stored`, from which its values came."""
+        """Return a copy that remembers the references in `stored`, from which its values came."""
         sections: Settings = {}
         references = {}
         for name, value in self:
@@ -95,16 +95,20 @@ class Component(Section):
 
     @property
     def options(self) -> Settings:
+        """The keys that the section does not declare, which go to its target."""
         return dict(self.model_extra or {})
 
     def declared_keys(self) -> list[str]:
+        """Return the keys that rlgrad reads itself."""
         return list(map(_stored_name, type(self).model_fields))
 
     def locate(self) -> Callable[..., Any]:
+        """Import and return the class or function that `_target_` names."""
         target: Callable[..., Any] = import_named(self.target)
         return target
 
     def build(self, *args: Any, **defaults: Any) -> Any:
+        """Call the target with these arguments and its options, which win over `defaults`."""
         return self.locate()(*args, **{**defaults, **self.options})
 
 
@@ -142,19 +146,23 @@ def options_schema(
 
 
 def needs_count(target: Callable[..., Any]) -> bool:
-    """Whether it is a batched simulator, or cannot do without `num_envs` for another reason."""
+    """Return whether a target must be given `num_envs`, as a batched simulator must."""
     count = inspect.signature(target).parameters.get("num_envs")
     is_batched = any(kind.__name__ == "VectorEnv" for kind in getattr(target, "__mro__", ()))
     return count is not None and (is_batched or count.default is count.empty)
 
 
 def accepts(target: Callable[..., Any], key: str) -> bool:
+    """Return whether a target takes this keyword argument."""
     parameters = inspect.signature(target).parameters
     return key in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
 def import_named(name: str) -> Any:
-    """`module:`, `module.Class` or `module:Class`. Workers inherit the path that this extends."""
+    """Import `module:`, `module.Class` or `module:Class`, also from the working folder.
+
+    Workers inherit the path that this extends.
+    """
     package = name.replace(":", ".").partition(".")[0]
     folder = os.getcwd()
     invalidate_caches()
@@ -164,6 +172,7 @@ def import_named(name: str) -> Any:
 
 
 def nested_targets(value: Any) -> Iterator[str]:
+    """Yield each `_target_` inside a value."""
     if isinstance(value, dict) and "_target_" in value:
         yield str(value["_target_"])
     if isinstance(value, dict | list | tuple):
@@ -172,7 +181,10 @@ def nested_targets(value: Any) -> Iterator[str]:
 
 
 def instantiate_nested(value: Any) -> Any:
-    """As in Hydra, `_args_` lists positional arguments, and `_partial_` leaves the call open."""
+    """Return a value with each `_target_` in it built.
+
+    As in Hydra, `_args_` lists positional arguments, and `_partial_` leaves the call open.
+    """
     if type(value) in (list, tuple):
         return type(value)(map(instantiate_nested, value))
     if type(value) is not dict:

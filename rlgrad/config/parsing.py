@@ -110,6 +110,7 @@ def _note_change(key: str, name: str, value: str) -> None:
 
 
 def import_target(name: str, component: Component, suffix: str = "._target_") -> Callable[..., Any]:
+    """Import a section's target. Raises `InputError`, which names the key."""
     for variable in variables_in(component):
         read_variable(variable)
     if unset := variables_in(component.model_dump(context=RESOLVED)):
@@ -155,7 +156,7 @@ def validate(
     section: str = "",
     also_known: Sequence[str] = (),
 ) -> _Model:
-    """Raises `InputError` with one line for each faulty key."""
+    """Return the values as a schema's model. Raises `InputError`, with a line for each bad key."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:

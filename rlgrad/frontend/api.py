@@ -19,7 +19,7 @@ Overrides = str | Mapping[str, Any]
 def make_config(
     *settings: Overrides, env: Any = None, config_dir: str | os.PathLike[str] | None = None
 ) -> Config:
-    """The config that `rlgrad-train` makes of the same arguments, or of a dict of them.
+    """Return the config that `rlgrad-train` makes of the same arguments, or of a dict of them.
 
     Example: `make_config("env=pong", {"seed": 3})`. Raises `InputError` for a mistake.
     `env` is a Gymnasium environment, or a class or function that makes one, in place of an id.
@@ -35,7 +35,10 @@ def make_config(
 
 
 def as_overrides(given: tuple[Overrides, ...], for_hydra: bool) -> list[str]:
-    """Hydra would run a `${...}` in a text, and needs a `+` for a key that no file has."""
+    """Return settings as overrides in Hydra's grammar.
+
+    `for_hydra` escapes each `${...}` in a dict's texts, and adds `++` for a key that no file has.
+    """
     overrides = []
     for item in given:
         if isinstance(item, str):

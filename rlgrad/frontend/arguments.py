@@ -26,11 +26,14 @@ _WINDOWS_PATH = re.compile(r"([A-Za-z]:|\\|\.\.?)\\[^,]*")  # Hydra would take s
 
 
 class Command(NamedTuple):
+    """A command line, with its short forms spelled out."""
+
     arguments: list[str]  # for Hydra
     folder: Path | None  # of the user's own files, from --config-dir
 
     @property
     def is_sweep(self) -> bool:
+        """Whether it asks for a sweep."""
         return bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(self.arguments))
 
     @property
@@ -41,12 +44,13 @@ class Command(NamedTuple):
 
     @property
     def has_budget(self) -> bool:
-        """A sweep counts too: its jobs are compared, so they need equal steps."""
+        """Whether it says when the run ends. A sweep does, since its jobs need equal steps."""
         given = (o for o in self.arguments if o != "train.stop_when_solved=confirmed")
         return self.is_sweep or any(key_of(override) in OWN_BUDGET_KEYS for override in given)
 
 
 def read_command(arguments: Sequence[str]) -> Command:
+    """Check a command's arguments, and put them in the form that Hydra needs."""
     folder = None
     others = []
     remaining = iter(rejoined(arguments))
@@ -137,15 +141,17 @@ def _choice(group: str, name: str, known: list[str]) -> str:
 
 
 def key_of(override: str) -> str:
+    """Return an override's key, without any `+` or `~`."""
     return override.partition("=")[0].lstrip("+~")
 
 
 def quoted(text: str) -> str:
+    """Return a text in the quotes of Hydra's grammar."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def rejoined(arguments: Sequence[str]) -> list[str]:
-    """A shell splits `hidden=[32, 32]` at its space. This joins what lies within brackets."""
+    """Join the arguments that a shell has split within brackets, as in `hidden=[32, 32]`."""
     joined: list[str] = []
     for argument in arguments:
         value = joined[-1].partition("=")[2] if joined else ""
@@ -158,6 +164,7 @@ def rejoined(arguments: Sequence[str]) -> list[str]:
 
 
 def parse(override: str) -> Override:
+    """Read one override. Raises `InputError` if Hydra's grammar cannot."""
     try:
         return OverridesParser.create().parse_overrides([override])[0]
     except RecursionError:
@@ -170,13 +177,15 @@ def parse(override: str) -> Override:
 
 
 def is_swept(override: str) -> bool:
+    """Return whether an override gives its key several values."""
     return parse(override).is_sweep_override()
 
 
 def parse_overrides(arguments: Sequence[str]) -> Settings:
-    """For a saved config, which never passes through Hydra: that would run its `${...}`.
+    """Read overrides for a saved config, by dotted key. Pass the result to `coerce_values`.
 
-    Pass the result through `coerce_values`. An unquoted `${oc.env:NAME}` becomes a reference.
+    Such a config never passes through Hydra, which would run its `${...}`. An unquoted
+    `${oc.env:NAME}` becomes a reference.
     """
     values = {}
     for argument in rejoined(arguments):
@@ -190,7 +199,7 @@ def parse_overrides(arguments: Sequence[str]) -> Settings:
 
 
 def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:
-    """The keys that may hold text, and that these overrides set to a number or a truth value."""
+    """Return the keys that may hold text, and that are given a number or a truth value."""
     typed = {}
     for key, override in {key_of(override): override for override in overrides}.items():
         value = parse(override).value()

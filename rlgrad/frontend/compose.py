@@ -39,6 +39,7 @@ _PLACEHOLDER = re.compile(r"RLGRAD_VARIABLE_([0-9a-f]+)_")
 
 
 def composed(command: Command, origins: bool = False) -> DictConfig:
+    """Have Hydra compose a command's config. With `origins`, each value names its source."""
     with (
         _own_hydra(lambda name: find(name, command.folder) is not None),
         serving(command.folder, command.has_budget, origins),
@@ -48,13 +49,14 @@ def composed(command: Command, origins: bool = False) -> DictConfig:
 
 
 def origins(command: Command) -> dict[str, str]:
-    """For each key, the file or the argument that had the last word on it."""
+    """Return, for each key, the file or the argument that had the last word on it."""
     in_files = flatten(plain(composed(command, origins=True)))
     given = (argument for argument in command.arguments if argument not in command.choices)
     return in_files | {declared_key(key_of(o)): o.lstrip("+") for o in given}
 
 
 def plain(config: DictConfig, resolve: bool = False) -> Settings:
+    """Return a composed config as dicts and lists."""
     values: Any = OmegaConf.to_container(config, resolve=resolve)
     return dict(values)
 
@@ -89,6 +91,7 @@ def _to_config(
 
 
 def left_to_fit(values: Settings) -> list[str]:
+    """Return the algorithm's options whose values are left to rlgrad."""
     flat = flatten(values)
     return [key for key, word in FITTED.items() if flat.get(f"algo.{key}") == word]
 
@@ -148,7 +151,7 @@ def _checked(values: Settings) -> Config:
 
 
 def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
-    """For the command line alone, since Hydra reads its arguments from the process."""
+    """Have Hydra run a task, as a program's entry point: it reads `sys.argv`."""
     has_started = False
 
     def start(config: DictConfig) -> None:
@@ -173,7 +176,7 @@ def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
 
 
 def current_job() -> tuple[Path, list[str]]:
-    """The folder of the job that Hydra is running, as short as it can be, and its overrides."""
+    """Return the folder of the job that Hydra is running, and the job's overrides."""
     job: Any = HydraConfig.get()
     folder = Path(job.runtime.output_dir)
     with suppress(ValueError):

@@ -20,7 +20,7 @@ from rlgrad.frontend.presets import all_choices
 
 @contextmanager
 def plain_errors(command: Command | None = None) -> Iterator[None]:
-    """Without a command, it is for a config that has been composed already."""
+    """Turn Hydra's errors into `InputError`. The command lets the message name the mistake."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:

@@ -11,6 +11,7 @@ from rlgrad.frontend.yaml_files import SUFFIXES, File, find, lineage, read
 
 
 def all_choices(group: str, own_folder: Path | None) -> list[str]:
+    """Return the names that `GROUP=` takes: the bundled ones, and then the user's."""
     files = (own_folder / group).glob("*") if own_folder else ()
     presets = bundled_presets() if group == "preset" else ()
     return [*choices(group), *presets, *(file.stem for file in files if file.suffix in SUFFIXES)]
@@ -24,7 +25,7 @@ PresetSection = tuple[Layer, dict[str, list[str]]]  # with the choices that it i
 
 @cache
 def bundled_presets() -> dict[str, list[PresetSection]]:
-    """By name. `ppo_pong` is every section of `ppo.yaml` whose heading names env=pong."""
+    """Return the sections of each preset: for `ppo_pong`, those of `ppo.yaml` with env=pong."""
     presets: dict[str, list[PresetSection]] = {"auto": [], "none": []}
     for algo in choices("presets"):
         file = read(f"presets/{algo}", None)
@@ -38,7 +39,7 @@ def bundled_presets() -> dict[str, list[PresetSection]]:
 
 
 def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: bool) -> list[Layer]:
-    """For one choice of each group. They leave alone what the user's files among those set."""
+    """Return the tuned values for one choice of each group, but those that the user's files set."""
     lines = {group: _ancestors(group, name, folder) for group, name in chosen.items()}
     includes = []  # the user's own presets, as entries of a defaults list
     if chosen["preset"] == "auto":  # the nearest algorithm and environment with a preset decide

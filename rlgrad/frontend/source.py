@@ -31,7 +31,10 @@ _address: ContextVar[str | None] = ContextVar("source_address", default=None)
 
 
 def serving(folder: Path | None, has_budget: bool, origins: bool = False) -> Any:
-    """Around Hydra's start. With `origins`, each value is replaced by where it comes from."""
+    """Return a context in which Hydra composes from rlgrad's source.
+
+    With `origins`, each value is replaced by where it comes from.
+    """
     Plugins.instance().register(RlgradSource)
     Plugins.instance().register(_SearchPath)
     # A sweep's workers build the source again from its address, so that holds all it knows.
@@ -49,12 +52,15 @@ class _SearchPath(SearchPathPlugin):
 
 
 class RlgradSource(ConfigSource):
+    """Hydra's way to the bundled files, the user's files and the presets."""
+
     def __init__(self, provider: str, path: str) -> None:
         super().__init__(provider, path)
         self._settings = dict(parse_qsl(self.path))
         self._folder = Path(self._settings["folder"]) if "folder" in self._settings else None
 
     def load_config(self, config_path: str) -> ConfigResult:
+        """Return a file's values, over any defaults that the code declares."""
         lineage(stem(config_path), self._folder)  # which refuses a circle
         package, layers = self._layers(stem(config_path))
         if "origins" in self._settings and not config_path.startswith("hydra/"):
@@ -79,22 +85,27 @@ class RlgradSource(ConfigSource):
         return file.package, layers
 
     def is_config(self, config_path: str) -> bool:
+        """Return whether a name is that of a file or a preset."""
         group, _, name = stem(config_path).partition("/")
         is_made_up = group == "tuned" or (group == "preset" and name in bundled_presets())
         return is_made_up or find(config_path, self._folder) is not None
 
     def is_group(self, config_path: str) -> bool:
+        """Return whether a name is a group that Hydra would not find in `conf/`."""
         is_own = self._folder is not None and (self._folder / config_path).is_dir()
         return is_own or config_path in ("preset", "tuned")
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        """Return a group's choices."""
         return [] if results_filter == ObjectType.GROUP else all_choices(config_path, self._folder)
 
     def available(self) -> bool:
+        """Return True, since the bundled files are always there."""
         return True
 
     @staticmethod
     def scheme() -> str:
+        """Return the scheme of this source's address."""
         return "rlgrad"
 
 

@@ -24,28 +24,35 @@ _MAX_VALUES = 100_000  # with each alias written out
 
 
 class File(NamedTuple):
+    """A YAML file that has been read."""
+
     path: Path
     package: str  # where its keys go: "_global_" is the top, and "" the section of its group
     values: Settings
 
     @property
     def is_bundled(self) -> bool:
+        """Whether it is one of rlgrad's own."""
         return self.path.is_relative_to(CONF)
 
 
 def stem(name: str) -> str:
+    """Return a file's name without `.yaml` or `.yml`."""
     return re.sub(r"\.ya?ml$", "", name)
 
 
 def find(name: str, own_folder: Path | None) -> Path | None:
-    """`name` is such as `algo/ppo`."""
+    """Return the file for a name such as `algo/ppo`, or None."""
     folders = [CONF, own_folder] if own_folder else [CONF]
     paths = (folder / f"{stem(name)}{suffix}" for folder in folders for suffix in SUFFIXES)
     return next((path for path in paths if path.is_file()), None)
 
 
 def read(name: str, own_folder: Path | None) -> File | None:
-    """Hydra's own reader misses `.yml`, fails on UTF-16, and ignores a header after a BOM."""
+    """Read the file for a name, or return None if there is none.
+
+    Hydra's own reader misses `.yml`, fails on UTF-16, and ignores a header after a BOM.
+    """
     path = find(name, own_folder)
     if path is None:
         return None
@@ -96,7 +103,7 @@ def _check_size(text: str) -> None:
 def lineage(
     name: str, own_folder: Path | None, chain: tuple[str, ...] = ()
 ) -> dict[str, File | None]:
-    """A file, and then those that its `defaults` include, nearest first.
+    """Return a file, and then those that its `defaults` include, nearest first.
 
     It refuses a circle, which Hydra would follow until Python's stack is full.
     """
@@ -131,7 +138,7 @@ def _cause(error: Exception) -> str:
 
 
 def check_folder(folder: Path) -> None:
-    """Of two files for one choice, Hydra would use one and say nothing."""
+    """Refuse a config folder with two files for one choice, of which Hydra would ignore one."""
     if not folder.is_dir():
         given = for_command_or_python(f"--config-dir {folder}", f"config_dir={folder}")
         raise InputError(f"{given}: there is no such folder.")
