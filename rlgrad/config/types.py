@@ -33,6 +33,9 @@ RESUME = Role.RESUME
 PLAY = Role.PLAY
 AGENT = Role.AGENT
 SIZE = Role.SIZE
+# The other keys shape what a checkpoint holds, or what its contents mean.
+RESUME_MAY_CHANGE = RESUME | EVALUATION | MACHINE | RECORD
+EVAL_MAY_CHANGE = PLAY | SCORE | EVALUATION
 WIDTH = LEARNING | AGENT | SIZE  # of a network's layers
 
 
