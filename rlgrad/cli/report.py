@@ -1,19 +1,21 @@
-"""`rlgrad-report`"""
+"""`rlgrad-report`, which compares runs."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 from rlgrad.cli.common import check_output, command_parser, exit_codes, path, write_output
-from rlgrad.errors import InputError, suggest
+from rlgrad.errors import InputError
 from rlgrad.report import render
 from rlgrad.report.aggregates import read_baselines
 from rlgrad.report.compare import Report, build_report
+from rlgrad.report.labels import labels_of
 from rlgrad.report.rows import AXES, Question, read_runs
 from rlgrad.system.text import printable, say, warn
 
 _EXAMPLES = """\
   rlgrad-report runs/sweep --html report.html
+  rlgrad-report runs/sweep --baseline algo=ppo
   rlgrad-report runs/sweep --best-over optimizer.lr --table table.tex
   rlgrad-report runs/sweep --against optimizer.lr --plot sensitivity.pdf
   rlgrad-report runs/sweep --by area --where algo=ppo
@@ -21,6 +23,7 @@ _EXAMPLES = """\
   rlgrad-report runs/sweep --plot figure.pdf --label algo=ppo PPO --ylabel Score
 """
 _SUFFIXES = {
+    "costs": (".pdf", ".svg", ".png"),
     "csv": (".csv",),
     "curves": (".csv",),
     "html": (".html", ".htm"),
@@ -35,6 +38,7 @@ _PANELS = (
 
 
 def main() -> None:
+    """Print the report, and write the files that were asked for."""
     args = _parser().parse_intermixed_args()
     with exit_codes():
         files = {flag: getattr(args, flag) for flag in _SUFFIXES if getattr(args, flag)}
@@ -48,6 +52,7 @@ def main() -> None:
             minimize=args.minimize,
             best_over=_keys(args.best_over),
             against=_keys(args.against),
+            baseline=args.baseline,
         )
         baselines = read_baselines()
         if args.baselines:
@@ -75,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     many: Any = {"action": "append", "default": []}
     keys: Any = {"action": "extend", "nargs": "+", "default": [], "metavar": "KEY"}
     add("--where", **many, metavar="KEY=VALUE", help="only these runs; can be repeated")
+    add("--baseline", **many, metavar="KEY=VALUE", help="test each group against this one")
     add("--metric", **many, help="rank by this key of metrics.jsonl; further ones are shown too")
     add("--minimize", action="store_true", help="a lower value is the better one")
     add("--by", choices=("final", "area", "solved"), default="final", help="(default: final)")
@@ -89,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--html", type=path, metavar="FILE", help="one offline page with the table and the curves")
     add("--plot", type=path, metavar="FILE", help="the curves as .pdf, .svg or .png")
     add("--profile", type=path, metavar="FILE", help="scores across environments, likewise")
+    add("--costs", type=path, metavar="FILE", help="the score against each limited cost, likewise")
     add("--table", type=path, metavar="FILE", help="the table for a paper, as .tex or .md")
     add("--no-tensorboard", action="store_true", help="do not write the bands to FOLDER/_report")
     add = parser.add_argument_group("curves").add_argument
@@ -103,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _keys(typed: list[str]) -> list[str]:
-    """They may be given with spaces or with commas between them."""
+    """Return the keys, which may be given with spaces or with commas between them."""
     return list(dict.fromkeys(" ".join(typed).replace(",", " ").split()))
 
 
@@ -121,21 +128,25 @@ def _check(args: argparse.Namespace, files: dict[str, Path]) -> None:
 
 
 def _render(flag: str, file: Path, report: Report, args: argparse.Namespace) -> Any:
-    """The file's content, as text or as bytes."""
+    """Return the file's content, as text or as bytes."""
     if flag == "csv":
         return render.as_csv(report)
     if flag == "curves":
         return render.curves_as_csv(report)
     kind = file.suffix[1:].lower()
-    labels = _labels(report, dict(args.label or []))
+    labels = labels_of(report, dict(args.label or []))
     if flag == "table":
         return render.for_a_paper(report, labels, kind)
-    from rlgrad.report import plots  # here, since matplotlib takes a second to import
+    from rlgrad.report import page, plots  # here, since matplotlib takes a second to import
 
     look = plots.Look(kind, args.ylabel, args.xlabel, args.title, labels, args.size, args.seeds)
     if flag == "html":
-        figures = plots.page_figures(report, look)
-        return render.as_html(report, args.title or "rlgrad report", figures)
+        return page.as_html(report, args.title or "rlgrad report", look)
+    scored = look._replace(ylabel=args.ylabel or report.question.score_name.capitalize())
+    if flag == "costs":
+        if not any(row["costs"] for each in report.comparisons for row in each.rows):
+            raise InputError("--costs needs a finished run that has constraints.KEY=LIMIT.")
+        return plots.draw_costs(report.comparisons, scored)
     if flag == "profile":
         if report.aggregate is None:
             raise InputError(" ".join(["--profile needs two environments or more.", *report.notes]))
@@ -143,22 +154,7 @@ def _render(flag: str, file: Path, report: Report, args: argparse.Namespace) -> 
     if not (report.sensitivities if args.against else report.comparisons):
         raise InputError("--plot has no run to draw. Leave it out to see why.")
     if args.against:
-        ylabel = args.ylabel or report.question.score_name.capitalize()
-        return plots.draw_against(report.sensitivities, look._replace(ylabel=ylabel))
+        return plots.draw_against(report.sensitivities, scored)
     panels = [(metric, args.x) for metric in report.question.curves]
+    look = look._replace(shows_evaluation=report.question.is_evaluation)
     return plots.draw_curves(report.comparisons, panels, look)
-
-
-def _labels(report: Report, given: dict[str, str]) -> dict[str, str]:
-    """The text for each name. A label without an environment serves all of them."""
-    names = [(each.environment, row.name) for each in report.comparisons for row in each.groups]
-    names += [(each.environment, name) for each in report.sensitivities for name in each.lines]
-    labels = {}
-    for environment, name in names:
-        method = name.removeprefix(f"{environment}: ")
-        labels[method] = given.get(method, method)
-        labels[name] = given.get(name, labels[method])
-    for name in given:
-        if name not in labels:
-            raise InputError(f"--label: there is no group '{name}'. {suggest(name, labels)}")
-    return labels

@@ -6,10 +6,11 @@ one array of normalised scores for each environment, and each counts equally, wh
 
 import csv
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain, combinations
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from scipy import stats
 
 from rlgrad.config.types import Row, Settings
 from rlgrad.errors import InputError
-from rlgrad.report.groups import Group
+from rlgrad.report.groups import Group, all_runs
 from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL, Array, probability_of_improvement
-from rlgrad.report.settings import environment_name
+from rlgrad.report.rows import Question, Run
+from rlgrad.runs.names import environment_name
+from rlgrad.system.text import number
 
 Baselines = dict[str, tuple[float, float]]
 Scores = Sequence[Array]
@@ -34,12 +37,14 @@ _ATARI_5 = {
     "phoenix": 0.1241,
     "qbert": 0.0805,
 }
+_HEAD_STARTS = ("policy", "init_from", "imitate.policy", "imitate.data")
 _RESAMPLES = 2000
 _THRESHOLDS = 60
 _MAX_METHODS_PAIRED = 6  # beyond that, only the best is set against each other one
 
 
 def read_baselines(file: Path = _ATARI) -> Baselines:
+    """Return the random and the reference score of each environment in a CSV file."""
     try:
         text = file.read_text(encoding="utf-8-sig").replace("\u2212", "-")
     except (OSError, UnicodeError) as error:
@@ -84,7 +89,7 @@ def _column_name(cell: str) -> str:
 
 
 def _columns(header: list[str], cells: list[str]) -> list[str]:
-    """The header's names. Those that it lacks go in order to the other filled columns."""
+    """Return the header's names. Those that it lacks go in order to the other filled columns."""
     lacking = [name for name in _COLUMNS if name not in header]
     names = header + [""] * (len(cells) - len(header))
     unnamed = [i for i, cell in enumerate(cells) if cell.strip() and names[i] not in _COLUMNS]
@@ -99,9 +104,39 @@ def _folded(name: str) -> str:
 
 
 def baseline_of(title: str, settings: Settings, baselines: Baselines) -> tuple[float, float] | None:
-    """For the first of an environment's names that has one. ALE/Pong-v5 is pong."""
+    """Return the scores listed under any of an environment's names. ALE/Pong-v5 is pong."""
     names = (title, environment_name(settings), _game(settings))
     return next(filter(None, map(baselines.get, map(_folded, names))), None)
+
+
+def _measured_baseline(
+    title: str, groups: list[Group], notes: list[str]
+) -> tuple[float, float] | None:
+    """Return random play as the runs measured it, and their target or else their best score."""
+    runs = [run for run in all_runs(groups) if not run.problem]
+    random = [run.summary["eval_random"]["mean"] for run in runs if run.summary.get("eval_random")]
+    random += [run.evaluation["mean"] for run in runs if run.settings["policy"] == "random"]
+    targets = [run.summary.get("target_score") for run in runs if not run.summary.get("eval_env")]
+    target = max((target for target in targets if target is not None), default=None)
+    source = "random play"
+    if not random and target is not None:  # a run that reaches its target does not measure it
+        untaught = [run for run in runs if not any(map(run.settings.get, _HEAD_STARTS))]
+        random = [run.fine_curve[1][0] for run in untaught if run.fine_curve]
+        source = "the first episodes of training"
+    if not random:
+        return None
+    low = fmean(random)
+    high = max(run.score for run in runs if run.score is not None)
+    reference = "the best run"
+    if target is not None and target > low:
+        high = target
+        reference = "the target score"
+    if high <= low:
+        return None
+    notes.append(
+        f"In {title}, 0 is {source} ({number(low)}) and 1 is {reference} ({number(high)})."
+    )
+    return low, high
 
 
 def _game(settings: Settings) -> str:
@@ -109,7 +144,7 @@ def _game(settings: Settings) -> str:
 
 
 def atari_5(scores: dict[str, Any]) -> float:
-    """An estimate of the median of 57 games, in percent of a human's (Aitchison et al. 2023).
+    """Estimate the median of 57 games, in percent of a human's (Aitchison et al. 2023).
 
     10^sum(weight * log10(1 + percent)) - 1, from each game's normalised score, or 0 below that
     """
@@ -117,7 +152,7 @@ def atari_5(scores: dict[str, Any]) -> float:
 
 
 def pooled_iqm(scores: Scores) -> Any:
-    """The mean of all N scores, less floor(N / 4) at each end. [..., n] -> [...]."""
+    """Return the mean of all N scores, less floor(N / 4) at each end. [..., n] -> [...]."""
     values = np.concatenate(scores, axis=-1)
     counts = np.array([some.shape[-1] for some in scores])
     weights = np.repeat(1 / counts / len(scores), counts)
@@ -128,19 +163,19 @@ def pooled_iqm(scores: Scores) -> Any:
 
 
 def improvement(first: Scores, second: Scores) -> Any:
-    """The mean over environments of the probability of improvement."""
+    """Return the mean over environments of the probability of improvement."""
     return np.mean(list(map(probability_of_improvement, first, second)), axis=0)
 
 
 def profile(scores: Scores, thresholds: Array) -> Any:
-    """For each threshold, the share of the runs that scored more."""
+    """Return, for each threshold, the share of the runs that scored more."""
     return np.mean([(some > thresholds[:, None]).mean(1) for some in scores], axis=0).tolist()
 
 
 def stratified_interval(
     statistic: Callable[..., Any], *samples: Scores, limits: Any = (-np.inf, np.inf)
 ) -> Any:
-    """The ends of a 95% bootstrap interval that resamples seeds within each environment.
+    """Return the ends of a 95% bootstrap interval that resamples seeds within each environment.
 
     With few seeds the plain one is too narrow. So it is widened by sqrt(n / (n - 1)), which is
     what resampling takes from the deviation, and by Student's quantile over the normal one.
@@ -159,20 +194,22 @@ def stratified_interval(
 
 
 def aggregate(
-    environments: dict[str, list[Group]], baselines: Baselines, notes: list[str]
+    environments: dict[str, list[Group]], baselines: Baselines, question: Question, notes: list[str]
 ) -> Row | None:
-    """Of the methods that were run in every environment. It adds to `notes` what is left out."""
+    """Aggregate the methods that were run in every environment, and add to `notes` how."""
     titles = []
     games = []
     found = defaultdict(list)
-    failed = Counter[str]()
+    runs: dict[str, list[Run]] = defaultdict(list)
     for title, groups in environments.items():
         baseline = baseline_of(title, groups[0].settings, baselines)
+        baseline = baseline or _measured_baseline(title, groups, notes)
         if not baseline:
-            notes.append(
-                f"The result across environments needs a random and a reference score for {title}. "
-                "Give them with --baselines FILE.csv."
-            )
+            if any(group.scores for group in groups):
+                notes.append(
+                    "The result across environments needs a random and a reference score for "
+                    f"{title}. Give them with --baselines FILE.csv."
+                )
             continue
         titles.append(title)
         games.append(_game(groups[0].settings))
@@ -180,12 +217,13 @@ def aggregate(
         for group in groups:
             if group.scores:
                 found[group.method].append((np.array(group.scores) - low) / (high - low))
-                failed[group.method] += group.failed
+                runs[group.method] += group.counted
     methods = {name: scores for name, scores in found.items() if len(scores) == len(titles)}
     if partial := "; ".join(name for name in found if name not in methods):
         notes.append(f"Not run in every environment, so not aggregated: {partial}.")
     if len(titles) < 2 or not methods:
         return None
+    failed = {name: sum(run.failed for run in runs[name]) for name in methods}
     every = np.concatenate(list(chain(*methods.values())))
     thresholds = np.linspace(min(0, every.min()), every.max(), _THRESHOLDS)
     names = sorted(methods, key=lambda name: (-pooled_iqm(methods[name]), failed[name]))
@@ -197,6 +235,7 @@ def aggregate(
             "name": name,
             "runs": sum(map(len, scores)),
             "failed": failed[name],
+            "actions": question.actions(runs[name]),
             "iqm": pooled_iqm(scores),
             "iqm_ci": stratified_interval(pooled_iqm, scores),
             "mean": np.mean(means),

@@ -1,14 +1,44 @@
 """What a sweep prints at its end: the ranking, the best run, and how to see more."""
 
 from pathlib import Path
+from urllib.parse import quote
 
 from rlgrad.report.aggregates import read_baselines
-from rlgrad.report.compare import build_report
-from rlgrad.report.render import as_text
-from rlgrad.report.rows import Question, read_runs
+from rlgrad.report.compare import Report, build_report
+from rlgrad.report.layout import TEXT, lay_out
+from rlgrad.report.ranking import Comparison
+from rlgrad.report.rows import Question, read_run, walk
+from rlgrad.report.scoring import LOSES_TO_RULE
+from rlgrad.report.tables import NOT_AT_A_GLANCE, Block, findings_list, scores_table
+from rlgrad.system.text import for_shell, number
+
+# It opens the tab, and gives the seeds of one setting one colour in TensorBoard's own charts.
+LINK = f"http://localhost:6006/?runColorGroup={quote('regex:(.*),seed=')}#rlgrad"
+_MAX_ROWS = 10
 
 
 def conclusion(folder: Path, metric: str | None = None, minimize: bool = False) -> str:
     """Return the ranking of a sweep, its best run, and the command and link that show it."""
     question = Question(metrics=[metric] if metric else (), minimize=minimize)
-    return as_text(build_report(read_runs([folder], question), question, read_baselines()))
+    runs = [read_run(path, question) for path in walk(folder)]
+    report = build_report(runs, question, read_baselines())
+    blocks = [block for each in report.comparisons for block in _ranking(report, each)]
+    blocks += [f"Warning: {warning}" for warning in report.warnings]
+    options = [*(["--metric", metric] if metric else []), *(["--minimize"] if minimize else [])]
+    commands = (
+        f"Report:  {for_shell('rlgrad-report', folder, *options)}\n"
+        f"Curves:  {for_shell('tensorboard', '--logdir', folder)}\n"
+        f"Link:    {LINK}"
+    )
+    return f"{lay_out(blocks, TEXT)}\n\n{commands}".lstrip()
+
+
+def _ranking(report: Report, comparison: Comparison) -> list[Block]:
+    table = scores_table(report, comparison, NOT_AT_A_GLANCE)
+    if len(table.rows) > _MAX_ROWS:
+        title = f"{table.title} (the best {_MAX_ROWS} of {len(table.rows)} groups)"
+        table = table._replace(title=title, rows=table.rows[:_MAX_ROWS])
+    blocks: list[Block] = [table, comparison.verdict.text, findings_list(comparison, LOSES_TO_RULE)]
+    if run := comparison.best_run:
+        blocks.append(f"Best run of the first group, with {number(run.score)}: {run.path}")
+    return blocks

@@ -1,32 +1,31 @@
 """Sorting runs into environments, there into groups of seeds, and picking the best-tuned groups."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from statistics import fmean
 from typing import Any, TypeVar
 
-from rlgrad.config.keys import evaluation_changes, role_of
+import numpy as np
+
+from rlgrad.config.keys import SCHEMA_FIELDS, evaluation_changes
 from rlgrad.config.types import INTERNAL, MACHINE, RECORD, Settings
+from rlgrad.report.edits import CODE
 from rlgrad.report.intervals import Array, pooled
 from rlgrad.report.rows import Run
-from rlgrad.report.settings import (
-    CHOICES,
-    differing_keys,
-    environment_name,
-    is_rule,
-    rounded,
-    show,
-    spelled,
-)
+from rlgrad.report.settings import defines_score, differing_keys, role, rounded, spelled
+from rlgrad.runs.names import CHOICES, environment_name, short, show, with_inner_keys
 
 _Item = TypeVar("_Item")
 _INCIDENTAL = MACHINE | RECORD | INTERNAL  # they say nothing of what a run set out to learn
 _MAX_KEYS_IN_A_NAME = 4
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
+    """The runs that differ only by their seed."""
+
     method: str  # what sets it apart within its environment
     prefix: str  # tells the environment, if there are several
     runs: list[Run]
@@ -36,67 +35,109 @@ class Group:
 
     @property
     def name(self) -> str:
+        """What sets it apart from every other group."""
         return self.prefix + self.method
 
     @property
     def scores(self) -> list[float]:
+        """Those of the runs that count."""
         return [run.score for run in self.runs if run.score is not None]
 
     @property
+    def merits(self) -> list[float]:
+        """The scores as they are ranked: higher is better, and a broken limit costs most."""
+        return [run.merit for run in self.runs if run.merit is not None]
+
+    @property
     def counted(self) -> list[Run]:
+        """The runs that have finished or failed."""
         return [run for run in self.runs if run.counts]
 
     @property
     def failed(self) -> int:
+        """The number of failed runs."""
         return sum(run.failed for run in self.runs)
 
+    @property
+    def tags(self) -> list[str]:
+        """The tags of all its runs, each once."""
+        return list(dict.fromkeys(t for run in self.runs for t in run.settings.get("tags") or ()))
+
+    @property
+    def notes(self) -> list[str]:
+        """The notes of all its runs, each once."""
+        return list(dict.fromkeys(filter(None, (run.settings.get("note") for run in self.runs))))
+
     def band(self, metric: str, axis: str) -> Array:
-        """Of the runs that count, or while there are none, of those that are under way."""
-        curves = [run.curves.get((metric, axis)) for run in self.counted or self.runs]
-        return pooled(list(filter(None, curves)))
+        """Return the pooled curve of the runs that count, or else of those that are under way.
+
+        A curve ends with its last whole episodes, which may be long before its run does. It then
+        holds its last value, so that it does not cut the other runs' curves short.
+        """
+        key = metric, axis
+        runs = [run for run in self.counted or self.runs if key in run.curves]
+        furthest = max((run.curves[key][0][-1] for run in runs), default=0)
+        curves = []
+        for run in runs:
+            x, y = run.curves[key]
+            end = min(furthest, run.summary.get(axis, 0))
+            curves.append((np.r_[x, end], np.r_[y, y[-1]]) if end > x[-1] else (x, y))
+        return pooled(curves)
 
 
 def all_runs(groups: Iterable[Group]) -> list[Run]:
+    """Return the runs of all these groups."""
     return [run for group in groups for run in group.runs]
 
 
 def split(items: Iterable[_Item], key: Callable[[_Item], Any]) -> list[list[_Item]]:
-    """Into lists of the items whose keys are equal."""
+    """Split the items into lists of those whose keys are equal."""
     parts: dict[str, list[_Item]] = {}
     for item in items:
         parts.setdefault(json.dumps(key(item), sort_keys=True, default=str), []).append(item)
     return list(parts.values())
 
 
-def group_runs(runs: Iterable[Run]) -> dict[str, list[Group]]:
-    """By the title of each environment, which names the rules that set it apart."""
-    environments = split((run for run in runs if run.settings), _rules)
-    all_rules = [_rules(members[0]) for members in environments]
+def group_runs(
+    runs: Iterable[Run], free: Container[str] = (), swept: Container[str] = ()
+) -> dict[str, list[Group]]:
+    """Return the groups by the title of each environment, which names what sets it apart.
+
+    The keys in `free` do not set an environment apart, since they leave the score alone.
+    Those in `swept` are named even before a second value has a run.
+    """
+    environments = split((run for run in runs if run.settings), lambda run: _task(run, free))
+    tasks = [_task(members[0], free) for members in environments]
     groups = {}
-    for rules, members in zip(all_rules, environments, strict=True):
-        name = environment_name(rules)
-        namesakes = [other for other in all_rules if environment_name(other) == name]
-        title = f"{name} {spelled(rules, differing_keys(namesakes))}".strip()
+    for task, members in zip(tasks, environments, strict=True):
+        name = environment_name(task)
+        namesakes = [other for other in tasks if environment_name(other) == name]
+        keys = [key for key in differing_keys(namesakes) if key in task]
+        title = f"{name} {spelled(task, keys)}".strip()
         prefix = f"{title}: " if len(environments) > 1 else ""
         sets = _sets_of_seeds(members)
-        names = _names([seeds[0].settings for seeds in sets])
+        configs = [max(seeds, key=_has_typed_names).named_settings for seeds in sets]
+        names = _names(configs, swept)
+        if len(set(names)) < len(names):  # one file's name has stood for two targets
+            configs = [with_inner_keys(seeds[0].settings) for seeds in sets]
+            names = _names(configs)
         if any(name.count("=") > _MAX_KEYS_IN_A_NAME for name in names):
             names = _names_from_a_sweep(sets) or names
         groups[title] = [
-            Group(method, prefix, seeds, seeds[0].settings)
-            for method, seeds in zip(names, sets, strict=True)
+            Group(method, prefix, seeds, settings)
+            for method, seeds, settings in zip(names, sets, configs, strict=True)
         ]
     return groups
 
 
 def differing_settings(groups: Iterable[Group]) -> list[str]:
-    """The keys that change what is learned or scored, whether or not a name shows them."""
+    """Return the keys that change what is learned or scored, even if no name shows them."""
     trained = (group.settings for group in groups if not group.settings["policy"])
     return differing_keys(list(map(_essentials, trained)))
 
 
 def families(groups: list[Group], keys: Iterable[str]) -> dict[str, list[Group]]:
-    """One environment's groups that are alike apart from these keys, under a name for each set."""
+    """Return the sets of groups that are alike apart from these keys, each under a name."""
     ignored = set(keys)
     if ignored & set(CHOICES):  # whatever follows from a choice, such as its preset, goes with it
         alike = split(groups, lambda group: spelled(group.settings, CHOICES))
@@ -112,41 +153,43 @@ def families(groups: list[Group], keys: Iterable[str]) -> dict[str, list[Group]]
 
 
 def cross_validated(settings: Sequence[Mapping[Any, float]]) -> dict[Any, int]:
-    """For each seed, the setting that is best on the other seeds, if it was run on this one too.
+    """Return, for each seed, the setting that is best on the other seeds, if it has this one too.
 
     Each setting has a score for each of its seeds. The highest mean wins, or the first such.
     """
     picks = {}
     for seed in dict.fromkeys(seed for scores in settings for seed in scores):
-        means = [merit([scores[other] for other in scores if other != seed]) for scores in settings]
+        means = [
+            _mean_or_worst([scores[other] for other in scores if other != seed])
+            for scores in settings
+        ]
         pick = means.index(max(means))
         if seed in settings[pick]:
             picks[seed] = pick
     return picks
 
 
-def merit(scores: Sequence[float], sign: int = 1) -> float:
-    """The mean, turned by `sign` so that higher is better. Having no score is worst of all."""
-    return sign * fmean(scores) if scores else float("-inf")
+def _mean_or_worst(merits: Sequence[float]) -> float:
+    return fmean(merits) if merits else float("-inf")
 
 
-def ranked(groups: Iterable[Group], sign: int) -> list[Group]:
-    """The best first. Of equals, that is the one with the fewest failures."""
-    return sorted(groups, key=lambda group: (-merit(group.scores, sign), group.failed))
+def ranked(groups: Iterable[Group]) -> list[Group]:
+    """Return the groups, the best first. Of equals, that is the one with the fewest failures."""
+    return sorted(groups, key=lambda group: (-_mean_or_worst(group.merits), group.failed))
 
 
-def tuned(groups: list[Group], keys: Iterable[str], sign: int) -> list[Group]:
-    """One group for each set that differs only in these keys, without the luck of the best."""
+def tuned(groups: list[Group], keys: Iterable[str]) -> list[Group]:
+    """Return one group for each set that differs only in these keys, less the best one's luck."""
     results = []
     for method, members in families(groups, keys).items():
         scores = [
-            {run.seed: sign * run.score for run in group.runs if run.score is not None}
+            {run.seed: run.merit for run in group.runs if run.merit is not None}
             for group in members
         ]
         picks = cross_validated(scores)
         runs = [r for seed in picks for r in members[picks[seed]].counted if r.seed == seed]
         runs += [run for run in all_runs(members) if not run.counts]
-        tried = ranked(members, sign)
+        tried = ranked(members)
         best = tried[0]
         if len(picks) < 2:  # no other seed can choose
             runs = best.runs
@@ -154,14 +197,24 @@ def tuned(groups: list[Group], keys: Iterable[str], sign: int) -> list[Group]:
     return results
 
 
-def _rules(run: Run) -> Settings:
-    """Those of the evaluation, so that runs which only trained differently can be compared."""
-    evaluated = (run.settings | evaluation_changes(run.settings)).items()
-    return {k: v for k, v in evaluated if is_rule(k) and not k.startswith("eval.env.")}
+def _task(run: Run, free: Container[str]) -> Settings:
+    """Return what defines the evaluation, so that runs which only trained differently compare."""
+    evaluated = run.settings | evaluation_changes(run.settings)
+    keys = (key for key in evaluated if defines_score(key) and not key.startswith("eval.env."))
+    return with_inner_keys({key: evaluated[key] for key in keys if key not in free})
+
+
+def _has_typed_names(run: Run) -> bool:
+    return bool(run.summary.get("choices"))
 
 
 def _essentials(settings: Settings) -> Settings:
-    return {k: v for k, v in settings.items() if k != "seed" and not role_of(k) & _INCIDENTAL}
+    return {key: value for key, value in settings.items() if _is_essential(key)}
+
+
+@cache
+def _is_essential(key: str) -> bool:
+    return key != "seed" and not role(key) & _INCIDENTAL
 
 
 def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
@@ -182,30 +235,62 @@ def _sets_of_seeds(runs: list[Run]) -> list[list[Run]]:
     return sets
 
 
-def _names(configs: list[Settings]) -> list[str]:
-    """The choices that differ, then what differs among groups with the same choices.
+def _names(configs: list[Settings], swept: Container[str] = ()) -> list[str]:
+    """Return a name for each: the choices that differ, then what differs within those choices.
 
     So a preset, which follows from the choice of an algorithm, stays out of the name.
     """
     if any(config.get("policy") for config in configs):  # a fixed policy has no other choices
-        trained = iter(_names([config for config in configs if not config.get("policy")]))
-        return [spelled(c, ["policy"]) if c.get("policy") else next(trained) for c in configs]
-    choices = [key for key in differing_keys(configs) if key in CHOICES]
+        trained = iter(_names([config for config in configs if not config.get("policy")], swept))
+        return [
+            spelled(config, _stated(config, ["policy", CODE]))
+            if config.get("policy")
+            else next(trained)
+            for config in configs
+        ]
+    varied = differing_keys(configs)
+    choices = [key for key in CHOICES if key in varied or short(key) in swept]
     names = [""] * len(configs)
     for indices in split(range(len(configs)), lambda index: spelled(configs[index], choices)):
-        keys = differing_keys([configs[index] for index in indices])
-        telling = [key for key in keys if not role_of(key) & _INCIDENTAL]
-        # Take the shortest form that tells them apart.
-        for shown, as_text in ((telling, rounded), (telling, show), (keys, show)):
-            for index in indices:
-                names[index] = spelled(configs[index], choices + shown or CHOICES[:1], as_text)
-            if len({names[index] for index in indices}) == len(indices):
-                break
+        alike = [configs[index] for index in indices]
+        for index, name in zip(indices, _shortest_names(alike, choices, swept), strict=True):
+            names[index] = name
     return ["all"] if names == ["algo=null"] else names
 
 
+def _shortest_names(
+    configs: list[Settings], choices: list[str], swept: Container[str]
+) -> list[str]:
+    """Return the shortest names that tell configs with the same choices apart."""
+    keys = differing_keys(configs)
+    keys += [key for key in configs[0] if key in swept and key not in keys and _names_a_method(key)]
+    essential = list(filter(_is_essential, keys))
+    for shown, as_text in ((essential, rounded), (essential, show), (keys, show)):
+        stated = [choices + _stated(config, shown) for config in configs]
+        if not all(stated):  # the plain algorithm needs a name too
+            stated = [[CHOICES[0], *own] for own in stated]
+        names = [spelled(config, own, as_text) for config, own in zip(configs, stated, strict=True)]
+        if len(set(names)) == len(names):
+            break
+    return names
+
+
+def _names_a_method(key: str) -> bool:
+    return _is_essential(key) and not defines_score(key) and key not in CHOICES
+
+
+def _stated(config: Settings, keys: list[str]) -> list[str]:
+    """Return the keys without those that it lacks, or that are off as they are by default."""
+
+    def is_off(key: str) -> bool:
+        is_off_by_default = key in SCHEMA_FIELDS and SCHEMA_FIELDS[key].default is None
+        return key not in config or (config[key] is None and is_off_by_default)
+
+    return [key for key in keys if not is_off(key)]
+
+
 def _names_from_a_sweep(sets: list[list[Run]]) -> list[str]:
-    """What the user varied, as the folders of one sweep record it. Empty if they do not."""
+    """Return what the user varied, as the folders of one sweep record it, or else nothing."""
 
     def varied(run: Run) -> str:
         return " ".join(part for part in run.path.name.split(",") if not part.startswith("seed="))

@@ -3,8 +3,10 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice, product
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -15,38 +17,48 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from rlgrad.config.types import Row
-from rlgrad.report.compare import Comparison, Report, Sensitivity, seen_range, sort_key
 from rlgrad.report.groups import Group, all_runs
-from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL
-from rlgrad.report.rows import AXES
-from rlgrad.report.settings import is_number, rounded, short
+from rlgrad.report.intervals import MIN_SEEDS_FOR_INTERVAL, Array
+from rlgrad.report.ranking import Comparison
+from rlgrad.report.rows import RETURN
+from rlgrad.report.scoring import limits_of, seen_range
+from rlgrad.report.sensitivity import Sensitivity, sort_key
+from rlgrad.report.settings import is_number, rounded
 from rlgrad.report.tables import failures
+from rlgrad.runs.names import short
 from rlgrad.system.text import number, printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^Dv*P"
-_MAX_GROUPS = 20
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_ON_DARK = {"#0072B2": "#4C8DF6", "#56B4E9": "#A6E1FA", "#000000": "#F0E442"}
+_MARKERS = "os^Dv*PX"
+MAX_GROUPS = 20
 _MAX_BANDS = 8  # more would hide each other
 _MAX_TICKS = 8
 _MAX_COLUMNS = 3
 _INCHES_PER_LEGEND_LINE = 0.21
 _CHARACTERS_PER_INCH = 10
+_CHARACTERS_OF_A_HANDLE = 8
 _LOGARITHMIC = ("train/kl", "check/kl", "loss/value")
-matplotlib.rcParams.update(
-    {
-        "text.parse_math": False,  # a dollar sign in a name must not start a formula
-        "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-        "svg.fonttype": "none",
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.grid": True,
-        "grid.alpha": 0.25,
-    }
-)
+_STYLE = {
+    "text.parse_math": False,  # a dollar sign in a name must not start a formula
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.fonttype": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+}
+_INK = ("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color")
+_DARK_STYLE = {
+    **dict.fromkeys(_INK, "#E8EAED"),
+    **dict.fromkeys(("figure.facecolor", "axes.facecolor"), "none"),
+}
 
 
 class Look(NamedTuple):
+    """The user's and the page's wishes for a figure."""
+
     kind: str = "svg"  # or pdf, or png
     ylabel: str | None = None
     xlabel: str | None = None
@@ -54,14 +66,19 @@ class Look(NamedTuple):
     labels: Mapping[str, str] = {}  # for the name of every group
     size: Sequence[float] = (3.9, 2.8)  # inches, of one chart without the legend
     seeds: bool = False  # draw each run in place of the bands
+    shows_evaluation: bool = False  # mark each group's final evaluation after its curve
+    has_legend: bool = True
+    is_dark: bool = False
+    order: Sequence[str] = ()  # of the labels' styles, where several figures must agree
 
 
-def line_style(index: int) -> Row:
-    """No two of the first 21 have the same marker, so they differ even in grey."""
+def line_style(index: int, is_dark: bool = False) -> Row:
+    """Return a line's style. The first 24 all differ in their marker, and so even in grey."""
     lap, place = divmod(index, len(_COLOURS))
+    colour = _COLOURS[place]
     return {
-        "color": _COLOURS[place],
-        "linestyle": ("-", "--", "-.")[index % 3],
+        "color": _ON_DARK.get(colour, colour) if is_dark else colour,
+        "linestyle": ("-", "--", ":")[index % 3],
         "marker": _MARKERS[(place + 2 * lap) % len(_MARKERS)],
         "fillstyle": ("full", "none", "left")[lap % 3],
     }
@@ -79,50 +96,83 @@ class _Canvas:
         self.legend: dict[str, str] = {}  # each label, and what follows it
 
     def chart(self, title: str, xlabel: str, ylabel: str | None) -> Axes:
+        """Add the next chart."""
         self._count += 1
         chart = self._figure.add_subplot(self._rows, self._columns, self._count)
         chart.set(title=printable(title), xlabel=self.look.xlabel or xlabel, ylabel=ylabel)
         return chart
 
     def style(self, label: str) -> Row:
+        """Return a label's style, and put it in the legend."""
         self.legend.setdefault(label, "")
-        return line_style(list(self.legend).index(label))
+        order = list(dict.fromkeys([*self.look.order, *self.legend]))
+        return line_style(order.index(label), self.look.is_dark)
 
     def save(self) -> bytes:
+        """Return the figure as the content of a file."""
         width = self._columns * self.look.size[0]
-        texts = [
-            textwrap.fill(printable(label + suffix), int(width * _CHARACTERS_PER_INCH))
-            for label, suffix in self.legend.items()
-        ]
-        legend_height = _INCHES_PER_LEGEND_LINE * len("\n".join(texts).splitlines())
-        self._figure.set_size_inches(width, self._rows * self.look.size[1] + legend_height)
-        lines = [Line2D([], [], **line_style(index)) for index in range(len(texts))]
-        self._figure.legend(lines, texts, loc="outside lower center", frameon=False, handlelength=4)
-        self._figure.suptitle(printable(self.look.title or ""))
+        height = self._rows * self.look.size[1]
+        if self.look.has_legend and self.legend:
+            height += self._add_legend(int(width * _CHARACTERS_PER_INCH))
+        self._figure.set_size_inches(width, height)
+        if self.look.title:
+            self._figure.suptitle(printable(self.look.title))
         file = io.BytesIO()
         self._figure.savefig(file, format=self.look.kind, dpi=200)
         return file.getvalue()
 
+    def _add_legend(self, characters: int) -> float:
+        """Add a legend that is at most this wide, and return its height in inches."""
+        texts = [
+            textwrap.fill(printable(label + suffix), characters)
+            for label, suffix in self.legend.items()
+        ]
+        columns = max(1, characters // (max(map(len, texts)) + _CHARACTERS_OF_A_HANDLE))
+        lines = [Line2D([], [], **self.style(label)) for label in self.legend]
+        self._figure.legend(
+            lines, texts, loc="outside lower center", ncols=columns, frameon=False, handlelength=4
+        )
+        return _INCHES_PER_LEGEND_LINE * math.ceil(len("\n".join(texts).splitlines()) / columns)
+
+
+@contextmanager
+def _drawing(count: int, look: Look) -> Iterator[_Canvas]:
+    """Yield a canvas for that many charts. matplotlib's settings are changed only meanwhile."""
+    style: Any = _STYLE | (_DARK_STYLE if look.is_dark else {})
+    with matplotlib.rc_context(style):
+        yield _Canvas(count, look)
+
 
 def draw_curves(comparisons: list[Comparison], panels: list[tuple[str, str]], look: Look) -> bytes:
-    """For each environment, a chart for each pair of a metric and an axis."""
-    canvas = _Canvas(len(comparisons) * len(panels), look)
-    for (metric, axis), comparison in product(panels, comparisons):
-        title = "" if look.title is not None and len(comparisons) == 1 else comparison.environment
-        if len(comparison.groups) > _MAX_GROUPS:
-            title += f" (the best {_MAX_GROUPS} of {len(comparison.groups)} groups)"
-        ylabel = look.ylabel if look.ylabel and metric == panels[0][0] else metric
-        chart = canvas.chart(title, axis.capitalize(), ylabel)
-        _draw_bands(canvas, chart, comparison.groups[:_MAX_GROUPS], metric, axis)
-    groups = [group for comparison in comparisons for group in comparison.groups]
-    for label in canvas.legend:
-        same = [group for group in groups if look.labels[group.name] == label]
-        if label == same[0].method:  # a label of the user's own stays short
-            count = sum(len(group.scores) for group in same)
-            unit = "seed" if len(same) == 1 else "run"
-            canvas.legend[label] = f" ({count} {unit}{'' if count == 1 else 's'})"
-        canvas.legend[label] += failures(sum(group.failed for group in same))
-    return canvas.save()
+    """Draw, for each environment, a chart for each pair of a metric and an axis."""
+    with _drawing(len(comparisons) * len(panels), look) as canvas:
+        for (metric, axis), comparison in product(panels, comparisons):
+            title = _title(comparison, len(comparisons), look)
+            ylabel = look.ylabel if look.ylabel and metric == panels[0][0] else metric
+            chart = canvas.chart(title, axis.capitalize(), ylabel)
+            _draw_bands(canvas, chart, comparison.groups[:MAX_GROUPS], metric, axis)
+        groups = [group for comparison in comparisons for group in comparison.groups]
+        for label in canvas.legend:
+            same = [group for group in groups if look.labels[group.name] == label]
+            if label == same[0].method:  # a label of the user's own stays short
+                canvas.legend[label] = _seeds(same)
+            canvas.legend[label] += failures(sum(group.failed for group in same))
+        return canvas.save()
+
+
+def _title(comparison: Comparison, environments: int, look: Look) -> str:
+    title = "" if look.title is not None and environments == 1 else comparison.environment
+    if len(comparison.groups) > MAX_GROUPS:
+        title += f" (the best {MAX_GROUPS} of {len(comparison.groups)} groups)"
+    return title
+
+
+def _seeds(groups: list[Group]) -> str:
+    """Return the number of seeds behind each of these groups' curves, for the legend."""
+    counts = sorted({len(group.counted or group.runs) for group in groups})
+    if len(counts) > 1:
+        return f" ({counts[0]} to {counts[-1]} seeds)"
+    return " (1 seed)" if counts == [1] else f" ({counts[0]} seeds)"
 
 
 def _draw_bands(canvas: _Canvas, chart: Axes, groups: list[Group], metric: str, axis: str) -> None:
@@ -131,70 +181,122 @@ def _draw_bands(canvas: _Canvas, chart: Axes, groups: list[Group], metric: str, 
     for index, group in enumerate(groups):
         x, mean, *ends = group.band(metric, axis)
         style = canvas.style(canvas.look.labels[group.name])
-        chart.plot(x, mean, **style, markevery=(index * 7 % min(20, len(x) or 1), 20), zorder=3)
+        layer = 3 - index / len(groups)  # the best group's line lies on top
+        first_marker = index * 7 % min(20, len(x) or 1)
+        chart.plot(x, mean, **style, markevery=(first_marker, 20), markersize=4, zorder=layer)
         if canvas.look.seeds:
             for run in group.runs:
                 curve = run.curves.get((metric, axis), ())
                 chart.plot(*curve, color=style["color"], alpha=0.4, linewidth=0.6)
         elif len(groups) <= _MAX_BANDS and len(group.runs) >= MIN_SEEDS_FOR_INTERVAL and not is_log:
             low, high = np.clip(ends, *seen)
-            chart.fill_between(x, low, high, color=style["color"], alpha=0.18)
+            opacity = 0.18 if len(groups) <= _MAX_BANDS / 2 else 0.1
+            chart.fill_between(x, low, high, color=style["color"], alpha=opacity, linewidth=0)
+        is_trained = bool(group.scores) and not group.settings["policy"]
+        if canvas.look.shows_evaluation and (metric, axis) == (RETURN, "steps") and is_trained:
+            _draw_evaluation(chart, group, x[-1:], mean[-1:], style | {"zorder": layer + 1})
     if is_log:
         chart.set_yscale("log")
     chart.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
     chart.set_xlim(left=0)
 
 
-def draw_against(found: list[Sensitivity], look: Look) -> bytes:
-    return _draw_maps(found, look) if len(found[0].keys) == 2 else _draw_lines(found, look)
+def _draw_evaluation(chart: Axes, group: Group, x: Array, y: Array, style: Row) -> None:
+    """Mark the score that the table has, and join it to the last point of the curve.
+
+    A curve lags the policy by an episode or more, which is far in a short run.
+    """
+    steps = median(run.steps for run in group.counted)
+    score = fmean(group.scores)
+    chart.plot([*x, steps], [*y, score], ":", color=style["color"], linewidth=0.7)
+    chart.plot([steps], [score], **style, markersize=9)
+    if not chart.texts:  # the leader's marker explains them all
+        where: Row = {"xytext": (-8, 4), "textcoords": "offset points", "ha": "right"}
+        chart.annotate("final evaluation", (steps, score), **where, size="small", zorder=5)
 
 
-def _draw_lines(found: list[Sensitivity], look: Look) -> bytes:
-    """A chart for each environment and key, with a line for each set of groups."""
-    charts = [(each, index) for each in found for index in range(len(each.keys))]
-    canvas = _Canvas(len(charts), look)
-    for each, index in charts:
-        chart = canvas.chart(each.environment, short(each.keys[index]), look.ylabel)
-        places = _scale(chart, _values(chain(*each.lines.values()), index))
-        for name, points in islice(each.lines.items(), _MAX_GROUPS):
-            style = canvas.style(look.labels.get(name, name))
-            if each.importance is not None:  # the trials of a search are scattered
+def draw_costs(comparisons: list[Comparison], look: Look) -> bytes:
+    """Draw each run's score against each cost that has a limit, and the limits as lines."""
+    charts = [(each, key) for each in comparisons for key in limits_of(all_runs(each.groups))]
+    with _drawing(len(charts), look) as canvas:
+        for each, key in charts:
+            xlabel = f"{key} (a dashed line is a limit)"
+            chart = canvas.chart(_title(each, len(comparisons), look), xlabel, look.ylabel)
+            for group in each.groups[:MAX_GROUPS]:
+                runs = [run for run in group.counted if run.cost(key) is not None]
+                points = np.array([(run.cost(key), run.score) for run in runs]).reshape(-1, 2)
+                style = canvas.style(look.labels[group.name])
                 style["linestyle"] = ""
-            xs = [places[point["values"][index]] for point in points]
-            chart.plot(xs, [point["mean"] for point in points], **style)
-            for x, point in zip(xs, points, strict=True):
-                # Where the seeds cannot support an interval, they are shown themselves.
-                ys = point["ci" if point["ci_supported"] else "scores"]
-                marks = "_-" if point["ci_supported"] else "."
-                chart.plot([x] * len(ys), ys, marks, color=style["color"], alpha=0.6)
-                chart.text(x, point["mean"], failures(point["failed"]), size="small")
-    return canvas.save()
+                chart.plot(*points.T, **style)
+            for limit in {row["costs"][key]["limit"] for row in each.rows}:
+                chart.axvline(limit, color="grey", linestyle="--")
+        return canvas.save()
+
+
+def draw_against(found: list[Sensitivity], look: Look) -> bytes:
+    """Draw the score against one key as lines, or against two as heat maps."""
+    return _draw_maps(found, look) if len(found[0].keys) == 2 else draw_lines(found, look)
+
+
+def draw_lines(found: list[Sensitivity], look: Look) -> bytes:
+    """Draw a chart for each environment and key, with a line for each set of groups."""
+    charts = [(each, index) for each in found for index in range(len(each.keys))]
+    with _drawing(len(charts), look) as canvas:
+        for each, index in charts:
+            chart = canvas.chart(each.environment, short(each.keys[index]), look.ylabel)
+            places = _scale(chart, _values(chain(*each.lines.values()), index))
+            for name, points in islice(each.lines.items(), MAX_GROUPS):
+                method = name.removeprefix(f"{each.environment}: ")
+                style = canvas.style(look.labels.get(name, method))
+                # The trials of a search are scattered, and nothing lies between two names.
+                if each.importance is not None or not any(map(is_number, places)):
+                    style["linestyle"] = ""
+                _draw_points(chart, [places[p["values"][index]] for p in points], points, style)
+        return canvas.save()
+
+
+def _draw_points(chart: Axes, xs: list[float], points: list[Row], style: Row) -> None:
+    """Draw the means, each with its interval, or with its seeds if they cannot support one."""
+    chart.plot(xs, [point["mean"] for point in points], **style)
+    intervals: list[tuple[float, float]] = []
+    seeds = []
+    for x, point in zip(xs, points, strict=True):
+        if point["ci_supported"]:
+            intervals += [(x, y) for y in (*point["ci"], math.nan)]  # NaN lifts the pen
+        else:
+            seeds += [(x, score) for score in point["scores"]]
+        if point["failed"]:
+            chart.text(x, point["mean"], failures(point["failed"]), size="small")
+    for marks, pairs in (("_-", intervals), (".", seeds)):
+        chart.plot(*np.reshape(pairs, (-1, 2)).T, marks, color=style["color"], alpha=0.6)
 
 
 def _draw_maps(found: list[Sensitivity], look: Look) -> bytes:
-    """A heat map over two keys for each set of groups."""
-    maps = [(each, name) for each in found for name in islice(each.lines, _MAX_GROUPS)]
-    canvas = _Canvas(len(maps), look)
-    for each, name in maps:
-        title = f"{each.environment}: {look.labels.get(name, name)}"
-        chart = canvas.chart(title, *map(short, each.keys))
-        xs = _values(each.lines[name], 0)
-        ys = _values(each.lines[name], 1)
-        grid = np.full((len(ys), len(xs)), np.nan)
-        for point in each.lines[name]:
-            x = xs.index(point["values"][0])
-            y = ys.index(point["values"][1])
-            grid[y, x] = point["mean"]
-            if len(xs) <= _MAX_TICKS:
-                text = number(point["mean"], 3) + failures(point["failed"])
-                chart.text(x, y, text, ha="center", size="small", backgroundcolor="white")
-        means = [point["mean"] for point in chain(*each.lines.values())]
-        image = chart.imshow(grid, aspect="auto", origin="lower", vmin=min(means), vmax=max(means))
-        chart.figure.colorbar(image, label=look.ylabel)
-        chart.set_xticks(range(len(xs)), map(rounded, xs), rotation=45)
-        chart.set_yticks(range(len(ys)), map(rounded, ys))
-        chart.grid(False)
-    return canvas.save()
+    """Draw a heat map over two keys for each set of groups."""
+    maps = [(each, name) for each in found for name in islice(each.lines, MAX_GROUPS)]
+    with _drawing(len(maps), look) as canvas:
+        for each, name in maps:
+            title = f"{each.environment}: {look.labels.get(name, name)}"
+            chart = canvas.chart(title, *map(short, each.keys))
+            xs = _values(each.lines[name], 0)
+            ys = _values(each.lines[name], 1)
+            grid = np.full((len(ys), len(xs)), np.nan)
+            for point in each.lines[name]:
+                x = xs.index(point["values"][0])
+                y = ys.index(point["values"][1])
+                grid[y, x] = point["mean"]
+                if len(xs) <= _MAX_TICKS:
+                    text = number(point["mean"], 3) + failures(point["failed"])
+                    chart.text(x, y, text, ha="center", size="small", backgroundcolor="white")
+            means = [point["mean"] for point in chain(*each.lines.values())]
+            image = chart.imshow(
+                grid, aspect="auto", origin="lower", vmin=min(means), vmax=max(means)
+            )
+            chart.figure.colorbar(image, label=look.ylabel)
+            chart.set_xticks(range(len(xs)), map(rounded, xs), rotation=45)
+            chart.set_yticks(range(len(ys)), map(rounded, ys))
+            chart.grid(False)
+        return canvas.save()
 
 
 def _values(points: Iterable[Row], index: int) -> list[Any]:
@@ -202,7 +304,7 @@ def _values(points: Iterable[Row], index: int) -> list[Any]:
 
 
 def _scale(chart: Axes, values: list[Any]) -> dict[Any, float]:
-    """Sets the x axis up for one key's values, and returns the place of each."""
+    """Set the x axis up for one key's values, and return the place of each."""
     places: dict[Any, float] = {value: place for place, value in enumerate(values)}
     is_numeric = all(map(is_number, values))
     is_crowded = is_numeric and len(values) > _MAX_TICKS
@@ -212,39 +314,17 @@ def _scale(chart: Axes, values: list[Any]) -> dict[Any, float]:
             chart.set_xscale("log")
             chart.minorticks_off()
     if not is_crowded:
-        chart.set_xticks(list(places.values()), map(rounded, values))
+        texts = [printable(rounded(value)) for value in values]
+        slanted: Row = {"rotation": 20, "ha": "right"} if len("".join(texts)) > 24 else {}
+        chart.set_xticks(list(places.values()), texts, **slanted)
     return places
 
 
 def draw_profiles(aggregate: Row, look: Look) -> bytes:
-    canvas = _Canvas(1, look)
-    chart = canvas.chart("", "Normalised score", "Share of the runs above it")
-    for index, row in enumerate(aggregate["rows"][:_MAX_GROUPS]):
-        style = canvas.style(look.labels[row["name"]] + failures(row["failed"]))
-        chart.plot(aggregate["thresholds"], row["profile"], **style, markevery=(index, 10))
-    return canvas.save()
-
-
-def page_figures(report: Report, look: Look) -> dict[str | None, list[bytes]]:
-    """The SVGs of each environment, and under None those of the whole report."""
-    question = report.question
-    first, *others = dict.fromkeys([*question.curves, *question.panels])
-    look = Look(ylabel=look.ylabel, title="", labels=look.labels)
-    wide = look._replace(size=(11, 4))
-    figures: dict[str | None, list[bytes]] = {}
-    for each in report.comparisons:
-        logged = {metric for run in all_runs(each.groups) for metric in run.finals}
-        panels = [(first, axis) for axis in AXES]
-        panels += [(metric, "steps") for metric in others if metric in logged]
-        single_seeds = wide._replace(title=f"{each.environment}, single seeds", seeds=True)
-        figures[each.environment] = [
-            draw_curves([each], panels, look),
-            draw_curves([each], panels[:1], single_seeds),
-        ]
-    scored = look._replace(ylabel=question.score_name)
-    figures[None] = [_draw_lines([search], scored) for search in report.searches]
-    if report.sensitivities:
-        figures[None].append(draw_against(report.sensitivities, scored))
-    if report.aggregate:
-        figures[None].append(draw_profiles(report.aggregate, wide))
-    return figures
+    """Draw the share of each method's runs that lie above each normalised score."""
+    with _drawing(1, look) as canvas:
+        chart = canvas.chart("", "Normalised score", "Share of the runs above it")
+        for index, row in enumerate(aggregate["rows"][:MAX_GROUPS]):
+            style = canvas.style(look.labels[row["name"]] + failures(row["failed"]))
+            chart.plot(aggregate["thresholds"], row["profile"], **style, markevery=(index, 10))
+        return canvas.save()

@@ -1,102 +1,103 @@
 """Settings as the command line spells them, and choosing runs by them."""
 
-import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from rlgrad.config.keys import role_of
 from rlgrad.config.scalars import parse_scalar
-from rlgrad.config.types import SCORE, Settings
+from rlgrad.config.types import SCORE, Role, Settings
 from rlgrad.errors import InputError, suggest
-
-CHOICES = ("algo._target_", "network._target_", "optimizer._target_")
-_SHORT_NAMES = {"GradientScaling": "gradient_scaling", "SparseMLP": "sparse_mlp"}
-
-
-def show(value: Any) -> str:
-    """As it is written on the command line."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
+from rlgrad.runs.names import environment_name, scalar, short, show
 
 
 def rounded(value: Any) -> str:
+    """Return a value as text, with at most four digits if it is a float."""
     return show(float(f"{value:.4g}") if isinstance(value, float) else value)
 
 
-def scalar(settings: Settings, key: str) -> Any:
-    """The value as a cell of a table: a choice by its short name, and a list or dict as text."""
-    value = settings.get(key)
-    if key in CHOICES and str(value).startswith(("rlgrad.", "torch.")):
-        name = str(value).rpartition(".")[2]
-        return _SHORT_NAMES.get(name, name.lower())
-    return show(value) if isinstance(value, list | dict) else value
-
-
-def short(key: str) -> str:
-    return key.removesuffix("._target_")
-
-
-def spelled(settings: Settings, keys: Iterable[str], as_text: Any = show) -> str:
-    """Such as `algo=ppo optimizer.lr=0.001`."""
+def spelled(settings: Settings, keys: Iterable[str], as_text: Callable[[Any], str] = show) -> str:
+    """Return those settings as in `algo=ppo optimizer.lr=0.001`."""
     return " ".join(f"{short(key)}={as_text(scalar(settings, key))}" for key in keys)
 
 
-def is_rule(key: str) -> bool:
-    """Whether it changes what a score means, so that runs which differ in it are never ranked."""
-    return SCORE in role_of(key) or key == "eval.greedy"
+@cache
+def role(key: str) -> Role:
+    """Return what a key changes. A report asks this for every key of every run."""
+    return role_of(key)
+
+
+@cache
+def defines_score(key: str) -> bool:
+    """Return whether it changes what a score means. Runs that differ in it are ranked apart."""
+    return SCORE in role(key) or key == "eval.greedy"
 
 
 def is_number(value: Any) -> bool:
+    """Return whether it is an int or a float, and no bool."""
     return type(value) in (int, float)
 
 
 def differing_keys(configs: Sequence[Settings]) -> list[str]:
+    """Return the keys, other than the seed, that do not have one value in all the configs."""
     keys = dict.fromkeys(key for config in configs for key in config if key != "seed")
-    return [key for key in keys if len({show(config.get(key)) for config in configs}) > 1]
+    return [key for key in keys if _differs([config.get(key) for config in configs])]
 
 
-def environment_name(settings: Settings) -> str:
-    names = (settings.get(f"env.{key}") for key in ("id", "game", "name", "_target_"))
-    return show(next(filter(None, names), "environment"))
+def _differs(values: list[Any]) -> bool:
+    return any(value != values[0] for value in values)
 
 
-def swept_key(flag: str, typed: str, configs: Sequence[Settings]) -> str:
-    """The full form of a key that the user asks to tune or to plot against."""
+def swept_key(flag: str, typed: str, configs: Sequence[Settings], free: Container[str]) -> str:
+    """Return the full form of a key that the user asks to tune or to plot against.
+
+    The keys in `free` do not define the score that is asked for.
+    """
     key = _full_key(flag, typed, configs)
-    varied = [name for name in differing_keys(configs) if not is_rule(name)]
+    varied = [name for name in differing_keys(configs) if name in free or not defines_score(name)]
     if key not in varied:
-        fault = "is no setting to tune" if key == "seed" or is_rule(key) else "does not vary"
+        is_tunable = key != "seed" and (key in free or not defines_score(key))
+        fault = "does not vary" if is_tunable else "is no setting to tune"
         options = ", ".join(map(short, varied)) or "none"
         raise InputError(f"{flag} {typed}: it {fault}. Keys that vary here: {options}.")
     return key
 
 
-def matching(conditions: Sequence[str], configs: Sequence[Settings]) -> list[int]:
-    """The indices of the configs that meet each KEY=VALUE or KEY=A,B.
+def check_conditions(
+    flag: str, conditions: Sequence[str], configs: Sequence[Settings]
+) -> dict[str, list[str]]:
+    """Return the accepted values of each key, from conditions such as KEY=VALUE or KEY=A,B.
 
-    Conditions on one key are alternatives.
+    Conditions on one key are alternatives. Raises `InputError` if no config meets them all.
     """
     wanted: dict[str, list[str]] = {}
     for condition in conditions:
         key, equals, values = condition.partition("=")
         if not equals:
-            raise InputError(f"--where {condition} should be KEY=VALUE, such as algo=ppo.")
-        wanted.setdefault(key.strip(), []).extend([values, *re.split(r",(?![^[]*\])", values)])
-    chosen = [index for index, config in enumerate(configs) if config]
+            raise InputError(f"{flag} {condition} should be KEY=VALUE, such as algo=ppo.")
+        key = "env" if key.strip() == "env" else _full_key(flag, key.strip(), configs)
+        wanted.setdefault(key, []).extend([values, *re.split(r",(?![^[]*\])", values)])
     for key, options in wanted.items():
-        spellings = {index: _spellings(configs[index], key, configs) for index in chosen}
-        accepted = set(map(_folded, options))
-        chosen = [index for index in chosen if accepted & set(map(_folded, spellings[index]))]
+        chosen = [config for config in configs if meets(config, {key: options})]
         if not chosen:
-            hint = suggest(options[0], (names[0] for names in spellings.values()))
-            raise InputError(f"--where {key}={options[0]} leaves no run. {hint}")
-    return chosen
+            names = (name for config in configs for name in _spellings(config, key)[:1])
+            hint = suggest(options[0], names)
+            raise InputError(f"{flag} {short(key)}={options[0]} fits no run. {hint}")
+        configs = chosen
+    return wanted
+
+
+def meets(config: Settings, wanted: Mapping[str, Sequence[str]]) -> bool:
+    """Return whether the config has one of the accepted values for each key."""
+    return all(
+        not set(map(_folded, options)).isdisjoint(map(_folded, _spellings(config, key)))
+        for key, options in wanted.items()
+    )
 
 
 def _full_key(flag: str, key: str, configs: Sequence[Settings]) -> str:
-    """`algo` stands for `algo._target_`."""
+    """Return the key as a config has it: `algo` stands for `algo._target_`."""
     for name in (key, f"{key}._target_"):
         if any(name in config for config in configs):
             return name
@@ -105,17 +106,17 @@ def _full_key(flag: str, key: str, configs: Sequence[Settings]) -> str:
     raise InputError(f"{flag} {key}: no run has that key. {hint}")
 
 
-def _spellings(config: Settings, key: str, configs: Sequence[Settings]) -> list[str]:
+def _spellings(config: Settings, key: str) -> list[str]:
+    """Return the ways to write a key's value, the usual one first."""
     if key == "env":
         name = environment_name(config)
         return [name, re.sub(r"-v\d+$", "", name)]
-    if key.startswith("env.kwargs."):
-        return [show(config.get("env.kwargs", {}).get(key.removeprefix("env.kwargs.")))]
-    key = _full_key("--where", key, configs)
+    if key == "tags":
+        return list(config.get(key) or ())
     return [show(scalar(config, key)), show(config.get(key))]
 
 
 def _folded(text: str) -> Any:
-    """1e-3 is 0.001, 10k is 10000, None is null and LunarLander is lunar_lander."""
+    """Return one form for all spellings: 1e-3 is 0.001, and LunarLander is lunar_lander."""
     value = parse_scalar(text.strip())
     return re.sub(r"[ _-]", "", value.lower()) if isinstance(value, str) else value

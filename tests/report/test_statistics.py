@@ -14,9 +14,9 @@ from rlgrad.report.aggregates import (
     read_baselines,
     stratified_interval,
 )
-from rlgrad.report.compare import importance
 from rlgrad.report.groups import cross_validated
 from rlgrad.report.intervals import holm, judge, seeds_needed
+from rlgrad.report.sensitivity import importance
 from rlgrad.system.text import number, score_text, span
 
 
