@@ -15,20 +15,20 @@ from typing import Any
 from unittest import mock
 
 import rlgrad
-from rlgrad.training.recorder import Recorder
+from rlgrad.training.checkpointer import Checkpointer
 
 COMMAND = [sys.executable, "-c", "from rlgrad.cli.train import main; main()"]
 
 
 def train_and_time_saves(overrides: list[str], run: Path) -> tuple[dict[str, Any], float]:
-    save, seconds = Recorder.save_checkpoints, []
+    save, seconds = Checkpointer.save, []
 
-    def timed_save(recorder: Recorder) -> None:
+    def timed_save(checkpointer: Checkpointer, again: bool = False) -> None:
         start = time.perf_counter()
-        save(recorder)
+        save(checkpointer, again)
         seconds.append(time.perf_counter() - start)
 
-    with mock.patch.object(Recorder, "save_checkpoints", timed_save):
+    with mock.patch.object(Checkpointer, "save", timed_save):
         return rlgrad.train(rlgrad.make_config(*overrides), run), sum(seconds)
 
 

@@ -7,12 +7,13 @@ from rlgrad.algos.ppo import PPO
 from rlgrad.algos.reinforce import Reinforce
 from rlgrad.functional.losses import clipped_surrogate_loss, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, generalized_advantages
-from rlgrad.rollout.buffer import FinishedReturns, Horizon, WholeEpisodes
+from rlgrad.rollout.batch_specs import BatchSpec, FinishedReturns, Horizon, WholeEpisodes
 
 __all__ = [
     "A2C",
     "PPO",
     "Algorithm",
+    "BatchSpec",
     "FinishedReturns",
     "GradientScaling",
     "Horizon",

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import EntropySchedule, Learner, standardized
+from rlgrad.algos.learner import Learner
+from rlgrad.algos.schedules import EntropySchedule
 from rlgrad.config.types import Count, Fraction, Metrics, Weight
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import reinforce_loss, value_loss
-from rlgrad.functional.returns import generalized_advantages
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.rollout.buffer import Horizon, Rollout
+from rlgrad.rollout.batch_specs import Horizon
+from rlgrad.rollout.buffer import Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,21 +58,19 @@ class A2C(Algorithm):
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         return self._actor_loss(rollout, indices, policy, self._advantages(rollout))
 
+    def weight_per_reward(self, rollout: Rollout) -> float:
+        """Return the factor by which standardising scales the advantages."""
+        if not self.standardize_advantages:
+            return 1.0
+        return rollout.standardizing_factor(self._advantages(rollout))
+
     def _actor_loss(
         self, rollout: Rollout, indices: Tensor, policy: Distribution, advantages: Tensor
     ) -> Tensor:
         if self.standardize_advantages:
-            advantages = standardized(advantages, rollout.valid)
+            advantages = rollout.standardized(advantages)
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
         return reinforce_loss(log_probs, advantages.flatten()[indices]) / rollout.valid.sum()
 
     def _advantages(self, rollout: Rollout) -> Tensor:
-        return generalized_advantages(
-            rollout.rewards,
-            rollout.values,
-            rollout.next_values,
-            rollout.return_ends,
-            rollout.truncated,
-            self.gamma,
-            self.gae_lambda,
-        )
+        return rollout.advantages(self.gamma, self.gae_lambda)

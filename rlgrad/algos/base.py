@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from rlgrad.algos.learner import Learner
 from rlgrad.config.types import Metrics, State
 from rlgrad.functional.distributions import Distribution
-from rlgrad.rollout.buffer import BatchSpec, Rollout
+from rlgrad.rollout.batch_specs import BatchSpec
+from rlgrad.rollout.buffer import Rollout
 
 
 class Algorithm(ABC):
@@ -51,6 +52,13 @@ class Algorithm(ABC):
         `policy` is the prediction for those samples. The gradient diagnostics call this.
         """
         raise NotImplementedError
+
+    def weight_per_reward(self, rollout: Rollout) -> float | None:
+        """Return how much a reward of 1 adds to a step's weight in the mean policy loss.
+
+        Rare losses are remembered across updates only for an algorithm that gives this.
+        """
+        return None
 
     def state_dict(self) -> State:
         return {}

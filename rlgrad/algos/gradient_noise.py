@@ -5,16 +5,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlgrad.algos import Algorithm
+from rlgrad.algos.base import Algorithm
 from rlgrad.algos.learner import Learner
 from rlgrad.errors import InputError
 from rlgrad.functional.statistics import signal_and_variance
-from rlgrad.rollout.buffer import Rollout, WholeEpisodes
-from rlgrad.system import distributed
+from rlgrad.rollout.batch_specs import WholeEpisodes
+from rlgrad.rollout.buffer import Rollout
+from rlgrad.system.ranks import Ranks
 
 
-def check_measurable(algorithm: Algorithm, num_envs: int) -> None:
-    if distributed.world_size() > 1:
+def check_measurable(algorithm: Algorithm, num_envs: int, ranks: Ranks) -> None:
+    if ranks.count > 1:
         raise InputError("diagnostics.gradient_noise needs one process. Run it without torchrun.")
     if type(algorithm).policy_loss is Algorithm.policy_loss:
         raise InputError(
@@ -52,7 +53,7 @@ def gradient_noise(
         return {}
     size = unit_count // groups  # the estimate needs equal groups, so a remainder is left out
 
-    estimates = torch.zeros(groups, learner.parameter_count, device=units.device)
+    estimates = torch.zeros(groups, learner.optimizer.parameter_count, device=units.device)
     for group in range(groups):
         part = replace(rollout, valid=rollout.valid & (units // size == group))
         # A group in which no return has ended yields no batch, and its estimate stays zero.

@@ -6,7 +6,8 @@ from typing import Literal
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import EntropySchedule, Learner, standardized, step_share
+from rlgrad.algos.learner import Learner
+from rlgrad.algos.schedules import EntropySchedule
 from rlgrad.config.types import Count, Fraction, Metrics, Weight
 from rlgrad.envs.spaces import Space, discrete_and_continuous
 from rlgrad.errors import InputError
@@ -14,7 +15,8 @@ from rlgrad.functional.distributions import Categorical, Distribution
 from rlgrad.functional.losses import Reduction, squared_errors, value_loss
 from rlgrad.functional.returns import discounted_returns
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.rollout.buffer import BatchSpec, Rollout, finished_experience
+from rlgrad.rollout.batch_specs import BatchSpec, finished_experience
+from rlgrad.rollout.buffer import Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ class GradientScaling(Algorithm):
         policy, values = learner.predict(batch)
         supervised = self.policy_loss(rollout, indices, policy)
         entropies = policy.entropy()
-        share = step_share(rollout, self.reduction)
+        share = rollout.step_share(self.reduction)
         bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         loss = supervised - bonus * entropies.sum() * share
         metrics = {"loss/policy": supervised, "train/entropy": entropies.mean()}
@@ -74,13 +76,26 @@ class GradientScaling(Algorithm):
         else:
             assert isinstance(policy, Categorical)
             losses = squared_errors(policy.log_probs.exp(), labels)
-        return losses.sum() * step_share(rollout, self.reduction)
+        return losses.sum() * rollout.step_share(self.reduction)
 
     def signals(self, rollout: Rollout) -> Tensor:
         """The factor for each step's gradient, [T, N]."""
+        signals = self._raw_signals(rollout)
+        return rollout.standardized(signals) if self.standardize else signals
+
+    def weight_per_reward(self, rollout: Rollout) -> float | None:
+        """Return the factor by which standardising and the reduction scale the signal."""
+        if self.loss != "cross_entropy":  # whose gradient alone is the policy gradient
+            return None
+        factor = rollout.reduction_factor(self.reduction)
+        if self.standardize:
+            factor *= rollout.standardizing_factor(self._raw_signals(rollout))
+        return factor
+
+    def _raw_signals(self, rollout: Rollout) -> Tensor:
         signals = rollout.rewards
         if self.signal != "reward":
             signals = discounted_returns(signals, rollout.ends, self.gamma)
         if self.signal == "advantage":
             signals = signals - rollout.values
-        return standardized(signals, rollout.valid) if self.standardize else signals
+        return signals

@@ -6,7 +6,6 @@ from rlgrad.algos.learner import Learner
 from rlgrad.config.types import Metrics
 from rlgrad.functional.distributions import Categorical, Distribution, Joint
 from rlgrad.functional.losses import value_loss
-from rlgrad.functional.returns import generalized_advantages
 from rlgrad.rollout.buffer import Rollout
 
 SAMPLES = 256  # that are played for each update
@@ -46,10 +45,7 @@ def imitate(
             continue
         size = -(-played.valid.numel() // 2)
         played = played.with_values(learner.values(played, size))
-        ends = played.return_ends, played.truncated
-        targets = played.values + generalized_advantages(
-            played.rewards, played.values, played.next_values, *ends, gamma, _LAMBDA
-        )
+        targets = played.values + played.advantages(gamma, _LAMBDA)
         for indices, batch in learner.minibatches(played, size):
             values = learner.predict(batch)[1]
             metrics["loss/value"] = value_loss(values, targets.flatten()[indices], "mse")

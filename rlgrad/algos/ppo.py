@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import EntropySchedule, Learner, Schedule, standardized
+from rlgrad.algos.learner import Learner
+from rlgrad.algos.schedules import EntropySchedule, Schedule
 from rlgrad.config.types import Count, Fraction, Metrics, Positive, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinforce_loss, value_loss
-from rlgrad.functional.returns import discounted_returns, generalized_advantages
+from rlgrad.functional.returns import discounted_returns
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
-from rlgrad.rollout.buffer import Batch, Horizon, Rollout, WholeEpisodes
+from rlgrad.rollout.batch_specs import Horizon, WholeEpisodes
+from rlgrad.rollout.buffer import Batch, Rollout
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class PPO(Algorithm):
         targets = self.value_targets(rollout)
         advantages = targets - rollout.values
         if self.standardize_advantages:
-            advantages = standardized(advantages, rollout.valid)
+            advantages = rollout.standardized(advantages)
         return targets.flatten(), advantages.flatten()
 
     def gradient_step(
@@ -134,22 +136,21 @@ class PPO(Algorithm):
         """What the value of each observation should have been, [T, N]."""
         if self.targets == "monte_carlo":
             returns = discounted_returns(rollout.rewards, rollout.ends, self.gamma)
-            return standardized(returns, rollout.valid) if self.standardize_targets else returns
-        return rollout.values + generalized_advantages(
-            rollout.rewards,
-            rollout.values,
-            rollout.next_values,
-            rollout.return_ends,
-            rollout.truncated,
-            self.gamma,
-            self.gae_lambda,
-        )
+            return rollout.standardized(returns) if self.standardize_targets else returns
+        return rollout.values + rollout.advantages(self.gamma, self.gae_lambda)
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         """At a ratio of 1, the clipped surrogate has REINFORCE's gradient with advantages."""
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
         advantages = self.prepare(rollout)[1][indices]
         return reinforce_loss(log_probs, advantages) / rollout.valid.sum()
+
+    def weight_per_reward(self, rollout: Rollout) -> float | None:
+        """Return the factor by which standardising scales the advantages."""
+        if self.standardize_targets:
+            return None
+        advantages = self.value_targets(rollout) - rollout.values
+        return rollout.standardizing_factor(advantages) if self.standardize_advantages else 1.0
 
     @property
     def wish(self) -> Horizon | WholeEpisodes:

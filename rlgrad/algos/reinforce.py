@@ -6,7 +6,8 @@ from typing import Literal
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
-from rlgrad.algos.learner import EntropySchedule, Learner, standardized, step_share
+from rlgrad.algos.learner import Learner
+from rlgrad.algos.schedules import EntropySchedule
 from rlgrad.config.types import Count, Fraction, Metrics, TwoOrMore, Weight
 from rlgrad.errors import InputError
 from rlgrad.functional.baselines import leave_one_out
@@ -14,7 +15,8 @@ from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import Reduction, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.rollout.buffer import BatchSpec, Rollout, WholeEpisodes, finished_experience
+from rlgrad.rollout.batch_specs import BatchSpec, WholeEpisodes, finished_experience
+from rlgrad.rollout.buffer import Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,17 +60,30 @@ class Reinforce(Algorithm):
             metrics["train/explained_variance"] = explained_variance(values, returns)
             side_loss = side_loss + self.value_weight * metrics["loss/value"]
         # The side losses are reduced as the policy's is, so their weights suit either reduction.
-        loss = actor + side_loss * len(indices) * step_share(rollout, self.reduction)
+        loss = actor + side_loss * len(indices) * rollout.step_share(self.reduction)
         metrics |= {"loss/total": loss, "train/gradient_norm": learner.step(loss)}
         return {key: value.item() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
         weights = self.weights(rollout).flatten()[indices]
-        return reinforce_loss(log_probs, weights) * step_share(rollout, self.reduction)
+        return reinforce_loss(log_probs, weights) * rollout.step_share(self.reduction)
 
     def weights(self, rollout: Rollout) -> Tensor:
         """How much each action is reinforced, [T, N]."""
+        weights = self._less_baseline(rollout)
+        return rollout.standardized(weights) if self.standardize is True else weights
+
+    def weight_per_reward(self, rollout: Rollout) -> float | None:
+        """Return the factor by which standardising and the reduction scale the returns."""
+        if self.standardize == "group":
+            return None
+        factor = rollout.reduction_factor(self.reduction)
+        if self.standardize:
+            factor *= rollout.standardizing_factor(self._less_baseline(rollout))
+        return factor
+
+    def _less_baseline(self, rollout: Rollout) -> Tensor:
         weights = self._returns(rollout)
         if self.uses_values:
             weights = weights - rollout.values
@@ -81,7 +96,7 @@ class Reinforce(Algorithm):
                 by_step=self.returns == "reward_to_go",
                 scaled=self.standardize == "group",
             )
-        return standardized(weights, rollout.valid) if self.standardize is True else weights
+        return weights
 
     def _returns(self, rollout: Rollout) -> Tensor:
         compute = discounted_returns if self.returns == "reward_to_go" else trajectory_returns

@@ -20,6 +20,7 @@ _EXAMPLES = """\
 
 
 def main() -> None:
+    """Score a stored agent, and print the result."""
     args = _parser().parse_intermixed_args()
     with exit_codes():
         overrides = parse_overrides(args.overrides) | _flags_as_overrides(args)
@@ -40,10 +41,10 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument
     add("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="change an env or eval key")
     add("--episodes", type=_count, metavar="N", help="default: the run's eval.episodes, or 20")
-    add("--seed", type=int, metavar="S", help="default: the run's seed plus one")
+    add("--seed", type=int, metavar="S", help="default: the run's own plus one")
     actions = parser.add_mutually_exclusive_group().add_argument
     actions("--greedy", action="store_true", help="take the most likely action")
-    actions("--sample", action="store_true", help="draw actions, even if the run's eval.greedy")
+    actions("--sample", action="store_true", help="draw actions from the policy")
     actions("--random", action="store_true", help="score random actions on the same seeds instead")
     add("--json", action="store_true", help="print the result as JSON")
     add("--video", type=path, metavar="FILE", help="write one of the episodes as .gif or .mp4")
@@ -87,13 +88,14 @@ def _evaluate(args: Namespace, overrides: Settings) -> tuple[Row, str]:
         viewers.append(Window("--watch"))
 
     trace = Trace() if args.trace else None
-    evaluation = evaluate(None if args.random else trained.agent, trained.config, viewers, trace)
+    agent = None if args.random else trained.agent
+    evaluation = evaluate(agent, trained.config, viewers, trace, trained.check_envs)
+    episode_seed = trained.config.eval.seed
     result = evaluation.summary() | {
         "ci": mean_interval(evaluation.returns),
         "checkpoint": str(trained.file),
         "steps": trained.steps,
-        "seed": trained.config.seed,
-        "greedy": trained.config.eval.greedy and not args.random,
+        "seed": trained.config.seed if episode_seed is None else episode_seed,
         "random": args.random,
         "policy": trained.config.policy,
     }
@@ -119,14 +121,14 @@ def _describe(result: Row, max_episode_steps: int) -> str:
     else:
         low, high = map(score_text, result["ci"])
         interval = f"{low} to {high} for the mean, with 95% confidence"
-    actions = "greedy" if result["greedy"] else "sampled"
+    actions = "greedy" if result["greedy"] else "drawn"
     agent = f"{result['checkpoint']}, from step {result['steps']:,}, with {actions} actions"
     if result["policy"]:
         agent = f"policy={result['policy']},"
     return (
         f"Agent:       {'none: random actions' if result['random'] else agent} "
         f"and seed {result['seed']}\n"
-        f"{describe_evaluation(result, max_episode_steps)}\n"
+        f"{describe_evaluation(result, max_episode_steps, has_agent=False)}\n"
         f"Interval:    {interval}\n"
         f"Range:       {worst:g} to {best:g}"
     )

@@ -7,6 +7,7 @@ _EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
 
 
 def main() -> None:
+    """Write a stored agent as an ONNX model."""
     parser = agent_parser("rlgrad-export", "Write a trained policy as an ONNX model.", _EXAMPLES)
     parser.add_argument("--onnx", type=path, metavar="FILE", required=True, help="the .onnx file")
     args = parser.parse_args()

@@ -40,7 +40,7 @@ _STAGES = ("Train", "Stop", "Resume", "Evaluate", "Export")
 
 
 def self_test() -> None:
-    """Raises `TrainingError` if a stage failed."""
+    """Take a run through its whole life on each device, and raise `TrainingError` on a fault."""
     say(", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     say(f"Python {platform.python_version()} on {platform.platform()}")
     say(f"{cpu_name()}, usable cores: {usable_cores()}, memory: {gigabytes(usable_memory())}")

@@ -204,7 +204,8 @@ class EvalConfig(Section):
     # In self-play: random, self, or a run. auto: self in a cooperative game, and else random.
     opponent: Annotated[str, SCORE | RESUME] = "auto"
     seed: Annotated[CountOrZero | None, EVALUATION] = None  # the same episodes for all that have it
-    greedy: Annotated[bool, EVALUATION] = False  # take the most likely action
+    # Whether the finished agent takes its most likely action. auto: if that scores no worse.
+    greedy: Annotated[bool | AutoChoice, EVALUATION] = "auto"
     max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
     every_steps: Annotated[Count | None, RECORD] = None  # also during training, to pick best.pt
     episodes_in_training: Annotated[Count, RECORD] = 10  # for each of those evaluations

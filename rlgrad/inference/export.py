@@ -26,6 +26,7 @@ from rlgrad.inference.load import Trained
 from rlgrad.nets.agent import Agent
 
 _OPSET = 18
+_TINY = 1e-7
 _EXAMPLES = 2  # a batch of one would be taken as fixed
 
 
@@ -54,11 +55,13 @@ class _Policy(nn.Module):
             choices = int(choice_counts(agent.spaces.action_space).sum())
             self.examples["action_mask"] = torch.ones(_EXAMPLES, choices, dtype=torch.bool)
 
+        draws = not exports_greedily(agent)
         self.actions = nn.ModuleList()
         self.outputs = []
         for part in converter.action_parts:
             is_box = isinstance(part.space, Box)
-            action = _Numbers(part, converter.action_origin) if is_box else _Choices(part)
+            origin = converter.action_origin
+            action = _Numbers(part, origin, draws) if is_box else _Choices(part, draws)
             self.actions.append(action)
             self.outputs += [_named(name, part) for name in action.NAMES]
         if agent.state_size:
@@ -84,8 +87,9 @@ class _Choices(nn.Module):
 
     NAMES = ("probabilities", "action")
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Part, draws: bool) -> None:
         super().__init__()
+        self.draws = draws
         self.part = part
         self.max_choices = int(choice_counts(part.space).max())
         self.first = nn.Buffer(torch.tensor(part.first))
@@ -95,7 +99,11 @@ class _Choices(nn.Module):
         if self.part.path:
             log_probs = log_probs[:, self.part.columns, : self.max_choices]
             log_probs = log_probs.reshape(-1, *self.part.shape, self.max_choices)
-        return [log_probs.exp(), log_probs.argmax(-1) + self.first]
+        scores = log_probs
+        if self.draws:  # argmax(log p + Gumbel noise) is distributed as p
+            uniform = torch.rand_like(log_probs).clamp(_TINY, 1 - _TINY)
+            scores = log_probs - (-uniform.log()).log()
+        return [log_probs.exp(), scores.argmax(-1) + self.first]
 
 
 class _Numbers(nn.Module):
@@ -103,8 +111,9 @@ class _Numbers(nn.Module):
 
     NAMES = ("mean", "std", "action")
 
-    def __init__(self, part: Part, origin: np.ndarray | None) -> None:
+    def __init__(self, part: Part, origin: np.ndarray | None, draws: bool) -> None:
         super().__init__()
+        self.draws = draws
         box: Any = part.space
         self.part = part
         self.is_whole = not np.issubdtype(box.dtype, np.floating)
@@ -125,7 +134,10 @@ class _Numbers(nn.Module):
             own = slice(columns.start - before, columns.stop - before)
             mean, std = (x[:, own].reshape(-1, *self.part.shape) for x in (mean, std))
         mean = mean.to(self.origin) + self.origin
-        return [mean, std, (mean.round() if self.is_whole else mean).clamp(self.low, self.high)]
+        action = mean + std * torch.randn_like(std) if self.draws else mean
+        if self.is_whole:
+            action = action.round()
+        return [mean, std, action.clamp(self.low, self.high)]
 
 
 def _named(kind: str, part: Part) -> str:
@@ -140,7 +152,13 @@ def _example(part: Part, is_wide: bool) -> Tensor:
     )
 
 
+def exports_greedily(agent: Agent) -> bool:
+    """Return whether the export's `action` is the most likely one, and not a drawn one."""
+    return agent.greedy is not False
+
+
 def to_onnx(trained: Trained) -> onnx.ModelProto:
+    """Return the agent as a model that acts as its evaluation did."""
     # Older versions of torch treat a batch of one apart. The model takes one all the same.
     policy = _Policy(trained.agent)
     batch = torch.export.Dim("batch", min=_EXAMPLES)
@@ -167,11 +185,15 @@ def to_onnx(trained: Trained) -> onnx.ModelProto:
     env = json.dumps(trained.config.env.model_dump(mode="json"))
     statistics = json.dumps(trained.agent.env_statistics, default=lambda array: array.tolist())
     properties = {"env": env, "env_statistics": statistics, "steps": str(trained.steps)}
+    properties["greedy"] = json.dumps(exports_greedily(trained.agent))
     onnx.helper.set_model_props(model, properties)
     return model
 
 
 def describe_model(model: onnx.ModelProto) -> str:
+    """Return the model's inputs and outputs, and how it acts, as lines of text."""
+    is_greedy = any(p.key == "greedy" and p.value == "true" for p in model.metadata_props)
+
     def describe(value: onnx.ValueInfoProto) -> str:
         kind = value.type.tensor_type
         shape = ", ".join(dim.dim_param or str(dim.dim_value) for dim in kind.shape.dim)
@@ -179,7 +201,8 @@ def describe_model(model: onnx.ModelProto) -> str:
 
     return (
         f"Input:    {'; '.join(map(describe, model.graph.input))}\n"
-        f"Outputs:  {'; '.join(map(describe, model.graph.output))}"
+        f"Outputs:  {'; '.join(map(describe, model.graph.output))}\n"
+        f"Actions:  {'greedy' if is_greedy else 'drawn'}"
     )
 
 

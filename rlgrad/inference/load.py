@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Collection
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
 
 from rlgrad.config.keys import (
     by_declared_key,
@@ -20,10 +21,10 @@ from rlgrad.config.keys import (
 from rlgrad.config.parsing import import_target, parse_config
 from rlgrad.config.schema import Config
 from rlgrad.config.types import EVALUATION, PLAY, SCORE, Settings
+from rlgrad.envs.base import Envs
 from rlgrad.envs.factory import has_agents, is_batched
-from rlgrad.envs.make import build_envs, env_factory, for_play, with_given_env
+from rlgrad.envs.make import env_factory, for_play, with_given_env
 from rlgrad.envs.masks import MaskInInfo
-from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.frontend.coercion import coerce_values
 from rlgrad.nets.agent import Agent
@@ -31,7 +32,7 @@ from rlgrad.rollout.policy import InferencePolicy
 from rlgrad.runs.checkpoints import check_has_agent, find_checkpoint, spaces_of
 from rlgrad.runs.trust import check_trusted
 from rlgrad.system.processes import usable_cores
-from rlgrad.training.agents import build_agent, check_opponent, fixed_opponent
+from rlgrad.training.agents import build_stored_agent, check_opponent, fixed_opponent
 
 _DEFAULT_EPISODES = 20
 _CHANGEABLE = PLAY | SCORE | EVALUATION
@@ -39,21 +40,30 @@ _KEEP = "Keep the observations, the actions and the network that the agent was t
 
 
 class Trained(NamedTuple):
+    """A stored agent, with the config of its evaluation and where it came from."""
+
     agent: Agent
     config: Config
     file: Path
     steps: int
 
     def check_env_exists(self) -> None:
+        """Refuse an environment or a wrapper that cannot be imported."""
         import_target("env", self.config.env)
         for wrapper in self.config.env.wrappers:
             import_target("env.wrappers", wrapper)
 
     def check_fits(self, env: Any) -> None:
+        """Refuse an environment whose spaces are not the agent's."""
         if mismatch := self.agent.spaces.mismatch(env):
             raise InputError(
                 f"The weights in {self.file} do not fit the environment: {mismatch}. {_KEEP}"
             )
+
+    def check_envs(self, envs: Envs) -> None:
+        """Refuse environments in which the agent or its opponent cannot play."""
+        self.check_fits(envs.spaces)
+        check_opponent(self.config, envs)
 
 
 def load_trained(
@@ -65,7 +75,7 @@ def load_trained(
     builds_env: bool = True,
     needs_trust: Collection[str] = ("env", "network"),
 ) -> Trained:
-    """The algorithm and the optimizer are never imported, and so need no trust."""
+    """Load a run's agent. The algorithm and the optimizer are never imported."""
     if checkpoint and run.is_file():
         raise InputError(f"{run} is a checkpoint already. To choose {checkpoint}, give its run.")
     get_spaces = partial(spaces_of, trust=trust, env=env)
@@ -81,17 +91,11 @@ def load_trained(
     components = ("env", "network") if builds_env and env is None else ("network",)
     config = for_evaluation(with_given_env(parse_config(values, components), env))
 
-    spaces = EnvSpaces.from_saved(state["interface"])
-    agent = build_agent(config, spaces, has_values="value_head.weight" in state["agent"])
+    agent = build_stored_agent(config, state)
     if not agent.fits(state["agent"]):
         raise InputError(f"The weights in {file} do not fit the network. {_KEEP}")
     agent.restore(state)
-    trained = Trained(agent, config, file, state["steps"])
-    if builds_env:
-        with closing(build_envs(config.env, [0])) as envs:
-            trained.check_fits(envs.spaces)
-            check_opponent(config, envs)
-    return trained
+    return Trained(agent, config, file, state["steps"])
 
 
 def _with_overrides(saved: Config, overrides: Settings) -> Settings:
@@ -112,21 +116,21 @@ def _with_overrides(saved: Config, overrides: Settings) -> Settings:
         "eval.episodes": saved.eval.episodes or _DEFAULT_EPISODES,
         "env.processes": min(processes, usable_cores()),  # it may come from a larger machine
     }
-    if saved.eval.seed is not None and "seed" in overrides:  # which asks for other episodes
-        defaults["eval.seed"] = overrides["seed"]
+    if saved.eval.seed is not None:  # which would repeat the run's own episodes too
+        defaults["eval.seed"] = overrides.get("seed", saved.eval.seed + 1)
     values: Settings = flatten(saved.model_dump()) | defaults
     return unflatten(values | by_declared_key(overrides, values))
 
 
 class Player(InferencePolicy):
-    """What `load_agent` returns."""
+    """A trained agent, as `load_agent` returns it."""
 
     def __init__(self, trained: Trained, seed: int) -> None:
         super().__init__(trained.agent, trained.config.env, seed)
         self._trained = trained
 
     def make_env(self, **options: Any) -> Any:
-        """An environment with the rules and the preprocessing of the run's evaluation.
+        """Return an environment with the rules and the preprocessing of the run's evaluation.
 
         `options` replace its arguments, such as `render_mode="human"` or `sticky_actions=0.25`.
         """
@@ -142,6 +146,9 @@ class Player(InferencePolicy):
             return env
         if not options:
             self._trained.check_fits(env)
+        if isinstance(box := env.action_space, Box) and box != self._agent.spaces.action_space:
+            # The agent keeps to the bounds of its training, and these are others.
+            env = gym.wrappers.TransformAction(env, lambda a: np.clip(a, box.low, box.high), box)
         return MaskInInfo(env) if self._agent.spaces.has_mask_method else env
 
 
@@ -153,7 +160,7 @@ def load_agent(
     trust: bool = False,
     env: Any = None,
 ) -> Player:
-    """The agent in a checkpoint file, or in a run folder's last or best one.
+    """Load the agent in a checkpoint file, or in a run folder's last or best one.
 
     `seed` decides the actions that it draws. Without `trust`, someone else's run whose
     environment or network is code from outside rlgrad raises `InputError`. `env` is for a run

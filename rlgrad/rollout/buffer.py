@@ -1,16 +1,17 @@
-"""Experience, as the collector stores it and an algorithm reads it."""
+"""Experience, as an algorithm reads it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlgrad.config.types import State
-from rlgrad.envs.converter import SpaceConverter
-from rlgrad.errors import TrainingError
-from rlgrad.system.device import usable_memory
-from rlgrad.system.text import gigabytes
+from rlgrad.functional.losses import Reduction
+from rlgrad.functional.returns import generalized_advantages
+from rlgrad.functional.statistics import moments_of, standardize
+from rlgrad.rollout.moments import joint_moments
+from rlgrad.system.ranks import ALONE, Ranks
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Rollout(_Observed):
     valid: Tensor  # false for a step that is not part of this update
     masks: Tensor  # [T, N, choices]: the allowed ones. Of width 0 if masks are off.
     states: Tensor  # [T, N, state size]: the agent's memory before the step. Of width 0 without.
+    costs: Tensor | None = None  # [T, N, constraints]: each limited key of `info`. NaN: not given.
+    ranks: Ranks = ALONE  # that hold the other parts of this update's experience
 
     @property
     def ends(self) -> Tensor:
@@ -63,10 +66,56 @@ class Rollout(_Observed):
         """Another name for `return_ends`."""
         return self.return_ends
 
+    def advantages(self, gamma: float, gae_lambda: float) -> Tensor:
+        """Return the generalized advantage estimate of each step, [T, N]."""
+        return generalized_advantages(
+            self.rewards,
+            self.values,
+            self.next_values,
+            self.return_ends,
+            self.truncated,
+            gamma,
+            gae_lambda,
+        )
+
+    def standardized(self, samples: Tensor) -> Tensor:
+        """Return [T, N] samples at mean 0 and deviation 1 over all ranks' valid steps, else 0."""
+        moments = joint_moments(samples, self.valid, self.ranks)
+        return standardize(samples, moments).where(self.valid, 0)
+
+    def standardizing_factor(self, samples: Tensor) -> float:
+        """Return the factor by which `standardized` would scale this rank's samples alone."""
+        deviation = float(moments_of(samples.flatten(), self.valid.flatten()).variance.sqrt())
+        return 1 / deviation if deviation else 1.0
+
+    def step_share(self, reduction: Reduction) -> Tensor:
+        """Return the factor for a sum over the valid steps.
+
+        `mean` is 1 / steps. `sum` is 1 / trajectories: a sum within each, and a mean over them.
+        That is the mean times the usual length of a trajectory, which all ranks measure together.
+        """
+        steps = self.valid.sum()
+        if reduction == "mean":
+            return 1 / steps
+        trajectories = self.ranks.all_reduce((self.valid & self.ends).sum())
+        return self.ranks.all_reduce(steps) / trajectories / steps
+
+    def reduction_factor(self, reduction: Reduction) -> float:
+        """Return about the factor by which `reduction` scales a mean over this rank's steps."""
+        trajectories = int((self.valid & self.ends).sum())
+        return 1.0 if reduction == "mean" else int(self.valid.sum()) / max(1, trajectories)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return every tensor by its name."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
     def map(self, change: Callable[..., Tensor], *others: "Rollout") -> "Rollout":
-        """`change` gets each tensor in turn, with its counterparts in the other rollouts."""
-        tensors = (vars(rollout).values() for rollout in (self, *others))
-        return Rollout(*map(change, *tensors))
+        """Return a rollout of `change(tensor, *its counterparts in the others)` for each tensor."""
+        changed: dict[str, Any] = {
+            name: change(tensor, *(getattr(other, name) for other in others))
+            for name, tensor in self.tensors().items()
+        }
+        return replace(self, **changed)
 
     def with_values(self, values: Tensor) -> "Rollout":
         """With newer `values`. The next value stays where its observation is not in the rollout."""
@@ -87,120 +136,3 @@ class Rollout(_Observed):
             tensor.flatten(0, 1).index_select(0, indices) for tensor in tensors
         )
         return Batch(obs, actions, log_probs, masks, states, starts)
-
-
-@dataclass(frozen=True)
-class Horizon:
-    """An algorithm's wish for this many steps from each environment."""
-
-    steps: int
-
-
-@dataclass(frozen=True)
-class WholeEpisodes:
-    """A wish for this many finished episodes, from all environments together."""
-
-    count: int
-    group_size: int = 1  # that many neighbouring environments begin each episode alike
-
-
-@dataclass(frozen=True)
-class FinishedReturns:
-    """As `Horizon`, but a step is valid only in the rollout in which its return has ended."""
-
-    steps: int
-
-
-BatchSpec = Horizon | WholeEpisodes | FinishedReturns
-
-
-def finished_experience(episodes: int | None, horizon: int) -> BatchSpec:
-    """For an algorithm that cannot estimate the rest of a return, and so must see all of it."""
-    return FinishedReturns(horizon) if episodes is None else WholeEpisodes(episodes)
-
-
-class Buffer:
-    """Preallocated [T, N, ...] tensors by name, each on the device of the rows that it gets."""
-
-    def __init__(self) -> None:
-        self._columns: dict[str, Tensor] = {}
-        self._rows: dict[str, tuple[Tensor, ...]] = {}  # views, which spare an index in each step
-        self._capacity = 0
-        self._length = 0
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self._columns[name][: self._length]
-
-    def begin(self, capacity: int) -> None:
-        self._length = 0
-        if capacity > self._capacity:
-            self._capacity = capacity
-            self._columns = {}
-
-    def add(self, row: dict[str, Tensor]) -> None:
-        if not self._columns:
-            self._use({name: x.new_empty(self._capacity, *x.shape) for name, x in row.items()})
-        elif self._length == self._capacity:  # whole episodes have no known length
-            _check_growth(self._columns["obs"])
-            self._capacity *= 2
-            self._use({name: torch.cat([x, x]) for name, x in self._columns.items()})
-        for name, rows in self._rows.items():
-            rows[self._length].copy_(row[name])
-        self._length += 1
-
-    def _use(self, columns: dict[str, Tensor]) -> None:
-        self._columns = columns
-        # Masks and states may have no width, and then need no copy in each step.
-        self._rows = {name: x.unbind() for name, x in columns.items() if x.numel()}
-
-
-def _check_growth(obs: Tensor) -> None:
-    """Copying these observations into a larger tensor briefly takes three times their size."""
-    if obs.is_cpu and 3 * obs.nbytes > usable_memory():
-        raise TrainingError(
-            f"One update's episodes are over {len(obs):,} steps long, and would need "
-            f"{gigabytes(3 * obs.nbytes)} of memory. Lower train.max_episode_steps, env.num_envs "
-            "or algo.episodes_per_update."
-        )
-
-
-class CarryOver:
-    """Keeps the steps whose return is not known yet for a later update."""
-
-    def __init__(self) -> None:
-        self._waiting: Rollout | None = None
-
-    def finished(self, rollout: Rollout) -> Rollout:
-        """The waiting rows and then `rollout`, valid where a return has ended since the last call.
-
-        Every step is valid in exactly one result: the first in which its return is whole.
-        """
-        if self._waiting is not None:
-            _check_growth(self._waiting.packed_obs)
-            rollout = self._waiting.map(lambda *both: torch.cat(both), rollout)
-        will_end = rollout.ends.flip(0).cumsum(0).flip(0) > 0
-        waiting = replace(rollout, valid=rollout.valid & ~will_end)
-        settled_rows = int((waiting.valid.any(1).cumsum(0) == 0).sum())
-        self._waiting = waiting.map(lambda tensor: tensor[settled_rows:].clone())
-        return replace(rollout, valid=rollout.valid & will_end)
-
-    def state_dict(self, converter: SpaceConverter) -> State:
-        """Observations are stored by part, since their packing depends on the device."""
-        if self._waiting is None or not len(self._waiting.valid):
-            return {}
-        state = dict(vars(self._waiting))
-        return {"parts": converter.unpack(state.pop("packed_obs").flatten(0, 1))} | state
-
-    def load_state_dict(
-        self, state: State, converter: SpaceConverter, device: torch.device, restarted: list[int]
-    ) -> None:
-        """The `restarted` columns have left their episode, so its return will never end."""
-        self._waiting = None
-        if state:
-            tensors = dict(state)
-            obs = converter.pack(tensors.pop("parts")).unflatten(0, state["valid"].shape)
-            self._waiting = Rollout(obs, **tensors).map(lambda tensor: tensor.to(device))
-            self._waiting.valid[:, restarted] = False

@@ -1,6 +1,5 @@
 """An agent for use from Python, on observations as an environment gives them."""
 
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -36,6 +35,8 @@ class _Choice(int):
 
 
 class InferencePolicy:
+    """An agent that acts on observations as an environment gives them, one or a batch."""
+
     def __init__(self, agent: Agent, env: EnvConfig, seed: int | torch.Generator) -> None:
         self._agent = agent
         self._env = env
@@ -46,8 +47,13 @@ class InferencePolicy:
         self._seen = {p.name: p for p in agent.converter.parts if not view or p.name in view}
         self.memory: Tensor | None = None
 
+    @property
+    def greedy(self) -> bool:
+        """Whether `act` takes the most likely action, unless it is told otherwise."""
+        return bool(self._agent.greedy)
+
     def reset(self, ended: Any = None) -> None:
-        """Call at the start of each episode: a recurrent agent forgets the last one.
+        """Make an agent with a memory forget. Call it at the start of each episode.
 
         For a batch, `ended` has a flag for each observation whose episode is new.
         """
@@ -58,9 +64,10 @@ class InferencePolicy:
             self.memory = self.memory.masked_fill(flags.view(-1, 1), 0)
 
     @torch.no_grad()
-    def act(self, observation: Any, info: Any = None, *, greedy: bool = False) -> Any:
-        """An action for `env.step`: drawn from the policy, or with `greedy` the most likely.
+    def act(self, observation: Any, info: Any = None, *, greedy: bool | None = None) -> Any:
+        """Return an action for `env.step`, chosen as in the run's evaluation.
 
+        `greedy=True` takes the most likely action instead, and `False` draws one.
         `info` is what came with the observation, for its `action_mask`. A batch, as a list or as a
         vector environment gives it, gets a batch of actions in that environment's form.
         """
@@ -83,8 +90,13 @@ class InferencePolicy:
         with torch_threads(1):
             device = self._agent.device
             state = None if self.memory is None else self.memory.to(device)
-            policy, _, self.memory = self._agent.advance(obs.to(device), mask, state, critic=False)
+            policy, _, memory = self._agent.advance(obs.to(device), mask, state, critic=False)
+        if greedy is None:
+            greedy = self.greedy
         chosen = policy.mode() if greedy else policy.sample(self._generator)
+        if not policy.log_prob(chosen).isfinite().all():
+            raise InputError("The agent has no action for so large an observation. Clip it first.")
+        self.memory = memory
         space = self._agent.spaces.action_space
         actions = converter.env_actions(chosen)
         if batch is not None:
@@ -120,7 +132,10 @@ class InferencePolicy:
             raise InputError("The agent scales pixels itself. Give it whole numbers from 0 to 255.")
         else:
             arrays = [observed_array(obs, part) for obs in observations]
-        return torch.from_numpy(np.array(arrays, part.dtype))
+        values = np.array(arrays, part.dtype)
+        if np.isnan(values).any():
+            raise InputError(f"The {part.label} holds NaN. Give the agent a number in its place.")
+        return torch.from_numpy(values)
 
     def _masks(self, observations: list[Any], infos: list[Info | None]) -> Tensor | None:
         spaces = self._agent.spaces
@@ -130,10 +145,9 @@ class InferencePolicy:
         for observation, info in zip(observations, infos, strict=True):
             mask = find_mask(observation, info or {})
             if mask is None and spaces.has_masks and (info is None or spaces.has_mask_method):
-                warnings.warn(
+                raise InputError(
                     "This agent learned with action masks. Call act(obs, info), with the mask in "
-                    "info['action_mask'] as make_env() gives it.",
-                    stacklevel=4,
+                    "info['action_mask'] as make_env() gives it."
                 )
             rows.append(flat_mask(mask, spaces.action_space))
         return torch.from_numpy(np.stack(rows)).to(self._agent.device)

@@ -1,6 +1,5 @@
 """The run folder. `docs/runs.md` describes its format."""
 
-import copy
 import json
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,20 +13,17 @@ import yaml
 from rlgrad.config.keys import flatten
 from rlgrad.config.types import Row, Settings, State, Summary
 from rlgrad.errors import InputError, TrainingError, choose_another_folder, unwritable_folder
-from rlgrad.nets.agent import Agent
 from rlgrad.runs.atomic import move, write_atomically
 from rlgrad.runs.checkpoints import (
-    UnreadableCheckpointError,
     checkpoint_path,
     encode,
     foreign_classes,
-    read_checkpoint,
 )
 from rlgrad.runs.console import resume_command
 from rlgrad.runs.metrics import MetricsLog
 from rlgrad.runs.reading import holds_a_run
 from rlgrad.runs.trackers.feed import Feed
-from rlgrad.system import distributed
+from rlgrad.system.ranks import Ranks
 from rlgrad.system.text import warn
 
 
@@ -39,8 +35,8 @@ class RunFolder:
         self._cleanup = ExitStack()
         self._saves = self._saved_size = 0
         self._feeds: list[Feed] = []
-        try:
-            self._cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=0))
+        try:  # reports take the lock for a moment, to tell a running job from a killed one
+            self._cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=1))
         except filelock.Timeout:
             raise InputError(
                 f"Another process is writing to {path}. Wait for it to end, or stop it first."
@@ -181,50 +177,6 @@ class OthersFolder(RunFolder):
     save_checkpoint = set_last_aside = save_summary = close = _drop
 
 
-def folder_kind() -> type[RunFolder]:
-    return OthersFolder if distributed.rank() else RunFolder
-
-
-class BestWeights:
-    """They wait in memory for the next checkpoint, which is cheaper than writing each record."""
-
-    score: float | None = None
-    steps = 0
-    saved: State
-    _is_saved = False
-
-    def __init__(self, agent: Agent, folder: RunFolder) -> None:
-        self._agent = agent
-        self._folder = folder
-
-    def offer(self, score: float | None, steps: int) -> None:
-        """The agent's current weights have this score."""
-        if score is not None and (self.score is None or score >= self.score):
-            self.score = score
-            self._take(steps)
-
-    def _take(self, steps: int) -> None:
-        self.steps = steps
-        self.saved = copy.deepcopy(self._agent.saved())
-        self._is_saved = False
-
-    def save(self, steps: int) -> None:
-        if self.score is None:  # until there is a score, the latest weights are the best guess
-            self._take(steps)
-        if not self._is_saved:
-            state = {"steps": self.steps, **self.saved, "score": self.score}
-            self._folder.save_checkpoint("best", state)
-            self._is_saved = True
-
-    def load(self) -> None:
-        """The score to beat is that of the file, which may be newer than `last.pt`."""
-        file = checkpoint_path(self._folder.path, "best")
-        try:
-            state = read_checkpoint(file, lambda _: self._agent.spaces)
-        except UnreadableCheckpointError:
-            warn(f"{file} is damaged or missing. It will hold the best weights from here on.")
-        else:
-            self.score = state["score"]
-            self.steps = state["steps"]
-            self.saved = {key: state[key] for key in self._agent.saved()}
-            self._is_saved = True
+def folder_kind(ranks: Ranks) -> type[RunFolder]:
+    """Return the kind of folder for this rank: only the first one writes."""
+    return RunFolder if ranks.is_first else OthersFolder

@@ -170,9 +170,15 @@ def allocated_cores() -> int:
     return min(filter(None, [int(joblib.cpu_count()), slurm]))
 
 
+def ranks_on_machine() -> int:
+    """Return how many ranks of this run share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if under_torchrun() else 1
+
+
 def usable_cores() -> int:
-    """For one run, or one rank of it."""
-    return min(filter(None, [_limit.get() or allocated_cores(), _count_in("OMP_NUM_THREADS")]))
+    """Return the cores for one run, or for one rank of it."""
+    share = _limit.get() or max(1, allocated_cores() // ranks_on_machine())
+    return min(share, _count_in("OMP_NUM_THREADS") or share)
 
 
 def _count_in(variable: str) -> int | None:

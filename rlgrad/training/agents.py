@@ -6,9 +6,8 @@ from rlgrad import nets
 from rlgrad.config.keys import differences, role_of
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import Config, EnvConfig
-from rlgrad.config.types import AGENT
+from rlgrad.config.types import AGENT, State
 from rlgrad.envs.base import Envs
-from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
@@ -24,13 +23,24 @@ _OPTIONAL = ("value_", "return_scale")
 
 
 def build_agent(config: Config, spaces: EnvSpaces, has_values: bool) -> Agent:
-    """Built on the CPU with one thread, so a seed gives the same first weights everywhere."""
+    """Build an agent on the CPU with one thread, so a seed gives the same weights everywhere."""
     with seeded(derive_seed(config.seed, Stream.WEIGHTS)), torch_threads(1):
         return Agent(spaces, config.network, has_values, **config.env.agent_options).eval()
 
 
+def build_stored_agent(config: Config, state: State) -> Agent:
+    """Build the agent of a checkpoint, without its weights."""
+    has_values = any(name.startswith("value_head.") for name in state["agent"])
+    return build_agent(config, EnvSpaces.from_saved(state["interface"]), has_values)
+
+
+def acts_greedily(agent: Agent, config: Config) -> bool:
+    """Return whether an evaluation takes the agent's most likely actions."""
+    return bool(agent.greedy) if config.eval.greedy == "auto" else config.eval.greedy
+
+
 def fixed_opponent(config: Config, agent: Agent | None) -> FixedOpponent | None:
-    """Who takes the other seats in an evaluation of `agent`. None plays at random."""
+    """Return who takes the other seats in an evaluation of `agent`. None plays at random."""
     choice = config.eval.opponent
     if choice == "random" or (agent is None and choice in ("auto", "self")):
         return None
@@ -40,13 +50,15 @@ def fixed_opponent(config: Config, agent: Agent | None) -> FixedOpponent | None:
     assert agent is not None
     opponent = FixedOpponent(env, derive_seed(config.seed, Stream.OPPONENTS))
     opponent.partner_only = choice == "auto"
-    opponent.is_greedy = config.eval.greedy and choice in ("auto", "self")
+    opponent.is_greedy = (
+        acts_greedily(agent, config) if choice in ("auto", "self") else bool(agent.greedy)
+    )
     opponent.seat(agent)
     return opponent
 
 
 def _stored_opponent(config: Config) -> tuple[Agent, EnvConfig]:
-    """Nothing is imported that this run does not import anyway."""
+    """Load the agent that `eval.opponent` names, importing nothing that this run does not."""
     run = config.eval.opponent
     try:
         file, state = find_checkpoint(Path(run).expanduser())
@@ -59,24 +71,24 @@ def _stored_opponent(config: Config) -> tuple[Agent, EnvConfig]:
             f"eval.opponent={run} needs a network of rlgrad's or this run's, trained on this game."
         )
     theirs = parse_config(state["config"], components=("network",))
-    spaces = EnvSpaces.from_saved(state["interface"])
-    agent = build_agent(theirs, spaces, has_values="value_head.weight" in state["agent"])
+    agent = build_stored_agent(theirs, state)
     agent.restore(state)
     return agent, theirs.env
 
 
 def check_opponent(config: Config, envs: Envs) -> None:
+    """Refuse an `eval.opponent` that cannot play in these environments."""
     choice = config.eval.opponent
     if choice in ("auto", "random"):
         return
-    if not isinstance(envs.first_env, SelfPlayEnv):
+    if not envs.is_self_play:
         raise InputError(f"eval.opponent is for self-play, and {config.env.label} has none.")
     if choice != "self" and (mismatch := _stored_opponent(config)[0].spaces.mismatch(envs.spaces)):
         raise InputError(f"eval.opponent={choice} is of another game: {mismatch}.")
 
 
 def load_first_weights(agent: Agent, config: Config) -> None:
-    """For `init_from`. It imports nothing that the other run names."""
+    """Load the weights of `init_from`, importing nothing that the other run names."""
     if not config.init_from:
         return
     try:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from rlgrad.algos import Algorithm, imitation
+from rlgrad.algos.constraints import Constraints
 from rlgrad.algos.gradient_noise import check_measurable
-from rlgrad.algos.learner import Learner, of_all_ranks
+from rlgrad.algos.learner import Learner
+from rlgrad.algos.rare_losses import RareLosses
 from rlgrad.config.schema import Config
 from rlgrad.envs.base import Envs
-from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
-from rlgrad.envs.simulators import is_maniskill
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.heads import apply_temperature
@@ -24,18 +24,25 @@ from rlgrad.rollout.opponents import OpponentPool
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import device as hardware
-from rlgrad.system import distributed, graphs
+from rlgrad.system import graphs
+from rlgrad.system.ranks import ALONE, Ranks
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.torch_settings import denormals_flushed, kernels, torch_threads
 from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_envs, training_envs
-from rlgrad.training.stopping import Scores, StopRule
+from rlgrad.training.finished_agent import FinishedAgent
+from rlgrad.training.scores import Scores
+from rlgrad.training.stages import Imitation, Learning
+from rlgrad.training.stopping import StopRule
 from rlgrad.training.trainer import Trainer
 
 
 @contextmanager
-def open_trainer(config: Config) -> Iterator[Trainer]:
-    """Its `config` has a choice in place of each `auto` that concerns the machine."""
+def open_trainer(config: Config, ranks: Ranks = ALONE) -> Iterator[Trainer]:
+    """Build a `Trainer`, and close its environments on exit.
+
+    Its config has the device, the precision and the threads resolved.
+    """
     hardware.check_device(config.device.name)
     check_installed(config.log.to)
     algorithm = config.algo.build()
@@ -44,16 +51,15 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
             f"algo._target_={config.algo.target} should be a subclass of rlgrad.algos.Algorithm."
         )
     if config.diagnostics.gradient_noise:
-        check_measurable(algorithm, config.env.num_envs)
-
-    def seed(stream: Stream) -> int:
-        return derive_seed(config.seed, stream, distributed.rank())
+        check_measurable(algorithm, config.env.num_envs, ranks)
 
     with denormals_flushed(), torch_threads(1), ExitStack() as stack:
-        pool_seed = derive_seed(config.seed, Stream.OPPONENTS, 1 + distributed.rank())
+        pool_seed = derive_seed(config.seed, Stream.OPPONENTS, 1 + ranks.index)
         pool = OpponentPool(config.env, pool_seed)
-        envs = stack.enter_context(closing(training_envs(config, algorithm, pool)))
-        check_envs(config, algorithm, envs)
+        envs = stack.enter_context(
+            closing(training_envs(config, algorithm, pool, rank=ranks.index))
+        )
+        check_envs(config, algorithm, envs, rank=ranks.index)
         check_opponent(config, envs)
         algorithm.check_actions(envs.spaces.action_space)
         if envs.num_envs != config.env.num_envs:
@@ -65,37 +71,68 @@ def open_trainer(config: Config) -> Iterator[Trainer]:
 
         agent = build_agent(config, envs.spaces, algorithm.uses_values)
         config = resolve_hardware(config, agent, envs.mask.device)
-        distributed.connect(config.device.name)
+        ranks.connect(config.device.name)
         stack.enter_context(kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)
         pool.seat(agent)
+        opponents = pool if envs.is_self_play else None
+        yield _assemble(config, ranks, envs, agent, algorithm, target, opponents)
 
-        env = config.env
-        if env.bootstrap_terminations == "auto":
-            env = env.changed(bootstrap_terminations=is_maniskill(envs.first_env))
-        rewards = RewardScaling(env, algorithm.discount, agent.return_scale, of_all_ranks)
-        capture = _capture(config, agent.device)
-        collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS), capture)
-        teacher = _teacher(config, envs, agent, seed(Stream.TEACHER))
 
-        with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
-            spaces = envs.spaces
-            head = algorithm.make_head(agent.width, spaces.observation_space, spaces.action_space)
-        if head is not None:
-            head = head.to(agent.device).eval()
-        learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head, capture)
+def _assemble(
+    config: Config,
+    ranks: Ranks,
+    envs: Envs,
+    agent: Agent,
+    algorithm: Algorithm,
+    target: float | None,
+    pool: OpponentPool | None,
+) -> Trainer:
+    """Build the parts that play and learn around an agent that is on its device."""
 
-        max_window = max(config.train.stop_window, config.checkpoint.best_window)
-        scores = Scores(target, max_window, config.log.running_return_smoothing)
-        stop_rule = StopRule(config.train, scores)
-        opponents = pool if isinstance(envs.first_env, SelfPlayEnv) else None
-        yield Trainer(
-            config, agent, collector, algorithm, learner, scores, stop_rule, opponents, *teacher
-        )
+    def seed(stream: Stream) -> int:
+        return derive_seed(config.seed, stream, ranks.index)
+
+    env = config.env
+    if env.bootstrap_terminations == "auto":
+        env = env.changed(bootstrap_terminations=envs.bootstraps_terminations)
+    rewards = RewardScaling(env, algorithm.discount, agent.return_scale, ranks)
+    capture = _capture(config, agent.device)
+    limited = list(config.constraints)
+    collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS), capture, limited)
+    teacher, demonstrations = _teacher(config, envs, agent, seed(Stream.TEACHER))
+
+    constraints = None
+    with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
+        spaces = envs.spaces
+        head = algorithm.make_head(agent.width, spaces.observation_space, spaces.action_space)
+        if limited:
+            constraints = Constraints(config, agent, algorithm.discount, seed(Stream.COSTS), ranks)
+    if head is not None:
+        head = head.to(agent.device).eval()
+    learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head, capture, ranks)
+
+    max_window = max(config.train.stop_window, config.checkpoint.best_window)
+    scores = Scores(target, max_window, config.log.running_return_smoothing, config.constraints)
+    shared = config, agent, algorithm, learner
+    return Trainer(
+        config=config,
+        ranks=ranks,
+        agent=agent,
+        finished=FinishedAgent(agent, config.train.average_weights, config.eval.greedy is True),
+        collector=collector,
+        algorithm=algorithm,
+        learner=learner,
+        scores=scores,
+        stop_rule=StopRule(config.train, scores),
+        learning=Learning(*shared, collector, scores, RareLosses(agent), constraints),
+        imitation=Imitation(*shared, demonstrations, teacher) if demonstrations else None,
+        pool=pool,
+    )
 
 
 def _capture(config: Config, device: torch.device) -> Callable[..., Any] | None:
-    """A network of the user's may keep Python values that change later, so it needs `true`."""
+    """Return a function that records CUDA graphs, or None if the network cannot be recorded."""
     choice = config.device.cuda_graphs
     is_wanted = config.network.target.startswith("rlgrad.") if choice == "auto" else choice
     if not (is_wanted and device.type in graphs.DEVICES):
@@ -106,7 +143,7 @@ def _capture(config: Config, device: torch.device) -> Callable[..., Any] | None:
 def _teacher(
     config: Config, envs: Envs, agent: Agent, seed: int
 ) -> tuple[FixedPolicy | None, Demonstrations | None]:
-    """It also tries the policy that the config names, so that a faulty one is refused at once."""
+    """Return the teacher and its demonstrations, and refuse a faulty fixed policy at once."""
     imitate = config.imitate
     if config.policy:
         FixedPolicy("policy", config.policy, envs, seed).act()
@@ -138,7 +175,10 @@ def _without_target(config: Config) -> Config:
 
 
 def resolve_hardware(config: Config, agent: Agent, simulator: torch.device) -> Config:
-    """With `device=auto`, the agent goes where a simulator keeps its tensors."""
+    """Return the config with its device, precision and threads chosen.
+
+    With `device=auto`, the agent goes where a simulator keeps its tensors.
+    """
     name: str = config.device.name
     if name == "auto" and simulator.type != "cpu":
         name = simulator.type

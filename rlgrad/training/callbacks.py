@@ -13,7 +13,6 @@ from rlgrad.config.types import Row, State
 from rlgrad.errors import InputError, TrainingError
 from rlgrad.rollout.policy import InferencePolicy
 from rlgrad.runs.folder import RunFolder
-from rlgrad.system import distributed
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import warn
 from rlgrad.training.trainer import Trainer
@@ -32,6 +31,7 @@ class Run:
 
     @property
     def steps(self) -> int:
+        """The steps that the run has taken."""
         return self._trainer.steps
 
     @property
@@ -50,15 +50,15 @@ class Run:
         return self._agents[self.steps]
 
     def log(self, metrics: Row) -> None:
-        """Adds a row at the current step. No callback is shown that row."""
+        """Add a row at the current step. No callback is shown that row."""
         self._folder.log(self.steps, dict(map(_as_metric, metrics.items())))
 
     def stop(self, reason: str = "a callback stopped it") -> None:
-        """The run evaluates, and ends as finished. Its summary has the reason as `gave_up`."""
+        """Make the run evaluate, and end as finished with the reason as its `gave_up`."""
         self._trainer.stop_rule.state.reason = reason
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """What each training environment's method returns, or its attribute holds."""
+        """Return what each training environment's method returns, or its attribute holds."""
         return self._trainer.collector.envs.call(name, args, kwargs)
 
 
@@ -83,7 +83,7 @@ def _as_metric(item: tuple[Any, Any]) -> tuple[str, float]:
 
 
 class Callbacks:
-    """Those that the config names, and then those that were given from Python."""
+    """The callbacks that the config names, and then those that were given from Python."""
 
     def __init__(self, config: Config, given: Iterable[Callback] | Callback | None = None) -> None:
         if not isinstance(given, Iterable):
@@ -101,6 +101,7 @@ class Callbacks:
         return bool(self._all)
 
     def warn_of_missing(self) -> None:
+        """Warn if a resumed run lacks callbacks that it was given from Python."""
         if missing := [name for name in self.from_python if name not in self._names]:
             warn(
                 f"The run goes on without its callbacks {', '.join(missing)}. To keep them, give "
@@ -108,26 +109,30 @@ class Callbacks:
             )
 
     def add(self, step: int, metrics: Row) -> None:
+        """Keep a row for the next `show`."""
         if self._all:
             finite = {key: value for key, value in metrics.items() if math.isfinite(value)}
             self._rows.append({"step": step, **finite})
 
     def show(self, run: Run) -> None:
-        """The rows that were added. Every rank shows the first one's, so that all decide alike."""
+        """Call each with the rows that were added: the first rank's, so that all decide alike."""
         if self._all:
-            rows = distributed.all_gather(self._rows)[0]
+            ranks = run._trainer.ranks
+            rows = ranks.all_gather(self._rows)[0]
             self._rows = []
             for row in rows:
                 for callback in self._all:
                     callback(dict(row), run)
-            for reason in distributed.all_gather(run._trainer.stop_rule.state.reason):
+            for reason in ranks.all_gather(run._trainer.stop_rule.state.reason):
                 if reason:
                     run.stop(reason)
 
     def state_dict(self) -> State:
+        """Return the states of the callbacks that have one."""
         return self._unclaimed | {name: o.state_dict() for name, o in self._stateful().items()}
 
     def load_state_dict(self, state: State) -> None:
+        """Give each callback the state that was saved under its name."""
         self._unclaimed = dict(state)
         for name, owner in self._stateful().items():
             if name in state:

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 from tqdm import tqdm
 
+from rlgrad.algos import WholeEpisodes
 from rlgrad.config.keys import flatten
 from rlgrad.config.schema import Config
 from rlgrad.diagnostics.diagnose import idle_settings
@@ -20,7 +21,6 @@ from rlgrad.envs.base import Envs, Step
 from rlgrad.envs.conversion import checksum
 from rlgrad.envs.episodes import Episode, EpisodeStats
 from rlgrad.envs.make import build_envs
-from rlgrad.rollout.buffer import WholeEpisodes
 from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span

@@ -18,7 +18,7 @@ _MAX_NUMBERS = 200_000  # of the observations that are examined
 
 @torch.no_grad()
 def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
-    """For the rollout of the update that gave `metrics`."""
+    """Return the `check/*` metrics of the rollout whose update gave `metrics`."""
     indices = rollout.valid.flatten().nonzero().squeeze(1)
     if not len(indices):  # only another rank had any
         return {}

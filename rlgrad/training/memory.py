@@ -6,7 +6,7 @@ import sys
 import torch
 from torch import Tensor
 
-from rlgrad.algos import Algorithm, WholeEpisodes
+from rlgrad.algos import Algorithm
 from rlgrad.config.components import options_schema
 from rlgrad.config.keys import fields_of, role_of
 from rlgrad.config.schema import Config
@@ -27,14 +27,14 @@ _EXAMPLES = 2
 
 
 def check_fits(config: Config, spaces: EnvSpaces, columns: int, algorithm: Algorithm) -> int:
-    """Adds up the least bytes that the run can need, so whatever it refuses would surely fail."""
+    """Return the least bytes that the run can need, and refuse it if those do not fit."""
     env = config.env
     processes = 1 if env.processes == "auto" else min(env.processes, env.num_envs)
     record = RecordLayout(spaces, StepOptions()).dtype.itemsize
     host = columns * record + processes * _MIN_PROCESS_BYTES
     if not env.vectorized:
         host += env.num_envs * _MIN_ENV_BYTES
-    rows = 1 if isinstance(algorithm.wish, WholeEpisodes) else algorithm.wish.steps
+    rows = algorithm.wish.min_rows
     samples = columns * min(rows, math.ceil(config.train.total_steps / columns))
     batch = min(samples, config.algo.options.get("minibatch_size") or samples)
     batch_key = "minibatch_size" if "minibatch_size" in config.algo.options else "horizon"

@@ -22,16 +22,17 @@ from rlgrad.runs.console import describe_result, resume_command
 from rlgrad.runs.folder import folder_kind
 from rlgrad.runs.reading import read_config, read_summary
 from rlgrad.runs.trust import check_trusted
-from rlgrad.system import distributed
 from rlgrad.system.device import available_devices, cpu_has_bf16
 from rlgrad.system.processes import usable_cores
+from rlgrad.system.ranks import join_ranks
+from rlgrad.system.redaction import hiding
 from rlgrad.system.text import quiet, say, warn
 from rlgrad.system.torch_settings import denormals_flushed
 from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callback, Callbacks
 from rlgrad.training.loop import run_to_end
-from rlgrad.training.recorder import Recorder
+from rlgrad.training.open_run import OpenRun
 from rlgrad.training.trainer import Trainer
 
 # The other keys shape what a checkpoint holds, or what its contents mean.
@@ -55,21 +56,22 @@ def resume(
     run = Path(run).expanduser()
     # Flushing comes first, as in a new run: torch's threads keep the mode that they start in.
     with (
-        distributed.joined(),
+        hiding(),
+        join_ranks() as ranks,
         denormals_flushed(),
-        closing(folder_kind()(folder_of(run))) as folder,
+        closing(folder_kind(ranks)(folder_of(run))) as folder,
     ):
         file, state = find_resumable(run, partial(spaces_of, trust=trust, env=env))
-        if len(set(distributed.all_gather(state and state["steps"]))) > 1:
+        if len(set(ranks.all_gather(state and state["steps"]))) > 1:
             raise InputError(f"The ranks see different copies of {file}. Use a shared folder.")
         saved, config = _configs(folder.path, state and state["config"], overrides, trust)
         called = Callbacks(config, callbacks)
         config = with_given_env(config, env)
-        with quiet(config.log.quiet), open_trainer(config) as trainer:
-            recorder = Recorder(trainer, folder, called)
+        with quiet(config.log.quiet), open_trainer(config, ranks) as trainer:
+            opened = OpenRun(trainer, folder, called)
             changes = differences(saved, trainer.config)
             if state:
-                _restore(trainer, recorder, state, file)
+                _restore(opened, state, file)
             else:
                 load_first_weights(trainer.agent, config)
             trainer.stop_rule.reconsider(
@@ -78,7 +80,7 @@ def resume(
             )
             _check_budget(trainer, changes)
             # Gathering makes every rank read the summary before the first one writes it again.
-            summary = distributed.all_gather(read_summary(folder.path))[0]
+            summary = ranks.all_gather(read_summary(folder.path))[0]
             if trainer.done and not changes and summary.get("status") == "finished":
                 say(describe_result(summary, folder.path, config.eval.max_episode_steps))
                 lifted = trainer.stop_rule.way_to_extend(trainer.steps)
@@ -90,7 +92,7 @@ def resume(
             called.warn_of_missing()
             if file.resolve() != checkpoint_path(folder.path, "last").resolve():
                 folder.set_last_aside()
-            return run_to_end(trainer, recorder)
+            return run_to_end(opened)
 
 
 def _read_overrides(overrides: list[str]) -> Settings:
@@ -141,10 +143,9 @@ def _configs(
         values["device.precision"] = "auto"
     if (device, values["device.precision"]) == ("cpu", "bf16") and not cpu_has_bf16():
         warn("This CPU emulates bf16 slowly. device.precision=fp32 would be faster.")
-    if (cores := usable_cores()) < (os.cpu_count() or 1):  # then it has only a share of the machine
-        for key in {"train.torch_threads", "env.processes"} - changed:
-            if isinstance(values[key], int):
-                values[key] = min(values[key], cores)
+    for key in {"train.torch_threads", "env.processes"} - changed:
+        if isinstance(values[key], int):  # the run may come from a larger machine
+            values[key] = min(values[key], usable_cores())
     return saved, parse_config(unflatten(values))
 
 
@@ -160,20 +161,20 @@ def _check_changes(changes: Settings, saved: Settings, fix: str) -> None:
             )
 
 
-def _restore(trainer: Trainer, recorder: Recorder, state: State, file: Path) -> None:
+def _restore(run: OpenRun, state: State, file: Path) -> None:
+    trainer = run.trainer
     if not trainer.agent.fits(state["agent"]):
         raise InputError(
             f"The weights in {file} do not fit the network. Undo what has changed in the code of "
             "the network or the environment, or start a new run."
         )
-    if restarted := trainer.load_state_dict(state):
+    if restarted := run.checkpointer.restore(state):
         warn(
             f"{restarted} of {trainer.collector.envs.num_envs} environments could not be restored, "
             "so their episodes restart, and all that they keep between episodes is lost. The run "
             "will differ from an unbroken one. Give the class state_dict() and "
             "load_state_dict(state)."
         )
-    recorder.load_state_dict(state)
 
 
 def _check_budget(trainer: Trainer, changes: Mapping[str, tuple[Any, Any]]) -> None:

@@ -1,76 +1,20 @@
-"""A run's latest scores, and when it ends: at its budget, once solved, or on giving up."""
+"""When a run ends: at its budget, once solved, or on giving up."""
 
-import math
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
-from statistics import fmean
+
+import numpy as np
 
 from rlgrad.config.schema import TrainConfig
 from rlgrad.config.types import State
 from rlgrad.envs.episodes import Episode
 from rlgrad.runs.reading import WINDOW
+from rlgrad.training.scores import Scores
 
-FRESH_WINDOW = 5  # a mean of more episodes would trail the policy too far
-
-
-class Scores:
-    """Means of the latest scores. `smoothing` is that of the running score."""
-
-    def __init__(
-        self, target: float | None, max_window: int = WINDOW, smoothing: float = 0.99
-    ) -> None:
-        self.target = target
-        self.episodes = 0
-        self._smoothing = smoothing
-        self._recent: deque[float] = deque(maxlen=max(WINDOW, max_window))
-        self._running = 0.0
-        self._lowest = math.inf
-
-    def add(self, episode: Episode) -> Episode:
-        kept = self._smoothing**episode.weight if self.episodes else 0
-        self._running = kept * self._running + (1 - kept) * episode.score
-        self.episodes += episode.weight
-        self._recent.append(episode.score)
-        if (fresh := self.mean_of_last(FRESH_WINDOW)) is not None:
-            self._lowest = min(self._lowest, fresh)
-        return episode._replace(number=self.episodes, running_score=self._running)
-
-    @property
-    def mean(self) -> float | None:
-        """Of the last 20 scores, or of all if they are fewer."""
-        return self.mean_of_last(min(WINDOW, len(self._recent)))
-
-    def mean_of_last(self, count: int) -> float | None:
-        """None until there are that many: a few lucky episodes prove nothing."""
-        enough = 0 < count <= len(self._recent)
-        return fmean(islice(reversed(self._recent), count)) if enough else None
-
-    def is_on_target(self, window: int) -> bool:
-        mean = self.mean_of_last(window)
-        return self.target is not None and mean is not None and mean >= self.target
-
-    @property
-    def progress(self) -> float:
-        """How far the latest scores have come from their lowest mean toward the target, 0 to 1."""
-        if self.target is None or (mean := self.mean_of_last(FRESH_WINDOW)) is None:
-            return 0.0
-        lowest = min(self._lowest, mean)
-        return 1.0 if mean >= self.target else (mean - lowest) / (self.target - lowest)
-
-    def state_dict(self) -> State:
-        return {
-            "episodes": self.episodes,
-            "recent": list(self._recent),
-            "running": self._running,
-            "lowest": self._lowest,
-        }
-
-    def load_state_dict(self, state: State) -> None:
-        self.episodes = state["episodes"]
-        self._recent = deque(state["recent"], maxlen=self._recent.maxlen)
-        self._running = state["running"]
-        self._lowest = state["lowest"]
+# A failed confirmation is followed by 4 times its steps of training, but by at most these, or by
+# half of its steps if that is more.
+_PATIENCE = 4
+_MAX_WAIT = 8000
 
 
 @dataclass
@@ -81,32 +25,40 @@ class _State:
     best: float | None = None  # the highest mean of 20 episodes
     best_step: int = 0
     confirmation_steps: int = 0
-    next_confirmation: tuple[int, int] = (0, 0)  # the step and the episode that it waits for
+    next_confirmation: int = 0  # the step that it waits for
 
 
 class StopRule:
+    """Decides whether a run is done, and notes when it was solved."""
+
     def __init__(self, config: TrainConfig, scores: Scores) -> None:
         self._config = config
         self._scores = scores
         self._needs_confirmation = config.stop_when_solved == "confirmed"
         self.state = _State()
 
-    def add(self, episode: Episode, seconds: float) -> Episode:
-        """Counts an episode. Returns it with its number and the running score."""
+    def add(self, episodes: Sequence[Episode], seconds: float) -> list[Episode]:
+        """Count these episodes, and return each with its number and the running score."""
+        if not episodes:
+            return []
         state = self.state
         scores = self._scores
-        episode = scores.add(episode)
-        mean = scores.mean_of_last(WINDOW)
-        if mean is not None and (state.best is None or mean > state.best):
-            state.best = mean
-            state.best_step = episode.step
-        if state.solved is None and not self._needs_confirmation and scores.is_on_target(WINDOW):
-            state.solved = {"steps": episode.step, "seconds": round(seconds, 2)}
-        state.has_reached_target |= scores.is_on_target(self._config.stop_window)
-        return episode
+        means = scores.means_after(episodes, WINDOW)
+        stop_means = scores.means_after(episodes, self._config.stop_window)
+        episodes = scores.add(episodes)
+        best = int(np.nan_to_num(means, nan=-np.inf).argmax())
+        if means[best] > (-np.inf if state.best is None else state.best):
+            state.best = float(means[best])
+            state.best_step = episodes[best].step
+        if scores.target is not None and not scores.excess_of_last(WINDOW):
+            state.has_reached_target |= bool((stop_means >= scores.target).any())
+            on_target = np.flatnonzero(means >= scores.target)
+            if len(on_target) and state.solved is None and not self._needs_confirmation:
+                state.solved = {"steps": episodes[on_target[0]].step, "seconds": round(seconds, 2)}
+        return episodes
 
     def progress(self, steps: int) -> float:
-        """The spent share of whichever budget is nearer to its end."""
+        """Return the spent share of whichever budget is nearer to its end."""
         shares = [steps / self._config.total_steps]
         if self._config.total_episodes:
             shares.append(self._scores.episodes / self._config.total_episodes)
@@ -118,15 +70,16 @@ class StopRule:
         return self._scores.target if self._config.stop_when_solved else None
 
     def nearness(self, steps: int) -> float:
-        """To the end of the budget or to `target`, whichever is nearer. Only the end gives 1."""
+        """Return the way to the budget's end or to `target`, if nearer. Only the end gives 1."""
         to_target = 0 if self.target is None else self._scores.progress
         return 1.0 if self.is_done(steps) else max(self.progress(steps), 0.95 * to_target)
 
     def is_done(self, steps: int) -> bool:
+        """Return whether the run should end."""
         return self.progress(steps) == 1 or self._is_solved() or bool(self.gave_up(steps))
 
     def gave_up(self, steps: int) -> str | None:
-        """Why the run ends unsolved before its budget, if it does."""
+        """Return why the run ends unsolved before its budget, if it does."""
         if self._is_stalled(steps) and not self.state.reason:
             return f"its score has not improved since step {self.state.best_step:,}"
         return self.state.reason
@@ -143,23 +96,23 @@ class StopRule:
         return steps - self.state.best_step >= patience
 
     def wants_confirmation(self, steps: int) -> bool:
-        next_step, next_episode = self.state.next_confirmation
-        has_waited = steps >= next_step and self._scores.episodes >= next_episode
-        # A colder policy often plays better than the training score shows.
-        needed = 1.0 if self._config.final_temperature == 1 else 0.9
-        return self._needs_confirmation and has_waited and self._scores.progress >= needed
+        """Return whether the finished agent is due for a test.
+
+        It does not wait for the training score, which trails that agent by far.
+        """
+        return self._needs_confirmation and steps >= max(1, self.state.next_confirmation)
 
     def add_confirmation(self, passed: bool, played: int, steps: int, seconds: float) -> None:
-        """A long test is followed by a long stretch of training, so that tests never take over."""
+        """Count a test of `played` steps, and put off the next so that tests never take over."""
         state = self.state
         state.confirmation_steps += played
-        state.next_confirmation = (steps + played // 2, self._scores.episodes + FRESH_WINDOW)
+        state.next_confirmation = steps + max(min(_PATIENCE * played, _MAX_WAIT), played // 2)
         if passed:
             state.solved = {"steps": steps, "seconds": round(seconds, 2)}
             state.solved["confirmation_steps"] = state.confirmation_steps
 
     def reconsider(self, has_new_budget: bool, has_wider_window: bool) -> None:
-        """On resuming: a new budget clears a callback's stop. A wider window must be met anew."""
+        """Clear a callback's stop for a new budget, and demand a wider window anew."""
         if has_new_budget:
             self.state.reason = None
         if has_wider_window:
@@ -168,7 +121,7 @@ class StopRule:
                 self.state.solved = None
 
     def way_to_extend(self, steps: int) -> list[str]:
-        """The overrides that lift each limit which the run has reached."""
+        """Return the overrides that lift each limit which the run has reached."""
         config = self._config
         episodes = self._scores.episodes
         overrides = []
@@ -183,7 +136,9 @@ class StopRule:
         return overrides or [f"train.total_steps={config.total_steps}"]
 
     def state_dict(self) -> State:
+        """Return what a checkpoint needs."""
         return asdict(self.state)
 
     def load_state_dict(self, state: State) -> None:
+        """Restore what `state_dict` returned."""
         self.state = _State(*(state[key] for key in asdict(self.state)))

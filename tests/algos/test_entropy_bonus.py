@@ -13,7 +13,7 @@ from tests.helpers import collect, open_trainer, toy_config, update_gradient
 def test_the_bonus_follows_its_schedule(algo, schedule, weight):
     overrides = (f"algo={algo}", "algo.entropy_weight=0.4", f"algo.entropy_schedule={schedule}")
     with open_trainer(toy_config("Bandit", *overrides, "algo.horizon=2")) as trainer:
-        trainer.learner.begin_update(0, 0.75, 0.75, score_progress=0.9)
+        trainer.learner.schedules.begin_update(0, 0.75, 0.75, score_progress=0.9)
         _, metrics = update_gradient(trainer, collect(trainer)[0])
     rest = metrics["loss/policy"] + 0.5 * metrics.get("loss/value", 0)
     assert rest - metrics["loss/total"] == pytest.approx(weight * math.log(2), rel=1e-4)

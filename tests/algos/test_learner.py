@@ -13,13 +13,20 @@ from rlgrad.config.schema import OptimizerConfig
 from tests.helpers import assert_same_run, rollout_from, rows, toy_config
 
 
+class Layer(nn.Linear):
+    """As much of an agent as a learner needs."""
+
+    device = torch.device("cpu")
+    sequence_length = None
+
+
 def sgd_step(*overrides, gradient=(3.0, 4.0), progress=0.0):
     """The weights, which start at zero, and the reported norm after one step."""
-    layer = nn.Linear(2, 1, bias=False)
+    layer = Layer(2, 1, bias=False)
     nn.init.zeros_(layer.weight)
     config = make_config("optimizer=sgd", "optimizer.lr=1", *overrides)
     learner = Learner(layer, config.optimizer, seed=0)
-    learner.begin_update(0, progress, progress)
+    learner.schedules.begin_update(0, progress, progress)
     norm = learner.step(layer(torch.tensor(gradient)).sum())
     return layer.weight.flatten().tolist(), norm.item()
 
@@ -38,7 +45,7 @@ def test_learning_rate_schedule(schedule, rate):
 
 
 def test_gradients_do_not_pile_up():
-    layer = nn.Linear(1, 1, bias=False)
+    layer = Layer(1, 1, bias=False)
     nn.init.zeros_(layer.weight)
     plain = ("optimizer.lr=1", "optimizer.momentum=0", "optimizer.max_grad_norm=null")
     learner = Learner(layer, make_config("optimizer=sgd", *plain).optimizer, seed=0)
@@ -56,8 +63,7 @@ def test_a_gradient_that_is_not_finite_stops_the_run():
 @example(195, 64)
 def test_a_pass_visits_each_valid_sample_in_minibatches_of_one_size(count, size):
     rollout = rollout_from([0] * 256, [0] * 256, valid=[i >= 256 - count for i in range(256)])
-    network = nn.Linear(1, 1)
-    network.sequence_length = None
+    network = Layer(1, 1)
     learner = Learner(network, OptimizerConfig(_target_="torch.optim.SGD", lr=1), seed=0)
     first, second = ([i for i, _ in learner.minibatches(rollout, size)] for _ in range(2))
     assert list(map(len, first)) == [min(size, count)] * math.ceil(count / size)
@@ -80,3 +86,11 @@ def test_an_extended_run_raises_its_rate_no_faster_than_it_falls(tmp_path):
     resume(tmp_path, "train.total_steps=128")
     rates = [16_000 * row["train/learning_rate"] for row in rows(tmp_path, "loss/total")]
     assert rates == pytest.approx([16, 14, 12, 10, 8, 6, 4, 2, 3, 4, 5, 5, 4, 3, 2, 1])
+
+
+@pytest.mark.parametrize("form", ["foreach=true", "fused=false"])
+def test_a_chosen_form_of_the_optimizer_is_kept(form):
+    config = make_config(f"+optimizer.{form}").optimizer
+    defaults = Learner(Layer(1, 1), config, seed=0).optimizer.torch_optimizer.defaults
+    assert defaults["foreach"]
+    assert not defaults["fused"]

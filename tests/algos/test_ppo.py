@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rlgrad import make_config
-from rlgrad.algos.learner import scheduled
+from rlgrad.algos.schedules import scheduled
 from rlgrad.functional.distributions import Categorical
 from rlgrad.rollout.buffer import Rollout
 from tests.helpers import SHORT_PONG, collect, finish, open_trainer, toy_config

@@ -9,7 +9,7 @@ import torch
 
 from rlgrad import InputError, make_config, train
 from rlgrad.algos import PPO
-from rlgrad.algos.learner import adapted
+from rlgrad.algos.schedules import adapted
 from rlgrad.functional.baselines import leave_one_out
 from tests.algos.test_reinforce import UNBIASED, expected_return, tabular, trajectories
 from tests.helpers import (

@@ -9,9 +9,9 @@ from pettingzoo import ParallelEnv
 from pettingzoo.classic.tictactoe.tictactoe import env as tictactoe
 
 from rlgrad import InputError, load_agent, make_config, resume, train
+from rlgrad.algos import Horizon
 from rlgrad.cli.eval import main as evaluate
 from rlgrad.cli.train import main
-from rlgrad.rollout.buffer import Horizon
 from rlgrad.rollout.opponents import OpponentPool
 from tests.helpers import PLAIN, assert_same_run, checkpoint, open_trainer, rows
 from tests.training.test_resume import stop_after

@@ -11,11 +11,11 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlgrad import InputError, load_agent, make_config, resume, train
+from rlgrad.algos import Horizon
 from rlgrad.cli.train import main
 from rlgrad.envs.base import Step
 from rlgrad.envs.episodes import EpisodeStats
 from rlgrad.envs.make import build_envs
-from rlgrad.rollout.buffer import Horizon
 from tests.helpers import PLAIN, assert_same_run, collect, open_trainer, rows
 from tests.research_envs import Aim
 from tests.toy_envs import Counter, ShortOrLong

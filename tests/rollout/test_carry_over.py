@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlgrad.functional.returns import discounted_returns, trajectory_returns
-from rlgrad.rollout.buffer import CarryOver, Rollout
+from rlgrad.rollout.buffer import Rollout
+from rlgrad.rollout.carry_over import CarryOver
 from tests.helpers import collect, open_trainer, toy_config
 
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from pettingzoo import ParallelEnv
 
 from rlgrad import InputError, TrainingError, make_config, train
+from rlgrad.algos import Horizon
 from rlgrad.functional.baselines import without_constant
 from rlgrad.functional.returns import discounted_returns
 from rlgrad.rollout import buffer
-from rlgrad.rollout.buffer import Horizon
 from tests.envs.test_conventions import MaskFromMethod
 from tests.helpers import PLAIN, collect, open_trainer, update_gradient
 from tests.rules import tasks

@@ -86,8 +86,8 @@ def test_a_stored_run_evaluates_and_resumes_into_todays_format(name, tmp_path, c
     assert ("could not be restored" in capsys.readouterr().err) == (name == "agents")
     trained = [row for row in rows(sample) if "eval/mean" not in row]
     assert [row for row in rows(folder) if "eval/mean" not in row][: len(trained)] == trained
-    assert (summary(sample)["format"], summary(folder)["format"]) == (1, 3)
-    assert checkpoint(folder)["format"] == 3
+    assert (summary(sample)["format"], summary(folder)["format"]) == (1, 4)
+    assert checkpoint(folder)["format"] == 4
 
 
 @pytest.mark.parametrize("name", ["cartpole", "batched", "carry_over"])

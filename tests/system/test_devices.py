@@ -10,7 +10,7 @@ import torch
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.system import device as hardware
-from rlgrad.system import distributed
+from rlgrad.system import ranks
 from rlgrad.system.seeding import seeded
 from rlgrad.system.torch_settings import kernels
 from rlgrad.training import memory
@@ -144,9 +144,11 @@ def test_a_run_that_its_gpu_cannot_hold_is_refused(monkeypatch, tmp_path):
 )
 def test_nccl_is_only_for_ranks_with_a_gpu_each(device, gpus, backends, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    for name, value in {"_is_joined": True, "_groups": {}, "all_gather": lambda x: [x]}.items():
-        monkeypatch.setattr(distributed, name, value)
-    with mock.patch("torch.cuda") as cuda, mock.patch.object(distributed, "dist"):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "any")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(ranks.TorchrunRanks, "all_gather", lambda self, value: [value])
+    with mock.patch("torch.cuda") as cuda, mock.patch.object(ranks, "dist") as dist:
         cuda.device_count.return_value = gpus
-        distributed.connect(device)
-    assert (list(distributed._groups), cuda.set_device.called) == (backends, device == "cuda")
+        ranks.TorchrunRanks().connect(device)
+    made = [call.kwargs["backend"] for call in dist.new_group.call_args_list]
+    assert (made, cuda.set_device.called) == (["gloo", *backends], device == "cuda")

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from rlgrad import make_config
-from rlgrad.algos.learner import Learner, scheduled
+from rlgrad.algos.learner import Learner
+from rlgrad.algos.schedules import scheduled
 from rlgrad.system import graphs
 from rlgrad.system.graphs import Captured
 from rlgrad.training.build import resolve_hardware

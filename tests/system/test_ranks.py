@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rlgrad import TrainingError, make_config, resume
 from rlgrad.rollout.buffer import Rollout
-from rlgrad.system import distributed
+from rlgrad.system.ranks import _connection, cause_recorded
 from tests.helpers import (
     assert_same_run,
     checkpoint,
@@ -103,9 +103,9 @@ def test_three_ranks_stop_and_go_on_as_two(folder):
 
 def test_torchrun_is_told_the_cause_and_not_a_broken_connection(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_ERROR_FILE", str(file := tmp_path / "error.json"))
-    with pytest.raises(TrainingError), distributed.cause_recorded(), distributed._connection():
+    with pytest.raises(TrainingError), cause_recorded(), _connection():
         raise RuntimeError("connection reset")
     assert not file.exists()
-    with pytest.raises(ZeroDivisionError), distributed.cause_recorded():
+    with pytest.raises(ZeroDivisionError), cause_recorded():
         raise ZeroDivisionError("the cause")
     assert "the cause" in file.read_text()

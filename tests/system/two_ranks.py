@@ -7,7 +7,7 @@ from contextlib import suppress
 import torch
 
 from rlgrad import make_config, resume, train
-from rlgrad.system import distributed
+from rlgrad.system.ranks import ALONE, join_ranks
 from tests.helpers import after_updates, collect, finish, open_trainer
 from tests.space_envs import Everything
 from tests.toy_envs import ShortOrLong
@@ -26,30 +26,34 @@ UNEVEN = {  # one rank often has fewer minibatches than the other, or no sample 
 }
 
 
-def first_update(overrides):
-    with open_trainer(make_config(*ONE_STEP, *overrides)) as trainer:
+def first_update(overrides, ranks=ALONE):
+    with open_trainer(make_config(*ONE_STEP, *overrides), ranks) as trainer:
         rollout, _ = collect(trainer)
         trainer.algorithm.update(rollout, trainer.learner)
-        return vars(rollout), torch.cat([p.grad.flatten() for p in trainer.agent.parameters()])
+        return rollout.tensors(), torch.cat([p.grad.flatten() for p in trainer.agent.parameters()])
 
 
-def final_weights(overrides):
-    with open_trainer(make_config(*SHORT, *overrides, env=ShortOrLong)) as trainer:
+def final_weights(overrides, ranks):
+    with open_trainer(make_config(*SHORT, *overrides, env=ShortOrLong), ranks) as trainer:
         return finish(trainer).state_dict()
 
 
 def signal_the_second_rank():
-    if distributed.rank() == 1:
+    if os.environ["RANK"] == "1":
         os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    with distributed.joined():
+    with join_ranks() as ranks:
         results = {
-            "updates": {name: first_update(overrides) for name, overrides in UPDATES.items()},
-            "weights": {name: final_weights(overrides) for name, overrides in UNEVEN.items()},
+            "updates": {
+                name: first_update(overrides, ranks) for name, overrides in UPDATES.items()
+            },
+            "weights": {
+                name: final_weights(overrides, ranks) for name, overrides in UNEVEN.items()
+            },
         }
-        torch.save(results, f"rank_{distributed.rank()}.pt")
+        torch.save(results, f"rank_{ranks.index}.pt")
     config = make_config(*SHORT, "network=gru", "algo.epochs=2", env=Everything)
     train(config, "whole")
     with after_updates(3, signal_the_second_rank), suppress(KeyboardInterrupt):

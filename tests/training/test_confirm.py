@@ -8,7 +8,9 @@ import pytest
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.cli.train import main
 from rlgrad.envs.host.subproc import SubprocEnvs
-from rlgrad.training import evaluation
+from rlgrad.training import scoring
+from rlgrad.training.confirmation import confirm
+from rlgrad.training.evaluation import Evaluator
 from tests.helpers import (
     SHORT_PONG,
     assert_same_run,
@@ -21,6 +23,7 @@ from tests.helpers import (
 from tests.toy_envs import Bandit, Counter
 
 CONFIRMED = ("train.stop_when_solved=confirmed", "env.num_envs=1", "algo.horizon=10")
+CONFIRMED += ("eval.greedy=false",)
 SHORT = (*CONFIRMED, "algo.epochs=1", "train.total_steps=100", "env.target_score=18")
 
 
@@ -46,9 +49,9 @@ def scripted(fresh_scores, seeds=None):
     [
         ([], 10, 20),
         ([17], 20, 1 + 20),  # it gives up at the first
-        ([21, 21, -21], 20, 3 + 20),
-        ([21] * 19 + [-21], 20, 20 + 20),  # a mean of 18.9, but too unsure
-        ([21, 21, 15], 20, 3 + 20),  # a mean of 19, less 4 * 3.46 / sqrt(20)
+        ([21, 21, -21], 30, 3 + 20),
+        ([21] * 19 + [-21], 90, 20 + 20),  # a mean of 18.9, but too unsure
+        ([21, 21, 15], 30, 3 + 20),  # a mean of 19, less 4 * 3.46 / sqrt(20)
         ([21, 19, 20], 10, 20),  # a mean of 20, less 4 * 1.41 / sqrt(20) at most
         ([21] * 19 + [17], 10, 20),
     ],
@@ -73,13 +76,40 @@ def test_two_environments_begin_and_the_others_follow(reward, steps, rounds, mon
 
     monkeypatch.setattr(SubprocEnvs, "step", counted_step)
     with open_trainer(config) as trainer:
-        verdict = evaluation.confirm(trainer.agent, config, target=18, at_step=0)
+        verdict = confirm(Evaluator(), trainer.agent, config, target=18, at_step=0)
     assert (verdict.is_confirmed, verdict.steps, active[::5]) == (reward == 4, steps, rounds)
+
+
+class Rally(Counter):
+    """A game of 100 steps that can gain 21, and loses a point in every tenth step."""
+
+    max_gain = 21
+
+    def __init__(self):
+        super().__init__(length=100)
+
+    def step(self, action):
+        obs, _, *others = super().step(action)
+        self.rallies = getattr(self, "rallies", 0) + 1
+        return obs, -float(self.rallies % 10 == 0), *others
+
+
+def test_it_gives_up_in_mid_game_and_the_progress_line_says_so(tmp_path, capsys, monkeypatch):
+    config = make_config(*SHORT, "eval.episodes=0", env=Rally)
+    with open_trainer(config) as trainer:
+        result = confirm(Evaluator(), trainer.agent, config, target=18, at_step=0)
+    assert result == (False, [17], 40, True)
+    train(config, tmp_path)
+    assert "finished agent at most 17.0" in capsys.readouterr().out
 
 
 def test_the_progress_line_names_the_target_and_not_the_time_to_the_cap(tmp_path, capsys):
     train(make_config(*SHORT, env=scripted([])), tmp_path)
-    assert re.search(r"^ 95% .* steps/s  until 18$", capsys.readouterr().out, re.MULTILINE)
+    assert re.search(
+        r"^ 95% .* steps/s  until the finished agent scores 18$",
+        capsys.readouterr().out,
+        re.MULTILINE,
+    )
 
 
 def test_a_flattering_training_score_runs_to_the_cap_unsolved(tmp_path):
@@ -89,11 +119,13 @@ def test_a_flattering_training_score_runs_to_the_cap_unsolved(tmp_path):
 
 def test_no_confirmation_shares_a_seed_with_another_or_with_the_evaluation(tmp_path):
     train(make_config(*SHORT, env=scripted([0, 0], seeds := [])), tmp_path)
-    assert len(seeds) == len(set(seeds)) == 6  # one is of the copy that is opened at the start
+    # Besides training's and that of a copy which is opened at the start: two failures, a success
+    # and the evaluation. Random play is not needed. A failure has begun its next episode.
+    assert len(seeds) == len(set(seeds)) == 2 + 2 * 2 + 20 + 20
 
 
 def test_its_time_counts(tmp_path, monkeypatch):
-    clock, play = [0.0], evaluation.play
+    clock, play = [0.0], Evaluator.play
 
     def slow_play(*arguments, **options):
         clock[0] += 100
@@ -103,8 +135,8 @@ def test_its_time_counts(tmp_path, monkeypatch):
         clock[0] += 1e-3
         return clock[0]
 
-    monkeypatch.setattr(evaluation, "play", slow_play)
-    monkeypatch.setattr("rlgrad.system.torch_settings.time", mock.Mock(perf_counter=now))
+    monkeypatch.setattr(Evaluator, "play", slow_play)
+    monkeypatch.setattr("rlgrad.system.stopwatch.time", mock.Mock(perf_counter=now))
     result = train(make_config(*SHORT, env=scripted([0])), tmp_path)
     assert 200 < result["solved"]["seconds"] <= result["seconds"] + 0.01 < 201
 
@@ -122,10 +154,11 @@ def test_it_leaves_training_as_it_is_and_ends_with_the_confirmed_weights(tmp_pat
 
 
 @pytest.mark.parametrize("stopped_in", [1, -1], ids=["a failing one", "the last"])
-def test_a_run_stopped_during_a_confirmation_decides_the_same(stopped_in, tmp_path, capsys):
-    config, play, calls = make_config(*LEARNING, env=Bandit), evaluation.play, []
-    alone = train(config, tmp_path / "a")
-    tries = capsys.readouterr().out.lower().count("confirmed at")
+def test_a_run_stopped_during_a_confirmation_decides_the_same(stopped_in, tmp_path):
+    config, play, calls = make_config(*LEARNING, env=Bandit), Evaluator.play, []
+    with mock.patch.object(scoring, "confirm", wraps=confirm) as confirmations:
+        alone = train(config, tmp_path / "a")
+    tries = confirmations.call_count
     assert tries > 1
 
     def interrupted_play(*arguments, **options):
@@ -135,7 +168,7 @@ def test_a_run_stopped_during_a_confirmation_decides_the_same(stopped_in, tmp_pa
                 os.kill(os.getpid(), signal.SIGINT)
             yield episode
 
-    with mock.patch.object(evaluation, "play", interrupted_play), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Evaluator, "play", interrupted_play), pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "b")
     assert summary(tmp_path / "b")["solved"] is None
     resumed = resume(tmp_path / "b")

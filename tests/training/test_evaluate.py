@@ -6,9 +6,8 @@ import torch
 from rlgrad import TrainingError, make_config, resume, train
 from rlgrad.envs.make import build_envs
 from rlgrad.inference.load import load_trained
-from rlgrad.training import loop
 from rlgrad.training.build import build_agent
-from rlgrad.training.evaluation import Evaluation, evaluate
+from rlgrad.training.evaluation import Evaluation, Evaluator, evaluate
 from tests.helpers import board, checkpoint, gif_frames, rows, toy_config
 from tests.toy_envs import Bandit, Counter
 
@@ -75,10 +74,14 @@ def test_evaluations_come_at_the_same_steps_whatever_the_number_of_environments(
 @pytest.mark.parametrize("final_episodes", [0, 1])
 @pytest.mark.parametrize(("means", "step"), [([1, 3, 2], 40), ([1, 3, 4], 60)])
 def test_they_pick_the_best_checkpoint(means, step, final_episodes, tmp_path, monkeypatch):
-    results = (Evaluation([mean], capped=0, info={}) for mean in [*means, 0, 0])
-    monkeypatch.setattr(loop, "evaluate", lambda *_: next(results))
+    results = (Evaluation([mean], capped=0) for mean in [*means, 0, 0])
+    monkeypatch.setattr(Evaluator, "evaluate", lambda *_: next(results))
     overrides = ("env.num_envs=1", "algo.horizon=20", "train.total_steps=60", "eval.every_steps=20")
-    overrides += ("checkpoint.best_window=1", f"eval.episodes={final_episodes}")
+    overrides += (
+        "checkpoint.best_window=1",
+        f"eval.episodes={final_episodes}",
+        "eval.greedy=false",
+    )
     train(toy_config("Counter", *overrides), tmp_path)  # whose training scores, of 5, are higher
     best = checkpoint(tmp_path, "best")
     assert (best["steps"], best["score"]) == (step, max(means))

@@ -14,14 +14,15 @@ from hypothesis import strategies as st
 from rlgrad import make_config, resume, train
 from rlgrad.cli import report
 from rlgrad.cli.train import main
-from rlgrad.training import check, recorder
+from rlgrad.training import check
+from rlgrad.training import summary as summaries
 from rlgrad.training.health_metrics import health_metrics
 from tests.helpers import board, collect, open_trainer, rows, summary, toy_config
 from tests.toy_envs import Constant, Counter, RandomPay, Target, Unrepeatable
 
 
 def test_a_finding_reaches_every_place(call, tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "_FIRST_LOOK", 1024)
+    monkeypatch.setattr(summaries, "_FIRST_LOOK", 1024)
     settings = ("optimizer.lr=1e-8", "algo.horizon=8", "algo.epochs=1", "log.every_steps=128")
     code, out, _ = call(*settings, "train.total_steps=2k", f"hydra.run.dir={tmp_path}", main=main)
     found = summary(tmp_path)["findings"][0]

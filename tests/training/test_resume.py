@@ -15,7 +15,7 @@ import yaml
 
 from rlgrad import InputError, TrainingError, make_config, resume, train
 from rlgrad.runs.folder import RunFolder
-from rlgrad.training import evaluation
+from rlgrad.training.evaluation import Evaluator
 from tests.helpers import (
     after_updates,
     assert_same_run,
@@ -129,7 +129,11 @@ def test_a_run_killed_before_its_first_checkpoint(finished, tmp_path):
 
 @pytest.mark.parametrize("stopped_at", [1, 3], ids=["in_training", "final"])
 def test_a_signal_ends_an_evaluation_at_once_and_resuming_repeats_it(stopped_at, tmp_path):
-    config, play, calls = make_config(*RUN, "eval.every_steps=400"), evaluation.play, []
+    config, play, calls = (
+        make_config(*RUN, "eval.every_steps=400", "eval.greedy=false"),
+        Evaluator.play,
+        [],
+    )
 
     def interrupted_play(*arguments):
         calls.append(None)
@@ -138,7 +142,7 @@ def test_a_signal_ends_an_evaluation_at_once_and_resuming_repeats_it(stopped_at,
         return play(*arguments)
 
     train(config, tmp_path / "a")
-    with mock.patch.object(evaluation, "play", interrupted_play), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Evaluator, "play", interrupted_play), pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "b")
     assert len(rows(tmp_path / "b", "eval/mean")) == stopped_at - 1
     resume(tmp_path / "b")

@@ -10,14 +10,14 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from rlgrad import InputError, make_config, resume, train
-from rlgrad.envs.episodes import Episode
 from rlgrad.nets.heads import apply_temperature, policy_head
-from rlgrad.training import evaluation
-from tests.helpers import checkpoint, open_trainer, same_weights, toy_config
+from rlgrad.training.evaluation import Evaluator
+from tests.helpers import checkpoint, same_weights
 from tests.toy_envs import Bandit
 
 SHORT = ("env.num_envs=1", "algo.horizon=10", "algo.epochs=2", "optimizer.lr=3e-3")
 SHORT += ("optimizer.schedule=constant", "train.total_steps=40", "eval.episodes=2")
+SHORT += ("eval.greedy=false",)
 COLD = "train.final_temperature=0.25"
 
 
@@ -54,14 +54,14 @@ def test_it_is_stored_once_and_an_extended_run_goes_on_without_it(tmp_path):
 
 
 def test_a_confirmation_plays_the_weights_that_the_run_ends_with(tmp_path):
-    played, play = [], evaluation.play
+    played, play = [], Evaluator.play
 
-    def watched(agent, *others, **options):
+    def watched(self, agent, *others, **options):
         played.append({key: value.clone() for key, value in agent.state_dict().items()})
-        return play(agent, *others, **options)
+        return play(self, agent, *others, **options)
 
     stop = ("train.stop_when_solved=confirmed", "env.target_score=0.9", "train.total_steps=2000")
-    with mock.patch.object(evaluation, "play", watched):
+    with mock.patch.object(Evaluator, "play", watched):
         assert train(make_config(*SHORT, COLD, *stop, env=Bandit), tmp_path)["solved"]
     assert same_weights(played[-1], weights(tmp_path))
     assert same_weights(played[-1], weights(tmp_path, "best"))
@@ -80,15 +80,6 @@ def test_an_interrupted_run_stays_as_it_trains(tmp_path):
     assert checkpoint(tmp_path / "b")["temperature"] == 1
     resume(tmp_path / "b")
     assert same_weights(weights(tmp_path / "a"), weights(tmp_path / "b"))
-
-
-@pytest.mark.parametrize(("score", "is_tried"), [(13, False), (15, True)])
-def test_a_confirmation_is_tried_from_nine_tenths_of_the_way(score, is_tried):
-    config = toy_config("Bandit", COLD, "train.stop_when_solved=confirmed", "env.target_score=18")
-    with open_trainer(config) as trainer:
-        for value in [-21] * 5 + [score] * 5:
-            trainer.scores.add(Episode(step=1, score=value, length=1, info={}))
-        assert trainer.stop_rule.wants_confirmation(1) == is_tried
 
 
 @pytest.mark.parametrize("value", [0, 2, "nan"])

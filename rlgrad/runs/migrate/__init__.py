@@ -4,4 +4,4 @@ Format 1 gained keys over time, so each is filled in where it is missing. `docs/
 today's format.
 """
 
-FORMAT = 3
+FORMAT = 4

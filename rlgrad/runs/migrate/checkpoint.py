@@ -20,10 +20,14 @@ _MOMENTS = ("samples", "mean", "variance")
 def upgrade_agent(
     state: State, get_spaces: Callable[[State], Any], read_last: Callable[[], State | None]
 ) -> State:
-    """All of a checkpoint that acting needs. For the earliest, it asks for the spaces."""
+    """Upgrade all of a checkpoint that acting needs. For the earliest, it asks for the spaces."""
     stored = state["config"]
     state = state | {"config": upgrade_config(stored)}
     if state["format"] == FORMAT:
+        return state
+    state["greedy"] = None  # no way to act was chosen for such an agent
+    state["excess"] = 0.0
+    if state["format"] == 3:
         return state
     if state["format"] == 2:
         return _with_reservoirs(state)
@@ -109,14 +113,27 @@ def _origin(state: State, part: Any) -> Any:
 
 
 def upgrade_training_state(state: State) -> State:
-    """The rest of a `last.pt`, after `upgrade_agent`."""
+    """Upgrade the rest of a `last.pt`, after `upgrade_agent`."""
     if state["format"] == 1:
         state = _training_state(state)
-    for own in state["ranks"] if state["format"] < FORMAT else ():
+    for own in state["ranks"] if state["format"] < 3 else ():
         own["collector"]["carry_over"] = _carried(own["collector"]["carry_over"], state)
         if pool := own["pool"]:
             pool["earlier"] = {k: _with_reservoirs(v) for k, v in pool["earlier"].items()}
-    return state
+    return state if state["format"] == FORMAT else _with_averages(state)
+
+
+def _with_averages(state: State) -> State:
+    """From format 3 to 4, which added averaged weights, constraints and rare losses."""
+    for own in state["ranks"]:
+        own["rare_losses"] = {"kept": {}, "count": 0, "steps": 0, "last": 0}
+        own["teacher"] = None
+    scores = state["scores"] | {"lengths": [], "costs": {}}
+    stop_rule = state["stop_rule"] | {
+        "next_confirmation": state["stop_rule"]["next_confirmation"][0]
+    }
+    state = state | {"stop_rule": stop_rule}
+    return state | {"scores": scores, "trained": None, "average": None, "constraints": None}
 
 
 def _training_state(state: State) -> State:

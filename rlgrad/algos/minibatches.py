@@ -1,0 +1,76 @@
+"""Cutting a rollout into the minibatches of a gradient step."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from rlgrad.nets.sequences import sequence_positions, sequence_starts
+from rlgrad.rollout.buffer import Batch, Rollout
+from rlgrad.system.torch_settings import to_device
+
+
+class MinibatchSampler:
+    """Shuffles a rollout's valid samples, or whole sequences of them for an agent with a memory."""
+
+    def __init__(self, sequence_length: int | None, seed: int) -> None:
+        self.generator = torch.Generator().manual_seed(seed)
+        self.samples = 1.0  # in the current minibatch: this rank's weight among the others
+        self._sequence_length = sequence_length
+        self._valid: Tensor | None = None  # of the rollout that was read last
+
+    def shuffled(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
+        """Yield one pass over the valid samples, each batch with its indices into [T * N].
+
+        All batches are full: the last is filled up with samples from the first.
+        A size of None gives all samples at once, in order, and draws no random number.
+        """
+        order, ends = self._read(rollout)
+        if size is not None and len(order):
+            order = self._shuffle(order, ends)
+        # Every rank must take as many steps as the one with the most samples.
+        max_samples = max(rollout.ranks.all_gather(len(order)))
+        if not max_samples:
+            return
+        count = math.ceil(max_samples / (size or max_samples))
+        self.samples = len(order) / count
+        if not len(order):  # this rank has none, so its sample gets no weight
+            order = order.new_zeros(1)
+        size = min(size or len(order), len(order))
+        for indices in order[torch.arange(count * size) % len(order)].split(size):
+            yield self._batch(rollout, indices, ends)
+
+    def in_order(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:
+        """Yield every sample, valid or not, `size` at a time."""
+        _, ends = self._read(rollout)
+        for indices in self._indices(torch.ones_like(ends)).split(size or ends.numel()):
+            yield self._batch(rollout, indices, ends)
+
+    def _read(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """Return the valid samples and the episodes' ends on the CPU, asking a GPU only once."""
+        if rollout.valid.is_cpu or self._valid is not rollout.valid:
+            self._valid = rollout.valid
+            self._order = self._indices(rollout.valid.cpu())
+            self._ends = rollout.episode_ends.cpu()
+        return self._order, self._ends
+
+    def _batch(self, rollout: Rollout, indices: Tensor, ends: Tensor) -> tuple[Tensor, Batch]:
+        length = self._sequence_length
+        starts = sequence_starts(indices, ends, length) if length else None
+        indices = to_device(indices, rollout.valid.device)
+        return indices, rollout.batch(indices, starts)
+
+    def _indices(self, chosen: Tensor) -> Tensor:
+        """Turn [T, N] flags into indices: row by row, or for a memory column by column."""
+        if not self._sequence_length:
+            return chosen.flatten().nonzero().squeeze(1)
+        envs, rows = chosen.T.nonzero(as_tuple=True)
+        return rows * chosen.shape[1] + envs
+
+    def _shuffle(self, indices: Tensor, ends: Tensor) -> Tensor:
+        permutation = torch.randperm(len(indices), generator=self.generator)
+        if not self._sequence_length:
+            return indices[permutation]
+        sequences, _ = sequence_positions(sequence_starts(indices, ends, self._sequence_length))
+        return indices[permutation[sequences].argsort(stable=True)]

@@ -1,0 +1,168 @@
+"""Making a rare, large loss count for its size in the updates that do not meet it.
+
+Each update is scaled to its own rollout. So one that meets such a loss pushes against it no
+harder than the many others push toward the small gains beside it. The steps that led to the
+latest losses are therefore kept, and add their part of the gradient to those other updates:
+
+    L = sum over kept steps of  loss * ratio / exposure
+
+`ratio` is the action's probability now, over that when it was taken. `exposure` is the number of
+steps played, each weighted by the ratio at its time. So L estimates the loss per step under the
+current policy, and the estimate does not fade merely because the action is avoided.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from rlgrad.config.types import State
+from rlgrad.nets.agent import Agent
+from rlgrad.rollout.buffer import Rollout
+
+_OUTSIZE = 20  # times the ordinary rewards' spread
+_MAX_LOSSES = 32
+_STEPS_BEFORE = 8  # of each loss, its own step included
+_MAX_SAMPLES = 2**15  # a larger rollout meets rare losses often enough by itself
+_PATIENCE = 8  # losses are forgotten after this many times the steps over which they came
+_MIN_RATIO = 0.03  # below it an action is ruled out, and pushing on would bar a later return to it
+_MAX_RATIO = 20
+# How many losses must agree that an action is to blame: their own, or an earlier one.
+_EVIDENCE = (3, 6)
+_AGREEMENT = 0.9
+_TENSORS = ("packed_obs", "masks", "states", "actions", "log_probs")
+
+
+def outsize_limit(rewards: np.ndarray) -> float:
+    """Return the reward below which one is an outsize loss: median - 20 * spread.
+
+    The spread is the larger of the best reward's and the 95th percentile's gap to the median.
+    """
+    ordered = np.sort(rewards)
+    median = ordered[len(ordered) // 2]
+    spread = max(ordered[-1] - median, median - ordered[len(ordered) // 20])
+    return float(median - _OUTSIZE * spread)
+
+
+def agreement(scores: Tensor, features: Tensor) -> float:
+    """Return the share of E steps whose gradient points the way of the others' sum.
+
+    A step's gradient is that of a last layer: the outer product of the direction of its score,
+    d log p / d features, with 1 and its centred features. [E, F], [E, F] -> a number.
+    """
+    directions = normalize(scores, eps=1e-30)
+    centred = normalize(features - features.mean(0))
+    products = (directions @ directions.T) * (1 + centred @ centred.T)
+    return float((products.sum(1) > products.diagonal()).float().mean())
+
+
+class RareLosses:
+    """The latest outsize losses, each with the steps that led to it, [E, steps before, ...]."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._kept: dict[str, Tensor] = {}
+        self._count = 0  # of the losses since the last forgetting, kept or not
+        self._steps = 0  # since then
+        self._last_loss = 0  # the step of the latest
+
+    def observe(self, rollout: Rollout, return_size: float) -> Callable[[], Tensor] | None:
+        """Take in a rollout, and return the loss that its update lacks, in its rewards' units."""
+        if rollout.valid.numel() > _MAX_SAMPLES:
+            return None
+        rewards = rollout.rewards.where(rollout.valid, torch.nan).numpy(force=True)
+        given = rewards[~np.isnan(rewards)]
+        if not len(given):
+            return None
+        limit = min(0.0, outsize_limit(given))
+        places = np.argwhere(rewards < limit)
+        if self._kept and self._steps > (1 + _PATIENCE) * self._last_loss:
+            self._kept = {}
+            self._count = self._steps = 0
+        self._steps += len(given)
+        if self._kept:
+            with torch.no_grad():
+                ratios = self._log_ratios().exp().clamp(max=_MAX_RATIO)
+            self._kept["exposure"] += len(given) * ratios
+        if len(places):
+            self._keep(rollout, places, return_size)
+            return None  # this rollout shows the loss itself
+        if not self._kept:
+            return None
+        losses = self._kept["losses"] / return_size
+        losses = losses.where(losses > -limit, 0) * self._count / len(losses)
+        weights = losses[:, None] * self._blame() / self._kept["exposure"]
+        return partial(self._loss, weights) if weights.any() else None
+
+    def _keep(self, rollout: Rollout, places: np.ndarray, return_size: float) -> None:
+        self._count += len(places)
+        self._last_loss = self._steps
+        rows, columns = torch.from_numpy(places[-_MAX_LOSSES:]).T.to(rollout.valid.device)
+        earlier = rows[:, None] - torch.arange(_STEPS_BEFORE, device=rows.device)
+        index = earlier.clamp(min=0), columns[:, None]
+        is_cut_off = (earlier < 0) | ~rollout.valid[index]
+        is_cut_off[:, 1:] |= rollout.ends[index][:, 1:]  # that step was of an earlier return
+        new = {name: getattr(rollout, name)[index] for name in _TENSORS}
+        new["is_usable"] = is_cut_off.cumsum(1) == 0
+        new["losses"] = -rollout.rewards[rows, columns] * return_size
+        new["exposure"] = torch.full_like(new["log_probs"], self._steps)
+        for name, old in self._kept.items():
+            new[name] = torch.cat([old, new[name]])[-_MAX_LOSSES:]
+        self._kept = new
+
+    def _blame(self) -> Tensor:
+        """Return each kept step's share of its loss, [E, steps before].
+
+        Pushing against a loss that no action causes would only unlearn the task. Such a loss
+        soon follows other actions too, and the kept steps then disagree.
+        """
+        obs, masks, states, actions, _ = self._flat()
+        with torch.no_grad():
+            features = self._agent.encode(obs, states, None)[0][0]
+        features.requires_grad_()
+        log_probs = self._agent.policy_head(features, masks).log_prob(actions)
+        (scores,) = torch.autograd.grad(log_probs.sum(), features)
+        is_usable = self._kept["is_usable"]
+        scores = scores.unflatten(0, is_usable.shape)
+        features = features.detach().unflatten(0, is_usable.shape)
+        is_blamed = torch.zeros_like(is_usable)
+        for lag, usable in enumerate(is_usable.T):
+            has_evidence = usable.sum() >= _EVIDENCE[lag > 0]
+            if has_evidence and agreement(scores[usable, lag], features[usable, lag]) > _AGREEMENT:
+                is_blamed[:, lag] = usable
+        return is_blamed / is_blamed.sum(1, keepdim=True).clamp(min=1)
+
+    def _loss(self, weights: Tensor) -> Tensor:
+        log_ratios = self._log_ratios()
+        ratios = log_ratios.detach().clamp(max=math.log(_MAX_RATIO)).exp()
+        return (weights * ratios * log_ratios).where(ratios > _MIN_RATIO, 0).sum()
+
+    def _log_ratios(self) -> Tensor:
+        obs, masks, states, actions, log_probs = self._flat()
+        policy = self._agent.advance(obs, masks, states, critic=False)[0]
+        return (policy.log_prob(actions) - log_probs).view_as(self._kept["log_probs"])
+
+    def _flat(self) -> list[Tensor]:
+        return [self._kept[name].flatten(0, 1) for name in _TENSORS]
+
+    def state_dict(self) -> State:
+        """Return what a checkpoint needs. Observations go by part, as packing differs by device."""
+        kept: State = dict(self._kept)
+        if kept:
+            kept["packed_obs"] = self._agent.converter.unpack(kept["packed_obs"].flatten(0, 1))
+        return {"kept": kept, "count": self._count, "steps": self._steps, "last": self._last_loss}
+
+    def load_state_dict(self, state: State) -> None:
+        """Restore what `state_dict` returned."""
+        kept = dict(state["kept"])
+        if kept:
+            obs = self._agent.converter.pack(kept["packed_obs"])
+            kept["packed_obs"] = obs.unflatten(0, kept["log_probs"].shape)
+        self._kept = {name: tensor.to(self._agent.device) for name, tensor in kept.items()}
+        self._count = state["count"]
+        self._steps = state["steps"]
+        self._last_loss = state["last"]

@@ -1,0 +1,42 @@
+"""Choosing how a finished agent acts, on episodes that no score is reported from."""
+
+from rlgrad.config.schema import Config
+from rlgrad.system.seeding import Stream, derive_seed
+from rlgrad.training.evaluation import Evaluator
+from rlgrad.training.finished_agent import Acting, FinishedAgent
+
+_SHARE_OF_STEPS = 0.1  # of training, for all ways together
+_MAX_EPISODES = 40  # for each way
+
+
+def ways_to_act(config: Config) -> list[Acting]:
+    """Return the ways that the config leaves open, with the one that wins a tie first."""
+    temperature = config.train.final_temperature
+    if config.eval.greedy != "auto":
+        return [Acting(config.eval.greedy, temperature)]
+    # The agent as it trained is among them, so a final temperature can do no harm.
+    ways = [Acting(True, temperature), Acting(False, temperature), Acting(False, 1.0)]
+    return list(dict.fromkeys(ways))
+
+
+def provisional_way(config: Config) -> Acting:
+    """Return how the finished agent acts until a way is chosen, or if none is."""
+    return Acting(config.eval.greedy is True, config.train.final_temperature)
+
+
+def choose_way(
+    evaluator: Evaluator, finished: FinishedAgent, config: Config, steps: int, length: float
+) -> Acting:
+    """Return the way that scores best, after a run of `steps` with episodes of about `length`.
+
+    All ways play the same episodes, and together at most a tenth of the run's steps.
+    """
+    ways = ways_to_act(config)
+    budget = max(1, int(_SHARE_OF_STEPS * steps / len(ways)))
+    episodes = min(max(1, int(budget / length)), _MAX_EPISODES)
+    cap = min(config.eval.max_episode_steps, budget // episodes)
+    trial = config.changed(
+        seed=derive_seed(config.seed, Stream.WAY_TO_ACT),
+        eval=config.eval.changed(episodes=episodes, max_episode_steps=cap, seed=None),
+    )
+    return max(ways, key=lambda way: evaluator.evaluate(finished.agent(way), trial).merit)
