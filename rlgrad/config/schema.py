@@ -33,8 +33,8 @@ from rlgrad.config.types import (
     Temperature,
     TwoOrMore,
     Weight,
+    with_dotted_keys,
 )
-from rlgrad.config.types import _with_dotted_keys as with_dotted_keys
 
 FROM_PYTHON = "rlgrad.envs.from_python"  # the target of an environment that has no importable name
 # Their inner keys are the user's to name.
@@ -60,6 +60,8 @@ class EnvConfig(Component):
     pool_size: Annotated[Count, LEARNING] = 8  # the earlier policies that self-play keeps
     pool_every_steps: Annotated[Count, LEARNING] = 20_000  # between two of them
     frame_stack: Annotated[Count | None, LEARNING | AGENT] = None  # the latest steps, seen at once
+    # The most items in a Sequence observation. null: as many as a Discrete action picks from.
+    max_items: Annotated[Count | None, LEARNING | AGENT] = None
     reward_weights: Annotated[tuple[Finite, ...] | None, SCORE] = None  # for a vector of rewards
     # Whether the critic estimates what would have followed a time limit.
     bootstrap_truncations: Annotated[bool, LEARNING] = True
@@ -73,7 +75,7 @@ class EnvConfig(Component):
     kwargs: Annotated[Settings, SCORE] = {}  # arguments for the environment
     wrappers: Annotated[tuple[Wrapper, ...], SCORE] = ()  # innermost first
     # The class names of further wrappers whose rewards serve learning, and are not the score.
-    learning_wrappers: Annotated[tuple[str, ...], LISTED, SCORE] = ()
+    learning_wrappers: Annotated[tuple[str, ...], LISTED, SCORE | RESUME] = ()
     reset_options: Annotated[Settings, SCORE] = {}  # for each `reset(options=...)`
     # Numbers from `info` to log for each episode.
     log_info: Annotated[dict[str, Literal["sum", "mean", "last"]], DOTTED, RECORD | PLAY] = {}
@@ -133,14 +135,16 @@ class NetworkConfig(Component):
     critic_hidden: Annotated[tuple[Count, ...] | None, LEARNING | AGENT] = None
     # What counts as an image. bytes: only uint8 with two or three axes.
     images: Annotated[Literal["auto", "bytes"], LEARNING] = "auto"
+    # A layer after the encoder that remembers earlier steps.
     memory: Annotated[Literal["gru", "lstm", "transformer"] | None, LEARNING | AGENT] = None
-    memory_size: Annotated[Count, LEARNING | AGENT] = 64
+    memory_size: Annotated[Count, LEARNING | AGENT] = 64  # that layer's width
     # Whether a transformer also keeps what stood out in its whole context.
     long_memory: Annotated[bool, LEARNING | AGENT] = True
     # The steps that a gradient flows back through, and that a transformer sees.
     sequence_length: Annotated[Count, LEARNING] = 32
     # The parts of a Dict observation that each sees. null: all.
     policy_keys: Annotated[tuple[str | int, ...] | None, LISTED, LEARNING | AGENT] = None
+    # As `policy_keys`, for the critic.
     critic_keys: Annotated[tuple[str | int, ...] | None, LISTED, LEARNING | AGENT] = None
 
 
@@ -158,6 +162,7 @@ class OptimizerConfig(Component):
 class DeviceConfig(Section):
     """The `device` section: where and how the network is computed."""
 
+    # Set by device=. auto: a GPU, for a network that gains from one.
     name: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], MACHINE] = "auto"
     # auto: bf16 where it gains, else fp32. tf32 is for NVIDIA's GPUs.
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], MACHINE] = "auto"
@@ -184,6 +189,7 @@ class TrainConfig(Section):
     # How far a running average of the weights moves in each update. It is the finished agent.
     average_weights: Annotated[Share | None, LEARNING] = None
     callbacks: Annotated[tuple[Wrapper, ...], LISTED, LEARNING | RESUME] = ()  # each makes one
+    # For the updates. auto: one for a small network, else one a core, up to 8.
     torch_threads: Annotated[Count | AutoChoice, MACHINE] = "auto"
 
 
@@ -193,6 +199,7 @@ class EvalEnvConfig(Section):
     kwargs: Annotated[Settings, SCORE | RESUME] = {}  # merged over env.kwargs
     # Each takes the place of its namesake in `env`. null: that one stays.
     wrappers: Annotated[tuple[Wrapper, ...] | None, SCORE | RESUME] = None
+    # In place of env.reset_options. null: those stay.
     reset_options: Annotated[Settings | None, SCORE | RESUME] = None
 
 
@@ -206,6 +213,7 @@ class EvalConfig(Section):
     seed: Annotated[CountOrZero | None, EVALUATION] = None  # the same episodes for all that have it
     # Whether the finished agent takes its most likely action. auto: if that scores no worse.
     greedy: Annotated[bool | AutoChoice, EVALUATION] = "auto"
+    # Cuts an evaluation's episodes short.
     max_episode_steps: Annotated[Count, SCORE | RESUME] = 27_000
     every_steps: Annotated[Count | None, RECORD] = None  # also during training, to pick best.pt
     episodes_in_training: Annotated[Count, RECORD] = 10  # for each of those evaluations
@@ -219,6 +227,7 @@ class LogConfig(Section):
     every_steps: Annotated[Count, RECORD] = 2048  # between two rows of an update's metrics
     print_every_episodes: Annotated[Count | None, RECORD] = None  # a line with the running score
     running_return_smoothing: Annotated[Fraction, RECORD] = 0.99  # the share that an episode keeps
+    # Further places to log to.
     to: Annotated[tuple[Literal["csv", "mlflow", "tensorboard", "wandb"], ...], LISTED, RECORD] = ()
     quiet: Annotated[bool, RECORD] = False  # print only errors and warnings
 
@@ -226,8 +235,8 @@ class LogConfig(Section):
 class CheckpointConfig(Section):
     """The `checkpoint` section: how often the run is saved."""
 
-    every_steps: Annotated[Count, RECORD] = 100_000
-    every_episodes: Annotated[Count | None, RECORD] = None
+    every_steps: Annotated[Count, RECORD] = 100_000  # between two checkpoints
+    every_episodes: Annotated[Count | None, RECORD] = None  # also after this many
     every_seconds: Annotated[Positive | None, RECORD] = 120.0  # since the last one
     best_window: Annotated[Count, RECORD] = 20  # best.pt follows the mean of this many episodes
 
@@ -251,7 +260,7 @@ class DiagnosticsConfig(Section):
 class Config(Section):
     """All settings of one run, checked and frozen."""
 
-    seed: Annotated[CountOrZero, LEARNING | PLAY] = 0
+    seed: Annotated[CountOrZero, LEARNING | PLAY] = 0  # of all that the run draws
     init_from: Annotated[str | None, LEARNING] = None  # a run or checkpoint with the first weights
     # In place of training, score `random` play, or the function or class that has this dotted name.
     policy: Annotated[str | None, LEARNING] = None

@@ -56,7 +56,6 @@ def with_dotted_keys(value: Any) -> Any:
     return flat
 
 
-_with_dotted_keys = with_dotted_keys
 DOTTED = BeforeValidator(with_dotted_keys)
 LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
 _NUMBER = BeforeValidator(_refuse_bool)

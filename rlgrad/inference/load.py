@@ -20,7 +20,7 @@ from rlgrad.config.keys import (
 )
 from rlgrad.config.parsing import import_target, parse_config
 from rlgrad.config.schema import Config
-from rlgrad.config.types import EVALUATION, PLAY, SCORE, Settings
+from rlgrad.config.types import EVAL_MAY_CHANGE, Settings
 from rlgrad.envs.base import Envs
 from rlgrad.envs.factory import has_agents, is_batched
 from rlgrad.envs.make import env_factory, for_play, with_given_env
@@ -35,7 +35,6 @@ from rlgrad.system.processes import usable_cores
 from rlgrad.training.agents import build_stored_agent, check_opponent, fixed_opponent
 
 _DEFAULT_EPISODES = 20
-_CHANGEABLE = PLAY | SCORE | EVALUATION
 _KEEP = "Keep the observations, the actions and the network that the agent was trained with."
 
 
@@ -100,9 +99,9 @@ def load_trained(
 
 def _with_overrides(saved: Config, overrides: Settings) -> Settings:
     for key in overrides:
-        if key == "env" or not role_of(declared_key(key)) & _CHANGEABLE:
+        if key == "env" or not role_of(declared_key(key)) & EVAL_MAY_CHANGE:
             evals = [
-                k for k in flatten(saved) if k.startswith("eval.") and role_of(k) & _CHANGEABLE
+                k for k in flatten(saved) if k.startswith("eval.") and role_of(k) & EVAL_MAY_CHANGE
             ]
             raise InputError(
                 f"{key} cannot change an evaluation. Leave it out. These can: the environment's "

@@ -16,7 +16,6 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
-import joblib
 import psutil
 
 from rlgrad.errors import temporarily_set
@@ -166,6 +165,8 @@ def under_torchrun() -> bool:
 
 def allocated_cores() -> int:
     """By the affinity, a container's quota and Slurm's allocation."""
+    import joblib  # here, since it is slow to import and workers never need it
+
     slurm = _count_in("SLURM_CPUS_PER_TASK") or _count_in("SLURM_CPUS_ON_NODE")
     return min(filter(None, [int(joblib.cpu_count()), slurm]))
 

@@ -14,6 +14,7 @@ from rlgrad.algos.learner import Learner
 from rlgrad.algos.rare_losses import RareLosses
 from rlgrad.config.schema import Config
 from rlgrad.envs.base import Envs
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent
 from rlgrad.nets.heads import apply_temperature
@@ -38,10 +39,13 @@ from rlgrad.training.trainer import Trainer
 
 
 @contextmanager
-def open_trainer(config: Config, ranks: Ranks = ALONE) -> Iterator[Trainer]:
+def open_trainer(
+    config: Config, ranks: Ranks = ALONE, saved: EnvSpaces | None = None
+) -> Iterator[Trainer]:
     """Build a `Trainer`, and close its environments on exit.
 
-    Its config has the device, the precision and the threads resolved.
+    Its config has the device, the precision and the threads resolved. `saved` are the spaces
+    of a run that is being resumed.
     """
     hardware.check_device(config.device.name)
     check_installed(config.log.to)

@@ -11,8 +11,14 @@ from typing import Any
 from rlgrad.config.keys import by_declared_key, differences, flatten, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
-from rlgrad.config.types import EVALUATION, MACHINE, RECORD, RESUME, Settings, State, Summary
+from rlgrad.config.types import (
+    RESUME_MAY_CHANGE,
+    Settings,
+    State,
+    Summary,
+)
 from rlgrad.envs.make import with_given_env
+from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError, for_command_or_python, suggest
 from rlgrad.frontend.api import Overrides, as_overrides
 from rlgrad.frontend.arguments import CHOICE_KEYS, key_of, parse_overrides
@@ -34,9 +40,6 @@ from rlgrad.training.callbacks import Callback, Callbacks
 from rlgrad.training.loop import run_to_end
 from rlgrad.training.open_run import OpenRun
 from rlgrad.training.trainer import Trainer
-
-# The other keys shape what a checkpoint holds, or what its contents mean.
-_CHANGEABLE = RESUME | EVALUATION | MACHINE | RECORD
 
 
 def resume(
@@ -67,7 +70,8 @@ def resume(
         saved, config = _configs(folder.path, state and state["config"], overrides, trust)
         called = Callbacks(config, callbacks)
         config = with_given_env(config, env)
-        with quiet(config.log.quiet), open_trainer(config, ranks) as trainer:
+        spaces = EnvSpaces.from_saved(state["interface"]) if state else None
+        with quiet(config.log.quiet), open_trainer(config, ranks, spaces) as trainer:
             opened = OpenRun(trainer, folder, called)
             changes = differences(saved, trainer.config)
             if state:
@@ -150,7 +154,7 @@ def _configs(
 
 
 def _check_changes(changes: Settings, saved: Settings, fix: str) -> None:
-    changeable = [key for key in saved if role_of(key) & _CHANGEABLE]
+    changeable = [key for key in saved if role_of(key) & RESUME_MAY_CHANGE]
     for key, value in changes.items():
         if key not in saved:
             raise InputError(f"The run has no key '{key}'. {suggest(key, saved)} {fix} or mend it.")

@@ -18,7 +18,8 @@ env: {vectorized: false, self_play: false, action_mask: false, scale_actions: fa
       normalize_observations: false, normalize_rewards: false, kwargs: {}, wrappers: [],
       reset_options: {}, log_info: {}, pool_size: 8, pool_every_steps: 20000,
       autoreset: next_step, cooperative: auto, frame_stack: null, reward_weights: null,
-      bootstrap_truncations: true, bootstrap_terminations: auto, learning_wrappers: []}
+      bootstrap_truncations: true, bootstrap_terminations: auto, learning_wrappers: [],
+      max_items: null}
 network: {memory: null, policy_keys: null, critic_keys: null, action_std: 1.0, memory_size: 64,
           sequence_length: 32, critic_hidden: null, images: auto, joystick: false,
           smooth_choices: false, long_memory: false}
