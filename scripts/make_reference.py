@@ -44,13 +44,15 @@ GROUPS = {"algo": 0, "network": 1, "env": 0, "optimizer": 1}
 INTRODUCTION = """\
 # Reference
 
-Every [config key](#config-keys), the options of each [bundled choice](#bundled-choices), and the [Python API](#python-api).
-[Configuration](configuration.md) says how to set a key. `python scripts/make_reference.py` makes this page from the code.
+Every [config key](#config-keys), the options of each [bundled choice](#bundled-choices), and the
+[Python API](#python-api). [Configuration](configuration.md) says how to set a key.
+`python scripts/make_reference.py` makes this page from the code.
 
 ## Config keys
 
-Every run has these. A [bundled choice](#bundled-choices) or a [preset](configuration.md#presets) may change a default, which
-`rlgrad-train --explain` shows. The column *Later* says whether [resuming](resuming.md) or `rlgrad-eval` may change the key.
+Every run has these. A [bundled choice](#bundled-choices) or a [preset](configuration.md#presets)
+may change a default, which `rlgrad-train --explain` shows. The column *Later* says whether
+[resuming](resuming.md) or `rlgrad-eval` may change the key.
 """
 _TYPE_NAMES = {"integer": "int", "number": "float", "string": "text", "boolean": "bool"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -61,7 +63,9 @@ def reference() -> str:
     blocks = [INTRODUCTION, *_sections("", Config)]
     blocks.append("## Bundled choices\n\nEach is a file in [`conf/`](../conf), with what it sets.")
     blocks += [_choice(group, path) for group in GROUPS for path in choices(group).values()]
-    blocks.append("## Python API\n\nThese names stay compatible from release to release.")
+    blocks.append(
+        "## Python API\n\n`rlgrad` and `rlgrad.algos` export these. Other names may change."
+    )
     for package in map(import_module, PACKAGES):
         for name in package.__all__:
             blocks += _api(f"`{package.__name__}.{name}`", getattr(package, name))

@@ -37,7 +37,7 @@ def make_config(
 def as_overrides(given: tuple[Overrides, ...], for_hydra: bool) -> list[str]:
     """Return settings as overrides in Hydra's grammar.
 
-    `for_hydra` escapes each `${...}` in a dict's texts, and adds `++` for a key that no file has.
+    `for_hydra` adds the `++` that Hydra needs for a key that no file has.
     """
     overrides = []
     for item in given:
@@ -48,8 +48,7 @@ def as_overrides(given: tuple[Overrides, ...], for_hydra: bool) -> list[str]:
                 text = value if key in CHOICE_KEYS and type(value) is str else _text(key, value)
                 is_option = key.partition(".")[0] in COMPONENTS and "." in key
                 prefix = "++" if for_hydra and is_option else ""
-                if for_hydra:
-                    text = text.replace("${", "\\${")
+                text = text.replace("${", "\\${")  # a text in a dict is meant as it is
                 overrides.append(f"{prefix}{key}={text}")
         else:
             raise InputError(

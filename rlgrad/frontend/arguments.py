@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -23,6 +23,12 @@ from rlgrad.frontend.yaml_files import check_folder, stem
 CHOICE_KEYS = (*GROUPS, "preset")
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 _WINDOWS_PATH = re.compile(r"([A-Za-z]:|\\|\.\.?)\\[^,]*")  # Hydra would take some \ for escapes
+
+_INTERPOLATION = re.compile(
+    r"(?P<escaped>\\\$\{)"
+    r"|\$\{oc\.env:(?P<name>[^{},]+)(,(?P<default>[^{}]*))?\}(@[0-9a-f]{8})?"
+    r"|\$\{(?!oc\.decode:\$\{oc\.env:)"
+)
 
 
 class Command(NamedTuple):
@@ -71,8 +77,8 @@ def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
     """Expand `env=ID` to `env=gym env.id=ID`, and `env=GAME` to `env=atari env.game=GAME`."""
     key, _, value = argument.partition("=")
     names = value.split(",")
-    files = set(map(_folded, all_choices("env", own_folder)))
-    if key != "env" or all(_folded(name) in files for name in names):
+    files = set(map(_as_file_name, all_choices("env", own_folder)))
+    if key != "env" or not value or all(_as_file_name(name) in files for name in names):
         return [argument]
     if all(re.search(r"-v\d+$|^[\w.]+:[\w./-]+$", name) for name in names):
         return ["env=gym", f"env.id={value}"]
@@ -80,9 +86,9 @@ def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
     from ale_py import roms  # here, so that --help does not wait for it
 
     games = {game.replace("_", ""): game for game in roms.get_all_rom_ids()}
-    found = [games.get(_folded(name).replace("_", ""), "") for name in names]
+    found = [games.get(_as_file_name(name).replace("_", ""), "") for name in names]
     if all(found):
-        if own := [name for name in names if _folded(name) in files]:
+        if own := [name for name in names if _as_file_name(name) in files]:
             raise InputError(
                 f"env={own[0]} has settings of its own, so it cannot share a sweep with other "
                 f"games. For the same settings on all, use env=atari env.game={','.join(found)}."
@@ -91,13 +97,13 @@ def _spelled_out(argument: str, own_folder: Path | None) -> list[str]:
     return [argument]
 
 
-def _folded(name: str) -> str:
+def _as_file_name(name: str) -> str:
     return stem(name.lower()).replace("-", "_")
 
 
 def _prepared(argument: str, own_folder: Path | None) -> str:
     key, equals, value = argument.partition("=")
-    if key in CHOICE_KEYS:
+    if key in CHOICE_KEYS and equals:  # without one, it is the value of a flag, as in `-p algo`
         known = all_choices(key, own_folder)
         return f"{key}={','.join(_choice(key, name, known) for name in value.split(','))}"
     if key.lstrip("+") == "network.hidden" and value.startswith("{"):
@@ -113,7 +119,7 @@ def _prepared(argument: str, own_folder: Path | None) -> str:
     is_path = is_path or bool(_WINDOWS_PATH.fullmatch(value))
     if is_path or (equals and not key.startswith("-") and _is_plain_text(value)):
         value = _once_quoted(os.path.expanduser(value) if is_path else value)
-    prefix = "++" if f"{key}.".startswith(OPEN_KEYS) and key != "eval.env" else ""
+    prefix = "++" if equals and f"{key}.".startswith(OPEN_KEYS) and key != "eval.env" else ""
     return f"{prefix}{key}{equals}{value}"
 
 
@@ -132,7 +138,9 @@ def _is_plain_text(value: str) -> bool:
 def _choice(group: str, name: str, known: list[str]) -> str:
     """`Gradient-Scaling` means `gradient_scaling`."""
     if name not in known:
-        name = next((choice for choice in known if _folded(choice) == _folded(name)), name)
+        name = next(
+            (choice for choice in known if _as_file_name(choice) == _as_file_name(name)), name
+        )
     # Hydra crashes on a choice that it reads as a number, a truth value or null.
     no_string = not name[:1].isalpha() or name.lower() in ("null", "true", "false")
     if name not in known and (no_string or group == "preset"):
@@ -184,7 +192,7 @@ def is_swept(override: str) -> bool:
 def parse_overrides(arguments: Sequence[str]) -> Settings:
     """Read overrides for a saved config, by dotted key. Pass the result to `coerce_values`.
 
-    Such a config never passes through Hydra, which would run its `${...}`. An unquoted
+    Such a config never passes through Hydra, which would run its `${...}`. Each
     `${oc.env:NAME}` becomes a reference.
     """
     values = {}
@@ -192,10 +200,31 @@ def parse_overrides(arguments: Sequence[str]) -> Settings:
         override = parse(argument)
         if override.is_delete() or override.is_sweep_override():
             raise InputError(f"'{argument}' should give the key one value: KEY=VALUE.")
-        if not re.search("['\"]", argument):
-            override = parse(with_digests(argument))
-        values[override.key_or_group] = override.value()
+        values[override.key_or_group] = _with_references(override.value(), key_of(argument))
     return values | typed_numbers(rejoined(arguments))
+
+
+def _with_references(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_references(item, key) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_references(item, key) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    def replacement(found: re.Match[str]) -> str:
+        if found["escaped"]:
+            return "${"
+        if not found["name"]:
+            raise InputError(
+                f"{key}: a saved run takes no other ${{...}} than ${{oc.env:NAME}}. Give the value "
+                "itself, or write \\${ for that text."
+            )
+        if found["default"] is not None and found["name"] not in os.environ:
+            return found["default"].strip()
+        return with_digests(f"${{oc.env:{found['name']}}}")
+
+    return _INTERPOLATION.sub(replacement, value)
 
 
 def typed_numbers(overrides: Sequence[str]) -> dict[str, Typed]:

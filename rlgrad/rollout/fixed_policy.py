@@ -91,7 +91,8 @@ class FixedPolicy:
         def leaf_value(path: Any, leaf: Any) -> Any:
             return as_space_type(values[path], leaf) if isinstance(leaf, Simple) else ""
 
-        obs = nested(self._envs.spaces.observation_space, leaf_value)
+        spaces = self._envs.spaces
+        obs = spaces.sequences.raw(nested(spaces.observation_space, leaf_value))
         action = rule(obs, info) if self._takes_info else rule(obs)
         try:
             chosen = [

@@ -1,10 +1,14 @@
 import inspect
-from importlib import import_module
+import pkgutil
+import re
+from pathlib import Path
 
 import pytest
 
-from rlgrad import make_config
+from rlgrad import InputError, TrainingError, make_config
+from rlgrad.cli.train import main
 from rlgrad.config.keys import (
+    _ATARI_ROLES,
     SCHEMA_FIELDS,
     choices,
     default_of,
@@ -15,6 +19,7 @@ from rlgrad.config.keys import (
 )
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.types import EVALUATION, INTERNAL, LEARNING, MACHINE, RECORD, SCORE, Role
+from rlgrad.frontend.source import atari_fields
 
 MAIN_ROLES = LEARNING | SCORE | EVALUATION | MACHINE | RECORD | INTERNAL
 
@@ -65,17 +70,52 @@ def test_where_a_class_has_a_default_its_file_has_the_same(choice):
             assert section.options[name] == parameter.default, name
 
 
+# Stored configs hold the names of targets, and programs call the rest with these parameters.
 PUBLIC = {
-    "rlgrad": "make_config train resume load_agent InputError TrainingError",
-    "rlgrad.algos": "PPO Reinforce GradientScaling Algorithm Horizon FinishedReturns "
-    "WholeEpisodes discounted_returns",
-    "rlgrad.nets": "MLP Auto CNN SparseMLP",
-    "rlgrad.envs": "Atari make_gym from_python",
-    "rlgrad.envs.atari": "Atari",
-    **{f"rlgrad.cli.{command}": "main" for command in ("train", "eval", "report", "export")},
+    "rlgrad.make_config": "settings env config_dir",
+    "rlgrad.train": "config folder callbacks",
+    "rlgrad.resume": "run settings env callbacks trust",
+    "rlgrad.load_agent": "run checkpoint seed trust env",
+    "rlgrad.read_metrics": "folders",
+    "rlgrad.algos.PPO": "horizon epochs minibatch_size gamma gae_lambda clip max_kl",
+    "rlgrad.algos.A2C": "horizon gamma gae_lambda value_weight",
+    "rlgrad.algos.Reinforce": "episodes_per_update returns baseline",
+    "rlgrad.algos.GradientScaling": "episodes_per_update loss signal",
+    "rlgrad.algos.Horizon": "steps",
+    "rlgrad.algos.FinishedReturns": "steps",
+    "rlgrad.algos.discounted_returns": "rewards ends discount",
+    "rlgrad.nets.MLP": "space hidden activation",
+    "rlgrad.nets.Auto": "space hidden activation",
+    "rlgrad.nets.CNN": "space convolutions hidden",
+    "rlgrad.nets.SparseMLP": "space embedding hidden",
+    "rlgrad.envs.Atari": "game frame_skip sticky_actions",
+    "rlgrad.envs.atari.Atari": "game",
+    "rlgrad.envs.make_gym": "id",
+    "rlgrad.envs.from_python": "name",
+    **dict.fromkeys(("rlgrad.algos.Algorithm", "rlgrad.algos.WholeEpisodes"), ""),
+    **{f"rlgrad.cli.{command}.main": "" for command in ("train", "eval", "report", "export")},
 }
 
 
-@pytest.mark.parametrize("module", PUBLIC)
-def test_the_names_that_stored_configs_and_programs_hold(module):
-    assert all(callable(getattr(import_module(module), name)) for name in PUBLIC[module].split())
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_names_that_stored_configs_and_programs_hold(name):
+    parameters = inspect.signature(pkgutil.resolve_name(name)).parameters
+    assert parameters.keys() >= set(PUBLIC[name].split())
+
+
+def test_the_errors_keep_the_types_that_programs_catch():
+    assert issubclass(InputError, ValueError)
+    assert issubclass(TrainingError, RuntimeError)
+
+
+def test_every_key_that_the_roles_name_for_atari_is_an_option_of_it():
+    assert _ATARI_ROLES.keys() <= atari_fields().keys()
+
+
+def test_the_manual_shows_what_explain_prints(call):
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    found = re.search(r"    rlgrad-train (.*--explain)\n\n((?:    .*\n)+)", page)
+    shown = [line.split() for line in found[2].splitlines()]
+    printed = [line.split() for line in call(*found[1].split(), main=main)[1].splitlines()]
+    assert len(shown) > 3
+    assert [row for row in shown if row not in printed] == []

@@ -14,7 +14,8 @@ from rlgrad.cli.train import main
 from rlgrad.config.keys import by_declared_key, flatten, for_evaluation, role_of, unflatten
 from rlgrad.config.parsing import parse_config
 from rlgrad.config.types import LEARNING
-from rlgrad.frontend.arguments import parse_overrides
+from rlgrad.frontend.api import as_overrides
+from rlgrad.frontend.arguments import parse_overrides, read_command
 from rlgrad.frontend.coercion import coerce_values
 
 
@@ -74,6 +75,13 @@ OVERRIDES = [
     "constraints.parts.wear=10k",
     "constraints={cold:2}",
 ]
+WITH_VARIABLES = [
+    "env.kwargs.a='https://host/?token=${oc.env:SET}&b=1'",
+    "env.kwargs.b=[${oc.env:SET,other},${oc.env:UNSET,other}]",
+    "env.kwargs.c='${oc.decode:${oc.env:SET}}'",
+    r"env.kwargs.d='\${oc.env:SET}'",
+    {"env.kwargs.e": "${oc.env:SET} ${seed}"},
+]
 BASE = (
     *MARKET,
     *PRICES,
@@ -92,6 +100,15 @@ def test_overrides_of_a_saved_config_give_what_training_would(overrides, count):
     assert flatten(parse_config(unflatten(saved | changes))) == flatten(
         make_config(*BASE, *overrides)
     )
+
+
+def test_a_saved_config_takes_references_as_training_does(monkeypatch):
+    monkeypatch.setenv("SET", "12")
+    overrides = parse_overrides(as_overrides(tuple(WITH_VARIABLES), for_hydra=False))
+    expected = flatten(make_config(*MARKET, *WITH_VARIABLES))["env.kwargs"]
+    assert by_declared_key(overrides, {}) == {"env.kwargs": expected}
+    with pytest.raises(InputError, match=r"env\.kwargs\.a: a saved run takes no other"):
+        parse_overrides(["env.kwargs.a=${seed}"])
 
 
 def test_an_item_that_a_list_lacks_is_named():
@@ -124,3 +141,8 @@ def test_an_id_with_a_module_needs_no_version():
 def test_a_stack_of_frames_has_a_limit():
     with pytest.raises(InputError, match=r"env\.frame_stack=1,000,000,000,000 is over the limit"):
         make_config("env.frame_stack=1e12")
+
+
+@pytest.mark.parametrize("section", ["optimizer", "env", "constraints"])
+def test_the_value_of_a_flag_is_no_override(section):
+    assert read_command(["--cfg", "job", "-p", section]).arguments[-1] == section

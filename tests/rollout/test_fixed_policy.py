@@ -247,3 +247,28 @@ def test_each_part_of_an_action_is_held_to_its_own_flags(b, c):
         policy = FixedPolicy("policy", f"{HERE}.chosen", envs, seed=0)
         with nullcontext() if is_allowed else pytest.raises(InputError, match="mask forbids"):
             policy.act()
+
+
+class Queue(gym.Env):
+    """Three jobs wait, and the one that is picked pays its size and leaves."""
+
+    observation_space = gym.spaces.Sequence(gym.spaces.Box(0, 9, (1,)), stack=True)
+    action_space = gym.spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.jobs = np.float32([[4], [2], [7]])
+        return self.jobs, {}
+
+    def step(self, action):
+        size = self.jobs[action, 0]
+        self.jobs = np.delete(self.jobs, action, 0)
+        return self.jobs, size, len(self.jobs) == 1, False, {}
+
+
+def smallest(jobs):
+    return jobs[:, 0].argmin()
+
+
+def test_a_rule_sees_a_sequence_without_its_padding(tmp_path):
+    assert train(make_config(f"policy={HERE}.smallest", env=Queue), tmp_path)["eval"]["mean"] == 6
