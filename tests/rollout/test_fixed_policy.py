@@ -14,10 +14,12 @@ import numpy as np
 import pytest
 import torch
 
-from rlgrad import InputError, make_config, train
+from rlgrad import InputError, make_config, resume, train
 from rlgrad.envs.make import build_envs
 from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.runs.checkpoints import encode
+from tests.helpers import assert_same_run
+from tests.training.test_resume import stop_after
 
 HERE = __name__
 RNG = np.random.default_rng(0)
@@ -272,3 +274,15 @@ def smallest(jobs):
 
 def test_a_rule_sees_a_sequence_without_its_padding(tmp_path):
     assert train(make_config(f"policy={HERE}.smallest", env=Queue), tmp_path)["eval"]["mean"] == 6
+
+
+@pytest.mark.parametrize("teacher", ["Remembers", "Opaque"])
+def test_a_run_that_imitates_resumes_exactly_or_is_told(teacher, tmp_path, capsys):
+    settings = (f"imitate.policy={HERE}.{teacher}", "train.total_steps=768", "eval.episodes=2")
+    config = make_config(*settings, env=Dial)
+    stop_after(1, config, tmp_path / "broken")
+    resume(tmp_path / "broken")
+    assert ("could not be restored" in capsys.readouterr().err) == (teacher == "Opaque")
+    if teacher != "Opaque":
+        train(config, tmp_path / "whole")
+        assert_same_run(tmp_path / "whole", tmp_path / "broken")
