@@ -32,7 +32,7 @@ def test_in_a_plain_environment_it_repeats_the_runs_own_evaluation(greedy, tmp_p
     config = make_config("train.total_steps=3000", "eval.episodes=1", f"eval.greedy={greedy}")
     result = train(config, tmp_path)["eval"]
     agent = load_agent(tmp_path, seed=derive_seed(0, Stream.EVAL_ACTIONS))
-    score = play(agent, gym.make("CartPole-v1"), derive_seed(0, Stream.EVAL_ENVS), greedy=greedy)
+    score = play(agent, gym.make("CartPole-v1"), derive_seed(0, Stream.EVAL_ENVS) % 2**31)
     assert score == result["mean"]
 
 

@@ -37,7 +37,7 @@ def test_a_file_that_holds_code_is_refused_and_the_code_does_not_run(tmp_path):
         (torch.ones(1), "is no rlgrad checkpoint"),
         ({"weight": torch.ones(1)}, "is no rlgrad checkpoint"),
         ({"format": "1", **WHOLE}, "is no rlgrad checkpoint"),
-        ({"format": 4}, "has format 4, and this rlgrad reads up to format 3"),
+        ({"format": 5}, "has format 5, and this rlgrad reads up to format 4"),
     ],
 )
 def test_other_torch_files(content, message, tmp_path):

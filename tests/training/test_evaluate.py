@@ -104,16 +104,20 @@ def test_a_clip_of_each_evaluation_reaches_tensorboard(tmp_path):
 
 
 def test_no_two_seeds_or_evaluations_share_an_environments_random_stream(tmp_path):
-    seeds = []
+    def seeds_of(seed):
+        found = set()
 
-    class Seeded(Counter):
-        def reset(self, *, seed=None, options=None):
-            seeds.extend([] if seed is None else [seed])
-            return super().reset(seed=seed)
+        class Seeded(Counter):
+            def reset(self, *, seed=None, options=None):
+                found.add(seed)
+                return super().reset(seed=seed)
 
-    for seed in (0, 1):
         train(make_config("train.total_steps=8", f"seed={seed}", env=Seeded), tmp_path / str(seed))
-    assert (len(seeds), len(set(seeds))) == (48, 32)  # random play repeats the evaluation's
+        return found - {None}
+
+    first, second = seeds_of(0), seeds_of(1)
+    assert len(first) == len(second) >= 8 + 1 + 20  # training, choosing how to act, evaluating
+    assert not first & second
 
 
 class Fickle(Bandit):

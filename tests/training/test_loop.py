@@ -30,7 +30,8 @@ def saved_steps(monkeypatch):
     steps = []
 
     def save(_, name, state):
-        if name == "last":
+        # The last step is written again once the way to act is chosen.
+        if name == "last" and not state["greedy"]:
             steps.append(state["steps"])
 
     monkeypatch.setattr(RunFolder, "save_checkpoint", save)
@@ -43,7 +44,7 @@ def test_a_budget_that_is_no_multiple_of_the_batch_barely_overshoots(run):
 
 def test_the_summary_agrees_with_the_rows(run):
     result = summary(run)
-    assert (result["format"], result["status"], result["solved"]) == (3, "finished", None)
+    assert (result["format"], result["status"], result["solved"]) == (4, "finished", None)
     assert result["episodes"] == len(rows(run, "episode/return"))
     assert result["steps_per_second"] == pytest.approx(10_002 / result["seconds"], rel=0.01)
     assert result["eval"]["mean"] == rows(run)[-1]["eval/mean"] > 100  # random play scores 22

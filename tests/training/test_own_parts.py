@@ -116,7 +116,7 @@ class Doubled(gym.RewardWrapper):
 
 @pytest.mark.parametrize("network", ["gru", "lstm"])
 def test_an_export_takes_named_parts_a_mask_and_a_state(network, tmp_path):
-    train(make_config(*SHORT, f"network={network}", env=Everything), tmp_path)
+    train(make_config(*SHORT, f"network={network}", "eval.greedy=true", env=Everything), tmp_path)
     model = to_onnx(load_trained(tmp_path, None, trust=True))
     session = onnxruntime.InferenceSession(model.SerializeToString())
     agent = load_agent(tmp_path, trust=True)
@@ -135,7 +135,7 @@ def test_an_export_takes_named_parts_a_mask_and_a_state(network, tmp_path):
         assert probabilities[0, 0, env.banned] == 0
         np.testing.assert_allclose(state, agent.memory, atol=1e-4)
         obs, *_, info = env.step(action[0])
-    with pytest.warns(UserWarning, match="action masks"):
+    with pytest.raises(InputError, match="action masks"):
         agent.act(obs)
 
 

@@ -71,7 +71,7 @@ def test_a_rule_gets_an_ordinary_run_folder(tmp_path, call, as_another_user):
     level = [(event.step, event.value) for event in board(tmp_path).Scalars("episode/return")]
     assert level == [(step, pytest.approx(result["eval"]["mean"])) for step in (0, 1_000_000)]
     assert resume(tmp_path) == summary(tmp_path)
-    again = json.loads(call(tmp_path, "--json", main=evaluate)[1])
+    again = json.loads(call(tmp_path, "--json", "--seed=3", main=evaluate)[1])
     assert again["returns"] == result["eval"]["returns"]
     with pytest.raises(InputError, match="has no trained agent"):
         load_agent(tmp_path)
@@ -243,7 +243,7 @@ def test_recordings_of_a_dict_of_actions_are_copied(tmp_path, call):
     train(make_config("policy=random", env=Aim), tmp_path / "teacher")
     call(tmp_path / "teacher", "--trace", tmp_path / "play.csv", main=evaluate)
     with open_trainer(make_config({"imitate.data": tmp_path / "play.csv"}, env=Aim)) as trainer:
-        shown = trainer.demonstrations.sample(collect(trainer, 8)[0], seed=0)
+        shown = trainer.imitation.demonstrations.sample(collect(trainer, 8)[0], seed=0)
         action = trainer.agent.converter.env_actions(shown.actions[0])[0]
         assert Aim().action_space.contains(action)
         assert np.isfinite(trainer.advance()[1]["loss/imitation"])

@@ -306,7 +306,7 @@ def test_what_cannot_be_resumed_says_why_and_loses_nothing(stopped, tmp_path):
     assert "is no checkpoint" in refusal(stopped / "config.yaml")
     rewrite_checkpoint(stopped, lambda state: state["agent"].popitem())
     assert "do not fit the network" in refusal(stopped)
-    rewrite_checkpoint(stopped, lambda state: state.update(format=4))
+    rewrite_checkpoint(stopped, lambda state: state.update(format=5))
     assert "Install a newer rlgrad" in refusal(stopped)
     for name in ("last.pt", "previous.pt"):
         (files / name).write_text("damaged")
