@@ -1,8 +1,8 @@
 # An MLP on the pixels that differ from the background. The fastest, if few do.
 _target_: rlgrad.nets.SparseMLP
 shared: true
-embedding: 128
-hidden: [256, 256]
+embedding: 128           # the width of the first layer, which has weights for each pixel
+hidden: [256, 256]       # the width of each fully connected layer
 init_std: 0.02           # of each pixel's weights
 patches: []              # side lengths: squares of that many pixels also share weights
 patch_overlap: 0.0       # how far a square's share fades out, in sides. 0: it has hard edges.

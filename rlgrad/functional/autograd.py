@@ -10,7 +10,7 @@ from torch.nn import functional
 
 
 def scale_gradient(x: Tensor, scales: Tensor) -> Tensor:
-    """Forward y[i] = x[i], backward dL/dx[i] = scales[i] * dL/dy[i]. [B, ...], [B] -> [B, ...].
+    """Return y = x, with the gradient dL/dx[i] = scales[i] * dL/dy[i]. [B, ...], [B] -> [B, ...].
 
     Backpropagation is linear, so this scales all that sample i adds to any parameter's gradient.
     """
@@ -32,7 +32,7 @@ class _ScaleGradient(Function):
 
 
 def sparse_product(columns: Tensor, starts: Tensor, values: Tensor, weights: Tensor) -> Tensor:
-    """Y = X @ weights, with a gradient for the weights alone. [B, K], [K, F] -> [B, F].
+    """Return X @ weights, with a gradient for the weights alone. [B, K], [K, F] -> [B, F].
 
     X comes as a list of its entries, row after row: their `columns` and `values`, and the place
     in that list at which each row `starts`. Entries of one row in the same column add up.

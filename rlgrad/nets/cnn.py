@@ -16,7 +16,7 @@ Input = Literal["unit_scale", "subtract_background", "subtract_channel_backgroun
 
 
 def image_shape(space: Any, network: str) -> tuple[int, int, int]:
-    """Channels, height and width."""
+    """Return the channels, height and width of a space that must be one image."""
     if not isinstance(space, Box) or len(space.shape) not in (2, 3, 4):
         found = f"of shape {space.shape}" if isinstance(space, Box) else "a Dict or a Tuple"
         raise InputError(
@@ -28,7 +28,10 @@ def image_shape(space: Any, network: str) -> tuple[int, int, int]:
 
 
 def channels_first(images: Tensor) -> Tensor:
-    """The channels are on the shorter outer axis of a frame. Those of a stack are joined."""
+    """Return [B, channels, height, width], with the channels of a stack joined.
+
+    A frame has its channels on the shorter of its outer axes.
+    """
     if images.dim() == 3:
         return images.unsqueeze(1)
     if images.shape[-1] < images.shape[-3]:
@@ -44,6 +47,7 @@ class CalibratedInput(nn.Module):
         self.calibration_steps = calibration_steps
 
     def calibrate(self, frames: Tensor) -> None:
+        """Measure these frames."""
         raise NotImplementedError
 
 
@@ -51,6 +55,7 @@ class UnitScale(nn.Module):
     """x / 255"""
 
     def forward(self, frames: Tensor) -> Tensor:
+        """Return the frames as numbers from 0 to 1."""
         return frames.float().div_(255)
 
 
@@ -67,6 +72,7 @@ class SubtractBackground(CalibratedInput):
         self.scale = nn.Buffer(torch.tensor(255.0))
 
     def calibrate(self, frames: Tensor) -> None:
+        """Measure each pixel's mean, and the deviation of all."""
         frames = frames[:, -1] if self.background.dim() == 2 else frames
         variance, mean = torch.var_mean(frames.float(), dim=0, correction=0)
         self.background.copy_(mean)
@@ -74,6 +80,7 @@ class SubtractBackground(CalibratedInput):
         self.scale.copy_(3 * variance.mean().sqrt().clamp(min=1))
 
     def forward(self, frames: Tensor) -> Tensor:
+        """Return the scaled frames without their background."""
         return frames.float().sub_(self.background).div_(self.scale)
 
 
@@ -85,6 +92,7 @@ class Motion(SubtractBackground):
     """
 
     def forward(self, frames: Tensor) -> Tensor:
+        """Return the differences, and then the newest frame."""
         shades = frames.float()
         still = (shades[:, -1:] - self.background).mul_(_STILL_GAIN)
         return torch.cat([shades[:, :-1] - shades[:, 1:], still], 1).div_(self.scale)
@@ -101,6 +109,7 @@ class Columns(nn.Module):
         self.filters = orthogonal(nn.Conv2d(depth, filters, (height, 3), padding=(0, 1)))
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Return each filter's best match."""
         responses: Tensor = self.filters(maps)
         return responses.flatten(2).max(2).values.relu()
 
@@ -160,6 +169,7 @@ class CNN(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, obs: Tensor) -> Tensor:
+        """Return the features of a batch of images, [B, hidden]."""
         images = channels_first(obs)
         # Bytes are the cheapest to reorder, but a background is subtracted fastest row by row.
         if isinstance(self.input, UnitScale):

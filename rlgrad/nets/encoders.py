@@ -20,6 +20,7 @@ _HIDDEN_GAIN = math.sqrt(2)
 
 
 def orthogonal(layer: _Layer, gain: float = _HIDDEN_GAIN) -> _Layer:
+    """Return the layer, with orthogonal weights of this gain and with biases of zero."""
     nn.init.orthogonal_(layer.weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
@@ -27,25 +28,26 @@ def orthogonal(layer: _Layer, gain: float = _HIDDEN_GAIN) -> _Layer:
 
 
 def initialize_as_torch_does(network: nn.Module) -> None:
-    """Uniform within 1 / sqrt(inputs), in place of orthogonal."""
+    """Draw the weights anew, uniformly within 1 / sqrt(inputs)."""
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             layer.reset_parameters()
 
 
 def is_lazy(module: nn.Module) -> bool:
-    """Whether some of its weights wait for a first input, as `nn.LazyLinear`'s do."""
+    """Return whether some of its weights wait for a first input, as `nn.LazyLinear`'s do."""
     return any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()]))
 
 
 def shapes(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the shape of each entry of a state dict."""
     return {name: getattr(value, "shape", None) for name, value in weights.items()}
 
 
 def build_encoders(
     network: NetworkConfig, inputs: Inputs, has_values: bool
 ) -> list[tuple[nn.Module, View, int]]:
-    """Each with its view and its number of features. The critic has none if it shares."""
+    """Return each encoder with its view and its width. The critic has none if it shares."""
     policy_view, critic_view = (_view(network, key, inputs) for key in ("policy", "critic"))
     blank, _ = inputs(inputs.converter.blank(2), torch.zeros(2, inputs.state_size))
 
@@ -89,7 +91,10 @@ def _view(network: NetworkConfig, who: str, inputs: Inputs) -> View:
             raise InputError(f"{setting}: the observations have no '{key}'. {suggest(key, names)}")
     if not keys:
         raise InputError(f"{setting} is empty. Name some of {', '.join(names)}, or use null.")
-    view = [name for name in names if any(name in found for found in inside.values())]
+    chosen = {name for found in inside.values() for name in found}
+    if inputs.items is not None and chosen & set(inputs.items.names):  # a table needs its mask
+        chosen.update(inputs.items.names)
+    view = [name for name in names if name in chosen]
     return None if view == names else view
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rlgrad.config.schema import NetworkConfig
+from rlgrad.functional.gru import gru_states
 from rlgrad.nets.sequences import sequence_positions
 from rlgrad.nets.transformer import Transformer
 from rlgrad.system.torch_settings import to_device
@@ -25,7 +26,7 @@ class Recurrent(nn.Module):
             self.rnn.get_parameter("bias_hh_l0")[size : 2 * size] = torch.linspace(0, 4, size)
 
     def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, F], [B, S] -> the joined features, and the next state."""
+        """Return the features joined with the output, and the next state. [B, F], [B, S]"""
         weights = tuple(self.rnn.parameters())
         if isinstance(self.rnn, nn.GRU):
             output = state = torch.gru_cell(features, state, *weights)
@@ -35,8 +36,9 @@ class Recurrent(nn.Module):
         return torch.cat([features, output], 1), state
 
     def unroll(self, features: Tensor, states: Tensor, starts: Tensor) -> Tensor:
-        """For sequences that lie end to end, each from the state at its start. [B, F], [B, S], [B].
+        """Return what `step` would, for sequences that lie end to end. [B, F], [B, S], [B]
 
+        Each begins from the state that was stored with its first step.
         Padding comes after a sequence's last step, so it has no effect on any output.
         """
         sequences, positions = sequence_positions(starts)  # on the CPU, so no GPU is waited for
@@ -45,15 +47,24 @@ class Recurrent(nn.Module):
         sequences, positions, firsts = (
             to_device(indices, features.device) for indices in (sequences, positions, firsts)
         )
-        first = states[firsts][None]
-        padded = features.new_zeros(length, len(firsts), features.shape[1])
-        self.rnn.train()  # cuDNN has no backward pass otherwise, and there is no dropout
-        padded[positions, sequences] = features
+        first = states.index_select(0, firsts)
+        places = positions * len(firsts) + sequences
+        padded = features.new_zeros(length * len(firsts), features.shape[1])
+        padded = padded.index_copy_(0, places, features).view(length, len(firsts), -1)
+        outputs = self._run(padded, first).flatten(0, 1)
+        return torch.cat([features, outputs.index_select(0, places)], 1)
+
+    def _run(self, inputs: Tensor, first: Tensor) -> Tensor:
+        """[T, B, F], [B, S] -> [T, B, size]"""
         is_gru = isinstance(self.rnn, nn.GRU)
-        outputs, _ = self.rnn(
-            padded, first if is_gru else [x.contiguous() for x in first.chunk(2, 2)]
-        )
-        return torch.cat([features, outputs[positions, sequences]], 1)
+        if is_gru and inputs.is_cpu:
+            input_weight, state_weight, input_bias, state_bias = self.rnn.parameters()
+            inputs = nn.functional.linear(inputs, input_weight, input_bias)
+            return gru_states(inputs, first, state_weight, state_bias)
+        self.rnn.train()  # cuDNN has no backward pass otherwise, and there is no dropout
+        parts = [part.contiguous() for part in first[None].chunk(1 if is_gru else 2, 2)]
+        outputs: Tensor = self.rnn(inputs, parts[0] if is_gru else parts)[0]
+        return outputs
 
 
 Memory = Recurrent | Transformer

@@ -38,9 +38,10 @@ class _FastTanh(Function):
 
 
 class Tanh(nn.Module):
-    """It may overwrite its input."""
+    """tanh, which may overwrite its input."""
 
     def forward(self, x: Tensor) -> Any:
+        """Return tanh(x), by the form that is faster for its size."""
         is_large = not torch.compiler.is_exporting() and x.numel() >= _MANY_NUMBERS
         if is_large and x.is_cpu and x.dtype == torch.float32:
             return _FastTanh.apply(x)  # type: ignore[no-untyped-call]
@@ -51,7 +52,7 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": Tanh, "elu": nn.ELU, "sigmoid": nn.Sigm
 
 
 def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Module]:
-    """A linear layer and an activation between each two neighbouring widths."""
+    """Return a linear layer and an activation between each two neighbouring widths."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layers.append(orthogonal(nn.Linear(inputs, outputs)))
@@ -60,7 +61,7 @@ def dense_layers(widths: Sequence[int], activation: Activation) -> list[nn.Modul
 
 
 class MLP(nn.Module):
-    """Flattens each part of the observation and joins them. Bytes are divided by 255 first."""
+    """Fully connected layers on all parts of the observation. Bytes are divided by 255 first."""
 
     wants_normalized_input = True
     is_recordable = True
@@ -75,10 +76,11 @@ class MLP(nn.Module):
         self.layers = nn.Sequential(*dense_layers([sum(widths), *hidden], activation))
 
     def reader(self, box: Box) -> tuple[nn.Module, int]:
-        """The layer that comes first for one part, and how many numbers it gives."""
+        """Return the layer that comes first for one part, and how many numbers it gives."""
         return UnitScale() if holds_bytes(box) else nn.Identity(), math.prod(box.shape)
 
     def forward(self, obs: Obs) -> Tensor:
+        """Return the features of a batch, [B, F]."""
         parts = obs.values() if isinstance(obs, dict) else [obs]
         # Not len(part), which would fix the batch size of an export.
         rows = [r(p).reshape(p.shape[0], -1) for r, p in zip(self.readers, parts, strict=True)]
@@ -91,7 +93,7 @@ class Auto(MLP):
 
     @torch.no_grad()
     def spread_first_layer(self, is_policy: bool) -> None:
-        """Gives tanh units bends all over the range of standardised inputs.
+        """Give tanh units bends all over the range of standardised inputs.
 
         With no biases a tanh network is odd, f(-x) = -f(x), and slow to learn a square or a
         product. With few inputs, orthogonal weights are so small that it is also nearly linear.
@@ -104,6 +106,7 @@ class Auto(MLP):
                 first.weight.mul_(max(1, first.out_features / first.in_features / 2) ** 0.5)
 
     def reader(self, box: Box) -> tuple[nn.Module, int]:
+        """Return a CNN for an image, and else the same as an MLP does."""
         if not isinstance(box, Image):
             return super().reader(box)
         cnn = CNN(
@@ -118,7 +121,7 @@ class Auto(MLP):
 
 
 def fitting_convolutions(side: int) -> tuple[tuple[int, int, int], ...]:
-    """(channels, kernel, stride) of each layer, until the shorter side is 8 or less."""
+    """Return (channels, kernel, stride) of each layer, until the shorter side is 8 or less."""
     layers = [(16, 8, 4) if side >= _LARGE_SIDE else (16, 4, 2) if side > 16 else (16, 3, 1)]
     while (side := (side - layers[-1][1]) // layers[-1][2] + 1) > _FINAL_SIDE:
         layers.append((32, 4, 2))

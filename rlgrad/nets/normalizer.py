@@ -18,6 +18,7 @@ _MIN_SPREAD = 0.012
 
 
 def reservoir_rows(numbers: int) -> int:
+    """Return how many samples a normaliser keeps, if each has this many numbers."""
     return min(max(2**20 // max(1, numbers), 64), 1024)
 
 
@@ -41,6 +42,7 @@ class Normalizer(nn.Module):
         self.knee = nn.Buffer(torch.tensor(_KNEE))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the standardised numbers, as float32."""
         finite = x.to(self.mean.dtype).clamp(-_LARGEST, _LARGEST)
         standard = ((finite - self.mean) * self.inverse_std).float()
         linear = standard.clamp(-self.knee, self.knee)
@@ -48,7 +50,7 @@ class Normalizer(nn.Module):
         return squashed.clamp(-_MAX_OUTPUT, _MAX_OUTPUT) * self.gain
 
     def observe(self, x: Tensor) -> None:
-        """Takes in a batch, [B, ...]."""
+        """Update the statistics with a batch, [B, ...]."""
         x = self._as_samples(x)
         before = int(self.samples)
         self.samples.add_(len(x))
@@ -66,7 +68,7 @@ class Normalizer(nn.Module):
         self.gain.add_((std > 0) * (_FADE_IN if before else 1.0)).clamp_(max=1)
 
     def forget_unfitting(self, x: Tensor) -> bool:
-        """For a batch from another task: forgets each number that its statistics would hide.
+        """Forget the statistics of each number that they would hide in a batch of another task.
 
         Returns whether there was any.
         """

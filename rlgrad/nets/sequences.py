@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def sequence_starts(indices: Tensor, last: Tensor, length: int) -> Tensor:
-    """Which samples begin a sequence of at most `length` steps. [B], [T, N] -> [B].
+    """Return which samples begin a sequence of at most `length` steps. [B], [T, N] -> [B].
 
     A sample goes on from the one before it if it is the next step of the same episode.
     `indices` point into the flattened [T * N], and `last` marks each episode's last step.
@@ -16,7 +16,7 @@ def sequence_starts(indices: Tensor, last: Tensor, length: int) -> Tensor:
 
 
 def sequence_positions(starts: Tensor) -> tuple[Tensor, Tensor]:
-    """The number of each sample's sequence, and its position in that. [B] -> [B], [B]."""
+    """Return the number of each sample's sequence, and its position in that. [B] -> [B], [B]."""
     samples = torch.arange(len(starts), device=starts.device)
     sequences = starts.cumsum(0) - 1
     return sequences, samples - samples[starts][sequences]

@@ -11,7 +11,8 @@ import rlgrad
 from rlgrad import make_config
 from rlgrad.envs import Atari
 from rlgrad.envs.factory import describe
-from rlgrad.nets.heads import JoystickLogits, apply_temperature, policy_head
+from rlgrad.nets.heads import apply_temperature, policy_head
+from rlgrad.nets.logits import JoystickLogits
 
 NAMES = list(Action.__members__)
 SHORT = ("env=atari", "env.game=assault", "env.num_envs=2", "env.processes=1", "eval.episodes=0")

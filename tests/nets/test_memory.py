@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rlgrad import load_agent, make_config, resume, train
 from rlgrad.inference.export import to_onnx
@@ -27,18 +31,6 @@ def test_a_sequence_ends_with_its_episode_at_a_gap_and_at_its_length():
 def memory_of(kind):
     sizes = {"network": {"memory": kind, "memory_size": 4, "sequence_length": 3}}
     return MEMORIES[kind](make_config(sizes).network, 2)
-
-
-@pytest.mark.parametrize("kind", MEMORIES)
-def test_sequences_give_what_single_steps_gave(kind):
-    memory, features = memory_of(kind), torch.randn(7, 2)
-    states, outputs = [torch.zeros(1, memory.state_size)], []
-    for row in features:
-        output, state = memory.step(row[None], states[-1])
-        outputs.append(output)
-        states.append(state)
-    unrolled = memory.unroll(features, torch.cat(states[:-1]), torch.arange(7) % 3 == 0)
-    torch.testing.assert_close(unrolled, torch.cat(outputs))
 
 
 @pytest.mark.parametrize("setting", ["network=transformer", "env.frame_stack=3"])
@@ -119,3 +111,52 @@ def test_only_a_policy_with_a_memory_recalls(overrides, worst, best, tmp_path):
             obs, reward, over, *_ = env.step(agent.act(obs, greedy=True))
             score += reward
     assert worst <= score / 100 <= best
+
+
+@pytest.mark.parametrize("kind", MEMORIES)
+@settings(max_examples=25)
+@given(st.lists(st.integers(1, 7), min_size=1, max_size=6), st.integers(1, 6), st.booleans())
+def test_any_sequences_give_the_outputs_and_gradients_of_single_steps(kind, lengths, context, long):
+    sizes = {"memory_size": 8, "sequence_length": context, "long_memory": long}
+    memory = MEMORIES[kind](SimpleNamespace(memory=kind, **sizes), 2).double()
+    features = torch.randn(sum(lengths), 2, dtype=torch.float64, requires_grad=True)
+    starts = torch.cat([torch.arange(length) == 0 for length in lengths])
+    states = []
+    outputs = []
+    for row, is_start in zip(features, starts, strict=True):
+        if is_start:
+            state = torch.randn(1, memory.state_size, dtype=torch.float64)
+        states.append(state.detach())
+        output, state = memory.step(row[None], state)
+        outputs.append(output)
+
+    def with_gradients(y):
+        sources = [features, *memory.parameters()]
+        return y, torch.autograd.grad(y.sin().sum(), sources, materialize_grads=True)
+
+    unrolled = memory.unroll(features, torch.cat(states), starts)
+    torch.testing.assert_close(with_gradients(unrolled), with_gradients(torch.cat(outputs)))
+
+
+def test_without_the_long_memory_a_transformer_is_plain_attention():
+    sizes = SimpleNamespace(memory_size=8, sequence_length=5, long_memory=False)
+    memory = MEMORIES["transformer"](sizes, 2)
+    features = torch.randn(3, 2)
+    state = torch.randn(3, memory.state_size)
+    tokens = torch.cat([state, memory.embedding(features)], 1).view(3, 5, 8) + memory.positions
+    inputs = (memory.query(tokens[:, -1:]), memory.key(tokens), tokens)
+    heads = [x.unflatten(2, (4, 2)).transpose(1, 2) for x in inputs]
+    output = tokens[:, -1] + torch.nn.functional.scaled_dot_product_attention(*heads).flatten(1)
+    expected = output + memory.feedforward(output)
+    torch.testing.assert_close(memory.step(features, state)[0][:, 2:], expected)
+
+
+@pytest.mark.parametrize(("long", "least", "most"), [(True, 0.5, 2), (False, 0, 0.1)])
+def test_one_step_among_a_hundred_shows_in_an_untrained_long_memory(long, least, most):
+    torch.manual_seed(0)
+    sizes = SimpleNamespace(memory_size=64, sequence_length=100, long_memory=long)
+    memory = MEMORIES["transformer"](sizes, 2)
+    states = torch.zeros(2, memory.state_size)
+    states[1, :64] = torch.randn(64)
+    without, with_cue = memory.step(torch.zeros(2, 2), states)[0]
+    assert least < (with_cue - without).norm() / states[1].norm() < most
