@@ -1,5 +1,7 @@
 """Small batched simulators in torch, each with the conventions of a real one."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -107,3 +109,37 @@ class ManiSkillVectorEnv(VectorEnv):
         self.way, self.age = (x.masked_fill(success | is_late, 0) for x in (way, self.age))
         info = {"final_observation": way[:, None], "final_info": {"success": success}}
         return self.way[:, None], way / 4, success, is_late, info
+
+
+class Robot(gym.Env):
+    """As Isaac Lab's direct tasks, which stagger their clocks whenever all reset at once.
+
+    An episode has ten steps. Each pays 1, or 3 once the curriculum has passed `easy_steps`.
+    """
+
+    def __init__(self, num_envs=8, groups=("policy", "critic"), easy_steps=10**9, finite=False):
+        self.num_envs, self.easy_steps = num_envs, easy_steps
+        self.cfg = SimpleNamespace(is_finite_horizon=finite)
+        self.single_observation_space = Dict({name: boxes(1) for name in groups})
+        self.single_action_space = boxes(1)
+        self.action_space = boxes(num_envs, 1)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.episode_length_buf = torch.zeros(num_envs, dtype=torch.long)
+        self.common_step_counter = 0
+
+    def observe(self, is_new):
+        self.episode_length_buf[is_new] = 0
+        if is_new.all():
+            self.episode_length_buf[:] = torch.randint(10, (self.num_envs,))
+        return {name: torch.rand(self.num_envs, 1) for name in self.single_observation_space}
+
+    def reset(self, *, seed=None, options=None):
+        return self.observe(torch.ones(self.num_envs, dtype=bool)), {}
+
+    def step(self, actions):
+        self.common_step_counter += 1
+        self.episode_length_buf += 1
+        is_late = self.episode_length_buf >= 10
+        pay = 3.0 if self.common_step_counter > self.easy_steps else 1.0
+        rewards = torch.full((self.num_envs,), pay)
+        return self.observe(is_late), rewards, torch.zeros_like(is_late), is_late, {}

@@ -4,7 +4,7 @@ defaults:
   - override /network@_global_.network: auto
 
 _target_: rlgrad.envs.make_gym
-id: ???
+id: ???  # as `gymnasium.make` takes it
 action_mask: true
 scale_actions: true
 normalize_observations: auto

@@ -9,7 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from rlgrad.envs.converter import SpaceConverter
-from rlgrad.envs.host.wrappers import Statistics, WrapperStatistics
+from rlgrad.envs.host.statistics import WrapperStatistics
+from rlgrad.envs.host.wrappers import Statistics
 from rlgrad.envs.spec import EnvSpaces, StepOptions, episode_quotas
 from rlgrad.errors import EnvFaultError, InputError, TrainingError
 

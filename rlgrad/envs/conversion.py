@@ -11,13 +11,14 @@ from rlgrad.envs.spaces import KeyPath, Simple, Space
 
 
 def value_at(path: KeyPath, value: Any) -> Any:
+    """Return the part of a nested value at that path."""
     for key in path:
         value = value[key]
     return value
 
 
 def nested(space: Any, leaf_value: Callable[[KeyPath, Any], Any], path: KeyPath = ()) -> Any:
-    """A value in the form of `space`, from `leaf_value(path, leaf)` for each simple space in it."""
+    """Return a value in the form of `space`, from `leaf_value(path, leaf)` for each leaf."""
     if isinstance(space, Dict):
         return {key: nested(inner, leaf_value, (*path, key)) for key, inner in space.items()}
     if isinstance(space, Tuple):
@@ -26,17 +27,17 @@ def nested(space: Any, leaf_value: Callable[[KeyPath, Any], Any], path: KeyPath 
 
 
 def as_space_type(value: Any, space: Simple) -> Any:
-    """A new value of the type that `space.sample()` gives, which an environment may change."""
+    """Return a new value of the type that `space.sample()` gives."""
     return type(space.start)(value) if isinstance(space, Discrete) else np.array(value, space.dtype)
 
 
 def as_typed(plain: Any, space: Space) -> Any:
-    """The way back from `as_plain`."""
+    """Return the action that `as_plain` was given."""
     return nested(space, lambda path, leaf: as_space_type(value_at(path, plain), leaf))
 
 
 def as_plain(action: Any) -> Any:
-    """An action as numbers, lists and dicts, for a checkpoint."""
+    """Return an action as numbers, lists and dicts, for a checkpoint."""
     if isinstance(action, dict):
         return {key: as_plain(value) for key, value in action.items()}
     if isinstance(action, tuple):
@@ -45,4 +46,5 @@ def as_plain(action: Any) -> Any:
 
 
 def checksum(arrays: Sequence[Any]) -> int:
+    """Return a checksum of the arrays' bytes."""
     return zlib.crc32(b"".join(np.asarray(array).tobytes() for array in arrays))

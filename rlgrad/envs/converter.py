@@ -24,10 +24,11 @@ _Batch = TypeVar("_Batch", np.ndarray, Tensor)
 
 
 class SpaceConverter:
-    """A simple value keeps its shape, and a Dict or a Tuple becomes one row.
+    """Packs observations into one tensor, and turns the agent's actions into an environment's.
 
-    float32 cannot resolve a number far from zero, such as a timestamp. So observations stay in
-    float64 until they are normalised, and actions are measured from `action_origin`.
+    A simple value keeps its shape, and a Dict or a Tuple becomes one row. float32 cannot resolve
+    a number far from zero, such as a timestamp. So observations stay in float64 until they are
+    normalised, and actions are measured from `action_origin`.
     """
 
     def __init__(self, spaces: EnvSpaces) -> None:
@@ -42,6 +43,7 @@ class SpaceConverter:
         self._device_limits: dict[tuple[KeyPath, torch.device], list[Tensor]] = {}
 
     def avoid_float64(self) -> None:
+        """Pack in float32 from now on, for a device that has no float64."""
         self._dtypes = [torch.float32 if t == torch.float64 else t for t in self._dtypes]
 
     def within(self, action_space: Any) -> Self:
@@ -63,7 +65,10 @@ class SpaceConverter:
         return narrowed
 
     def pack(self, parts: Sequence[Tensor]) -> Tensor:
-        """A row with an image in it is bytes: one for each pixel, and more for any other number."""
+        """Return a batch of each part as one new tensor.
+
+        A row with an image in it is bytes: one for each pixel, and more for any other number.
+        """
         typed_parts = [
             values.to(dtype, copy=True, memory_format=torch.contiguous_format)
             for values, dtype in zip(parts, self._dtypes, strict=True)
@@ -76,6 +81,7 @@ class SpaceConverter:
         return torch.cat(rows, 1)
 
     def unpack(self, obs: Tensor) -> list[Tensor]:
+        """Return the parts that `pack` was given."""
         if not self.is_composite:
             return [obs]
         parts = []
@@ -90,10 +96,11 @@ class SpaceConverter:
         return parts
 
     def blank(self, count: int) -> Tensor:
-        """A batch of packed observations that are all zero."""
+        """Return a batch of packed observations that are all zero."""
         return torch.zeros_like(self.pack([torch.zeros(count, *p.shape) for p in self.parts]))
 
     def in_env_units(self, actions: Tensor) -> Tensor:
+        """Return the agent's actions as measured from zero."""
         if actions.is_floating_point() and actions.is_cpu:
             actions = actions.double()
         if self.action_origin is None:
@@ -101,12 +108,13 @@ class SpaceConverter:
         return actions + actions.new_tensor(self.action_origin)
 
     def from_env_units(self, actions: Tensor) -> Tensor:
+        """Return an environment's actions as measured from `action_origin`."""
         if self.action_origin is None:
             return actions
         return actions - actions.new_tensor(self.action_origin)
 
     def agent_actions(self, parts: Sequence[np.ndarray]) -> Tensor:
-        """The way back from `action_values`, with a batch of each part."""
+        """Return the agent's actions for a batch of each part: the reverse of `action_values`."""
         columns = [
             np.clip(values, *bounds_of(part.space))
             if isinstance(part.space, Box)

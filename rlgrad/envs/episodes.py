@@ -1,5 +1,6 @@
 """Adding steps up to episodes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step
-from rlgrad.envs.spec import episode_quotas as episode_quotas
 
 _SUMMARIES = ("sum", "mean", "last")
 
 
 class Episode(NamedTuple):
+    """An episode that has ended."""
+
     step: int  # the run's step count when it ended
     score: float  # the task's own rewards, summed; for several agents, their mean
     length: float
@@ -23,6 +25,8 @@ class Episode(NamedTuple):
 
 
 class EpisodeStats:
+    """The totals of each environment's episode that is under way."""
+
     def __init__(self, envs: Envs) -> None:
         log_info = envs.options.log_info
         self._keys = [*log_info, *(f"return/{name}" for name in envs.agent_names)]
@@ -33,11 +37,8 @@ class EpisodeStats:
         self._lengths = np.zeros(envs.num_envs, np.int64)
         self.steps = 0
 
-    def add(self, steps: Step, max_rows: int | None = None) -> list[Episode]:
-        """The episodes that end within these steps, whose tensors are [T, N, ...].
-
-        Beyond `max_rows`, neighbouring episodes are averaged.
-        """
+    def add(self, steps: Step) -> list[Episode]:
+        """Return the episodes that end within these steps, whose tensors are [T, N, ...]."""
         stats = steps.stats.numpy(force=True).reshape(-1, *self._shape)
         over = steps.episode_over.numpy(force=True)[:, :: self._shape[1]]
         counts = self.steps + steps.valid.numpy(force=True).cumsum()
@@ -62,13 +63,19 @@ class EpisodeStats:
         if not totals:
             return []
         table = np.column_stack([np.concatenate(lengths), self._results(np.hstack(totals))])
-        return self._episodes(counts[over], table, max_rows)
+        rows = zip(counts[over].tolist(), table.tolist(), strict=True)
+        return [
+            Episode(step, score, int(length), dict(zip(self._keys, info, strict=True)))
+            for step, (length, score, *info) in rows
+            if not math.isnan(score)  # one that began in its middle has none
+        ]
 
     def add_one(self, step: Step) -> list[Episode]:
+        """Return the episodes that end in this step."""
         return self.add(Step(*(tensor[None] for tensor in step)))
 
     def _results(self, totals: np.ndarray) -> np.ndarray:
-        """[3, episodes, agents, 1 + K] -> a row for each episode: its score, and then its keys."""
+        """Return each episode's score and keys, from totals of [3, episodes, agents, 1 + K]."""
         total, count, last = totals
         took_part = count > 0
         returns = np.where(took_part, total, np.nan)[..., 0]
@@ -79,43 +86,26 @@ class EpisodeStats:
         info = summaries[:, self._summaries, range(1, self._shape[2])]
         return np.hstack([score, info, returns] if self._has_agents else [score, info])
 
-    def _episodes(
-        self, steps: np.ndarray, table: np.ndarray, max_rows: int | None
-    ) -> list[Episode]:
-        edges = np.linspace(0, len(table), min(len(table), max_rows or len(table)) + 1).round()
-        starts = edges[:-1].astype(int)
-        ends = edges[1:].astype(int)
-        given = np.add.reduceat(~np.isnan(table), starts, dtype=int)
-        means = np.add.reduceat(np.nan_to_num(table), starts) / np.where(given, given, np.nan)
-        rows = zip(steps[ends - 1].tolist(), means.tolist(), (ends - starts).tolist(), strict=True)
-        return [
-            Episode(step, score, _whole(length), dict(zip(self._keys, info, strict=True)), weight)
-            for step, (length, score, *info), weight in rows
-        ]
-
     def clear(self, envs: Any = slice(None)) -> None:
-        """For environments whose episode has ended or was dropped."""
+        """Forget the totals of the environments whose episode has ended or was dropped."""
         self._totals[:, envs] = self._lengths[envs] = 0
 
     def state_dict(self) -> State:
+        """Return the totals, by their key of `info`."""
         totals = np.moveaxis(self._totals, -1, 0)
         by_key = dict(zip(["", *self._keys], totals, strict=False))
         return {"totals": {k: v.tobytes() for k, v in by_key.items()}, "lengths": self._lengths}
 
     def load_state_dict(self, state: State) -> None:
-        """A resumed run may log other keys of `info`."""
+        """Restore the totals. A resumed run may log other keys of `info`."""
         self._lengths[:] = state["lengths"]
         for key, totals in zip(["", *self._keys], np.moveaxis(self._totals, -1, 0), strict=False):
             if key in state["totals"]:
                 totals[:] = np.frombuffer(state["totals"][key]).reshape(totals.shape)
 
 
-def _whole(number: float) -> float:
-    return int(number) if number.is_integer() else number
-
-
 def interleaved(played: Sequence[tuple[range, list[Episode]]], before: int) -> list[Episode]:
-    """From each rank's own steps and episodes, one list on the run's count of steps."""
+    """Return all ranks' episodes as one list, on the run's count of steps."""
     total = sum(len(steps) for steps, _ in played)
     episodes = [
         episode._replace(step=before + (episode.step - steps.start) * total // len(steps))

@@ -2,20 +2,22 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
+from gymnasium.wrappers import TransformReward, vector
 
 from rlgrad.config.components import instantiate_nested
 from rlgrad.config.types import Settings
-from rlgrad.envs.atari import Atari
-from rlgrad.envs.gym import unclipped_atari
-from rlgrad.envs.host.wrappers import ResetOptions, Statistics, WrapperStatistics
+from rlgrad.envs.host.statistics import WrapperStatistics
+from rlgrad.envs.host.wrappers import ResetOptions, Statistics, accept_costs
 from rlgrad.envs.sequences import PaddedSequences, Sequences
 from rlgrad.envs.simulators import as_vector_env
+from rlgrad.envs.simulators.ale import unclipped_atari
 from rlgrad.envs.spaces import Env
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import EnvFaultError, InputError
@@ -26,6 +28,8 @@ Wrap = tuple[Callable[..., Any], Settings]  # a wrapper and its arguments
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """A recipe for one environment, which can be sent to a worker."""
+
     name: str  # for messages
     make: Callable[..., Any]
     arguments: Settings = field(default_factory=dict)
@@ -35,11 +39,13 @@ class EnvFactory:
     last_wrapper: Callable[[Any], Any] | None = None
     num_envs: int = 1  # for a simulator of pure functions
     reward_weights: Sequence[float] | None = None
+    may_be_batched: bool = True  # false once the first one has shown that it is not
     max_items: int | None = None  # of a Sequence
     secrets: Secrets = field(default_factory=Secrets)  # which a worker must not print
 
     def __call__(self, **arguments: Any) -> Any:
-        with unclipped_atari():
+        """Make one. `arguments` replace its own."""
+        with unclipped_atari() if self.may_be_batched else nullcontext():
             env = self.make(**self._fresh(self.arguments) | arguments)
         env = self._check(as_vector_env(env, self.num_envs))
         if self.reward_weights is not None:
@@ -57,6 +63,7 @@ class EnvFactory:
         if self.reset_options and is_plain(env):
             env = ResetOptions(env, self.fresh_reset_options())
         if is_plain(env):
+            accept_costs(env)
             sequences = Sequences.of(env.observation_space, env.action_space, self.max_items)
             env = PaddedSequences(env, sequences) if sequences.parts else env
         return self.last_wrapper(env) if self.last_wrapper else env
@@ -74,10 +81,11 @@ class EnvFactory:
             is_tensor = hasattr(rewards, "new_tensor")
             return rewards @ rewards.new_tensor(weights) if is_tensor else np.dot(rewards, weights)
 
-        wrappers: Any = gym.wrappers.vector if is_batched(env) else gym.wrappers
-        return wrappers.TransformReward(env, weighted_sum)
+        wrapper: Any = _WeightedBatch if is_batched(env) else _Weighted
+        return wrapper(env, weighted_sum)
 
     def fresh_reset_options(self) -> Settings:
+        """Return the options for a reset, with the objects in them built anew."""
         return self._fresh(self.reset_options)
 
     def _fresh(self, arguments: Settings) -> Settings:
@@ -98,8 +106,16 @@ class EnvFactory:
         return env
 
 
+class _Weighted(TransformReward[Any, Any]):
+    """The wrapper for `env.reward_weights`, by a name that `env.learning_wrappers` leaves alone."""
+
+
+class _WeightedBatch(vector.TransformReward):
+    """The same for a batched simulator."""
+
+
 def as_factory(env: Any) -> Callable[..., Any]:
-    """An environment object is copied for each use, and is never stepped itself."""
+    """Return what makes `env`. An object is copied for each use, and is never stepped itself."""
     if isinstance(env, gym.Env) or (not callable(env) and (is_batched(env) or has_agents(env))):
         return _Template(env)
     if not callable(env):
@@ -111,9 +127,9 @@ def as_factory(env: Any) -> Callable[..., Any]:
 
 
 class _Template:
-    """MuJoCo and Box2D environments are copied by making them anew, which loses any later edit.
+    """Copies an environment object, with the attributes that were edited since it was made.
 
-    So their attributes travel beside them, into a copy and into a worker alike.
+    MuJoCo and Box2D environments are copied by making them anew, which would lose those.
     """
 
     def __init__(self, env: Env) -> None:
@@ -151,7 +167,7 @@ def _can_be_copied(value: Any) -> bool:
 
 
 def from_python(name: str, **arguments: Any) -> NoReturn:
-    """Stands in a saved config for an environment that has no name to import it by."""
+    """Stand in a saved config for an environment that has no name to import it by."""
     raise InputError(
         f"This run's environment, {name}, was given from Python. Give it again: "
         "rlgrad.resume(RUN, env=...) or rlgrad.load_agent(RUN, env=...). For the commands to "
@@ -160,6 +176,7 @@ def from_python(name: str, **arguments: Any) -> NoReturn:
 
 
 def is_batched(env: Any) -> bool:
+    """Return whether it steps many environments in one call."""
     return isinstance(env, gym.vector.VectorEnv)
 
 
@@ -169,16 +186,17 @@ def is_plain(env: Any) -> bool:
 
 
 def has_agents(env: Any) -> bool:
-    """By its members, since PettingZoo need not be installed."""
+    """Return whether it is a PettingZoo game, which need not be installed."""
     return hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
 
 
 def takes_turns(env: Any) -> bool:
+    """Return whether it is a PettingZoo game whose players take turns."""
     return has_agents(env) and hasattr(env, "agent_iter")
 
 
 def shared_spaces(env: Any, name: str) -> EnvSpaces:
-    """The spaces that all its agents have."""
+    """Return the spaces of a game's agents. Raises `InputError` if they differ."""
     first, *others = env.possible_agents
     for kind in ("observation_space", "action_space"):
         space_of = getattr(env, kind)
@@ -194,15 +212,15 @@ def shared_spaces(env: Any, name: str) -> EnvSpaces:
 
 
 def describe(env: Any, name: str, num_envs: int) -> tuple[EnvSpaces, int]:
-    """The spaces of an environment of any kind, and the columns that `num_envs` of it fill."""
+    """Return the spaces of any kind of environment, and the columns that `num_envs` of it fill."""
     if is_batched(env):
         return EnvSpaces(env.single_observation_space, env.single_action_space), env.num_envs
     if has_agents(env):
         return shared_spaces(env, name), num_envs * len(env.possible_agents)
     game = env.unwrapped
     # A wrapper with an action space of its own has other actions than the game.
-    has_names = isinstance(game, Atari) and env.action_space is game.action_space
-    names = game.get_action_meanings() if has_names else None
+    has_names = hasattr(game, "joystick_actions") and env.action_space is game.action_space
+    names = game.joystick_actions if has_names else None
     spaces = EnvSpaces(env.observation_space, env.action_space, action_names=names)
     if isinstance(env, PaddedSequences):
         spaces = replace(spaces, sequences=env.sequences)

@@ -3,15 +3,14 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from typing import Any, Literal
 
-import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator, namespace
 
@@ -30,9 +29,8 @@ _NOISE = (
 
 
 def make_gym(id: str, render_mode: Literal["rgb_array"] | None = None, **kwargs: Any) -> Env:
-    """`gymnasium.make`, with a short message for an id or an argument that cannot be used."""
+    """Call `gymnasium.make`, with a short message for an id or an argument that cannot be used."""
     module, _, name = id.rpartition(":")
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # importing it registers the games
     if render_mode:
         kwargs["render_mode"] = render_mode
     with warnings.catch_warnings():
@@ -57,13 +55,16 @@ def make_gym(id: str, render_mode: Literal["rgb_array"] | None = None, **kwargs:
 
 
 def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
-    """An id's own vector entry point, which steps all environments in one call."""
+    """Make an id's batched form, which steps all environments in one call."""
     _register(id)
     if (spec := gym.registry.get(name := id.rpartition(":")[2])) is None:
         make_gym(id).close()  # which says what is wrong with the id
-    if not (spec and spec.vector_entry_point):
+    # Gymnasium refuses the vector entry point of an id that has wrappers, as ManiSkill's do.
+    if not (spec and spec.vector_entry_point) or spec.additional_wrappers:
         creator: Any = creator_of(id)
-        if "num_envs" in inspect.signature(creator).parameters:
+        if (spec and spec.vector_entry_point) or "num_envs" in inspect.signature(
+            creator
+        ).parameters:
             kwargs["num_envs"] = num_envs
         return make_gym(id, **kwargs)  # it may be batched itself, as Isaac Lab's are
     try:
@@ -74,36 +75,18 @@ def make_batched(id: str, num_envs: int, **kwargs: Any) -> Any:
         raise InputError(f"env.kwargs do not fit the batched form of {name}: {error}") from None
 
 
-@contextmanager
-def unclipped_atari() -> Iterator[None]:
-    """ale-py's simulator clips its rewards by default, and has no way to get the raw ones back.
-
-    A user's own function may make it, so the default is replaced while an environment is made.
-    """
-    simulator: Any = ale_py.AtariVectorEnv
-    initialize = simulator.__init__
-
-    def unclipped(*args: Any, reward_clipping: bool = False, **kwargs: Any) -> None:
-        if reward_clipping:
-            raise InputError(
-                "reward_clipping=true would clip the scores too. Use env.clip_rewards=true instead."
-            )
-        initialize(*args, reward_clipping=False, **kwargs)
-
-    simulator.__init__ = unclipped
-    try:
-        yield
-    finally:
-        simulator.__init__ = initialize
-
-
 def _register(id: str) -> None:
-    """Gymnasium 1 no longer loads the plug-ins through which packages register their ids."""
+    """Import whatever may register the id. Gymnasium 1 no longer loads plug-ins itself."""
     module, _, name = id.rpartition(":")
     if module:
         _import(module, id)
-    for plugin in entry_points(group="gymnasium.envs") if name not in gym.registry else ():
-        _load_plugin(plugin)
+    if name not in gym.registry or "ale_py" in sys.modules:
+        import ale_py  # which registers the Atari games
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    if name not in gym.registry:
+        for plugin in entry_points(group="gymnasium.envs"):
+            _load_plugin(plugin)
 
 
 @cache
@@ -117,7 +100,7 @@ def _load_plugin(plugin: EntryPoint) -> None:
 
 
 def creator_of(id: str) -> Callable[..., Any] | None:
-    """The class or function behind an id, if it is registered."""
+    """Return the class or function behind an id, if it is registered."""
     _register(id)
     entry = getattr(gym.registry.get(id.rpartition(":")[2]), "entry_point", None)
     return load_env_creator(entry) if isinstance(entry, str) else entry
@@ -163,7 +146,7 @@ def _remedy(name: str, error: Exception) -> str:
 
 
 def registration(env: Env) -> EnvSpec | None:
-    """For a worker, which has not run the script that may have registered this environment."""
+    """Return its id's entry for a worker, which has not run the script that registered it."""
     spec = gym.registry.get(getattr(env.unwrapped.spec, "id", ""))
     if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         creator: Any = load_env_creator(spec.entry_point)

@@ -1,5 +1,6 @@
 """From the `env` section of a config to open environments, of whichever kind it names."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,17 +32,13 @@ def build_envs(
     opponents: Opponents | None = None,
     check: Callable[[Any], None] = lambda first: None,
 ) -> Envs:
-    """An environment for each seed, unless a batched simulator has a number of its own.
+    """Open an environment for each seed, unless a batched simulator has a number of its own.
 
     `check` sees the first environment, and may refuse the run before the others are made.
     """
-    make = env_factory(env, statistics, len(seeds))
-    options = StepOptions(max_episode_steps, env.action_mask, env.log_info)
-    autoreset = env.autoreset
+    make = env_factory(env, statistics, len(seeds), seeds[0] % 2**31)
+    options = StepOptions(max_episode_steps, env.action_mask, env.log_info, env.learning_wrappers)
     render_mode = {"render_mode": "rgb_array"} if viewers else {}
-    if env.target.startswith("envpool."):  # which takes its seed only when it is made
-        make = replace(make, arguments={"seed": seeds[0] % 2**30, **make.arguments})
-        autoreset = "next_step"
     with faults_named(make.name), IsolatedRNG(seeds[0], with_gpu=True):
         first = for_play(make(**render_mode), env, make, opponents)
     if isinstance(first, SelfPlayEnv) and env.cooperative == "auto":
@@ -55,9 +52,10 @@ def build_envs(
         close_safely(first)
         raise
     if is_batched(first):
-        return VectorEnvAdapter(first, make, seeds[0], options, autoreset)
+        return VectorEnvAdapter(first, make, seeds[0], options, env.autoreset)
     if env.vectorized:
         raise InputError(f"{env.label} has no batched form. Leave out env.vectorized=true.")
+    make = replace(make, may_be_batched=False)
     make = replace(make, last_wrapper=lambda game: for_play(game, env, make, opponents))
     if has_agents(first):
         kind = partial(AutoresetGame, reset_options=make.fresh_reset_options)
@@ -72,7 +70,7 @@ def build_envs(
 
 
 def for_play(game: Any, env: EnvConfig, make: EnvFactory, opponents: Opponents | None) -> Any:
-    """A PettingZoo game as a `ParallelEnv` or a `SelfPlayEnv`. Any other stays as it is."""
+    """Return a PettingZoo game as a `ParallelEnv` or a `SelfPlayEnv`. Any other stays as it is."""
     if not (takes_turns(game) or (env.self_play and has_agents(game))):
         return game
     from pettingzoo.utils import aec_to_parallel, parallel_to_aec
@@ -84,7 +82,10 @@ def for_play(game: Any, env: EnvConfig, make: EnvFactory, opponents: Opponents |
     return SelfPlayEnv(game, env.label, opponents, make.fresh_reset_options(), is_cooperative)
 
 
-def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int = 1) -> EnvFactory:
+def env_factory(
+    env: EnvConfig, statistics: Statistics | None = None, count: int = 1, seed: int | None = None
+) -> EnvFactory:
+    """Return the recipe for an environment. A batched one gets `count`, and `seed` if it asks."""
     make = env.locate()
     if env.vectorized and make is make_gym:
         make = make_batched
@@ -92,6 +93,8 @@ def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int
     is_pure = env.target.startswith("gymnax.")  # its functions are batched afterwards
     if needs_count(make) or (env.vectorized and accepts(make, "num_envs") and not is_pure):
         arguments = {"num_envs": count} | arguments
+        if seed is not None and "seed" in inspect.signature(make).parameters:
+            arguments = {"seed": seed} | arguments
     wrappers = [(wrapper.locate(), wrapper.options) for wrapper in env.wrappers]
     factory = EnvFactory(env.label, make, arguments, wrappers, statistics or {}, env.reset_options)
     return replace(
@@ -99,12 +102,15 @@ def env_factory(env: EnvConfig, statistics: Statistics | None = None, count: int
         num_envs=count,
         reward_weights=env.reward_weights,
         secrets=env.secrets,
-        max_items=getattr(env, "max_items", None),
+        max_items=env.max_items,
     )
 
 
 def with_given_env(config: Config, env: Any) -> Config:
-    """The saved arguments go only to the class or function that they were saved for."""
+    """Return the config with this environment in place of its own.
+
+    The saved arguments go only to the class or function that they were saved for.
+    """
     if env is None:
         return config
     factory = as_factory(env)

@@ -15,7 +15,7 @@ NAMES = ("action_mask", "action_masks")
 
 
 def find_mask(obs: Any, info: Mapping[str, Any], method: Callable[[], Any] | None = None) -> Any:
-    """From `info` as in Gymnasium, the observation as in PettingZoo, or a method as in SB3."""
+    """Return the mask in `info` (Gymnasium), the observation (PettingZoo) or a method (SB3)."""
     for source in (info, obs) if isinstance(obs, dict) else (info,):
         for name in NAMES:
             if (mask := source.get(name)) is not None:
@@ -24,7 +24,7 @@ def find_mask(obs: Any, info: Mapping[str, Any], method: Callable[[], Any] | Non
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The environment's own, or for a vector of environments one that asks each of them."""
+    """Return the environment's mask method, or for a vector of them one that asks each."""
     members = (getattr(layer, name, None) for layer in layers(env) for name in NAMES)
     if method := next(filter(callable, members), None):
         return method
@@ -36,13 +36,15 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 class MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
-    """For an agent that is handed an observation and its `info`, and cannot call a method."""
+    """Puts a method's mask into `info`, for an agent that is handed only that."""
 
     def reset(self, **arguments: Any) -> Any:
+        """Reset the environment."""
         obs, info = self.env.reset(**arguments)
         return obs, self._with_mask(obs, info)
 
     def step(self, action: Any) -> Any:
+        """Step the environment. A last observation gets no mask."""
         obs, reward, terminated, truncated, info = self.env.step(action)
         info = info if terminated or truncated else self._with_mask(obs, info)
         return obs, reward, terminated, truncated, info
@@ -54,7 +56,7 @@ class MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
 def flat_mask(
     mask: Any, space: Any, batch: tuple[int, ...] = (), ignored: Any = False
 ) -> np.ndarray:
-    """One flag for each value of each discrete element, [*batch, choices].
+    """Return one flag for each value of each discrete element, [*batch, choices].
 
     `mask` is such an array, its pieces in the form of the action, or None, which allows all.
     So does each row of a batch that is `ignored`.

@@ -14,14 +14,14 @@ from rlgrad.envs.spaces import (
 
 
 class RandomActions:
-    """Uniform over the allowed choices, and Gymnasium's own `sample` of a Box."""
+    """Draws uniformly from the allowed choices, and from a Box with its own `sample`."""
 
     def __init__(self, space: Any) -> None:
         self._discrete, self._box = discrete_and_continuous(copy.deepcopy(space))
         self._counts = choice_counts(space).tolist()
 
     def __call__(self, mask: Tensor, rng: np.random.Generator) -> Tensor:
-        """An action for each row of `mask`, which has no columns if everything is allowed."""
+        """Return an action for each row of `mask`, which has no columns if all is allowed."""
         columns = []
         if self._discrete is not None:
             noise = torch.from_numpy(rng.random((len(mask), sum(self._counts))))

@@ -50,7 +50,7 @@ def check_renders(make_env: EnvFactory, asked_by: str) -> None:
 
 
 def quieten_pygame() -> None:
-    """Gymnasium's own environments draw with it too."""
+    """Keep pygame, with which Gymnasium draws too, from sound, signals and its greeting."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Ctrl-C and SIGTERM are the run's
@@ -60,6 +60,7 @@ def quieten_pygame() -> None:
 
 
 def has_display() -> bool:
+    """Return whether a window can be opened."""
     if driver := os.environ.get("SDL_VIDEODRIVER"):
         return driver != "offscreen"
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
@@ -78,6 +79,7 @@ class Video:
         return len(self._frames)
 
     def show(self, env: Env, episode_over: bool) -> None:
+        """Keep a frame, until the first episode ends."""
         if self.is_whole or len(self) == self._max_steps:
             return
         frame = io.BytesIO()
@@ -87,10 +89,10 @@ class Video:
         self.is_whole = episode_over
 
     def close(self) -> None:
-        """The frames outlive the environment."""
+        """Do nothing, since the frames outlive the environment."""
 
     def gif(self) -> bytes:
-        """Each frame has its own 256 colours, which is exact for Atari."""
+        """Return it as a GIF. Each frame has its own 256 colours, which is exact for Atari."""
         images = (_decode(frame).quantize() for frame in self._frames)
         duration = max(_SHORTEST_GIF_FRAME_MS, _GIF_TICK_MS * round(100 / self._fps))
         file = io.BytesIO()
@@ -100,6 +102,7 @@ class Video:
         return file.getvalue()
 
     def mp4(self) -> bytes:
+        """Return it as an MP4, enlarged if it is small."""
         width, height = _decode(self._frames[0]).size
         scale = -(-_MIN_HEIGHT // height)
         size = (width * scale + width * scale % 2, height * scale + height * scale % 2)
@@ -135,6 +138,7 @@ class Window:
         self._is_open = True
 
     def show(self, env: Env, episode_over: bool) -> None:
+        """Draw a frame, and wait until the next is due."""
         if not self._is_open:
             return
         pygame = self._pygame
@@ -151,5 +155,6 @@ class Window:
             self.close()
 
     def close(self) -> None:
+        """Close the window."""
         self._is_open = False
         self._pygame.display.quit()

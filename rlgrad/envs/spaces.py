@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 
 def leaves(space: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """The spaces inside any Dict or Tuple, each with its path."""
+    """Yield the spaces inside any Dict or Tuple, each with its path."""
     if isinstance(space, Dict | Tuple):
         for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
             yield from leaves(inner, (*path, key))
@@ -41,7 +41,7 @@ def leaves(space: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def observation_parts(space: Space) -> list[Part]:
-    """Every part but text. Raises `InputError` for a space that no network can read."""
+    """Return every part but text. Raises `InputError` for a space that no network can read."""
     for _, leaf in leaves(space):
         if not isinstance(leaf, Simple) and np.dtype(getattr(leaf, "dtype", None)).kind != "U":
             raise InputError(
@@ -60,11 +60,12 @@ def observation_parts(space: Space) -> list[Part]:
 
 
 def text_labels(space: Space) -> list[str]:
+    """Return what messages call each part that is text."""
     return [label_of(path) for path, leaf in leaves(space) if not isinstance(leaf, Simple)]
 
 
 def action_parts(space: Space) -> list[Part]:
-    """The discrete parts, and then the continuous ones. Raises `InputError` for any other."""
+    """Return the discrete parts, then the continuous ones. Raises `InputError` for any other."""
     found = [leaf for _, leaf in leaves(space)]
     if not (found and all(isinstance(s, Simple) and math.prod(s.shape or ()) for s in found)):
         raise InputError(
@@ -101,11 +102,12 @@ def label_of(path: KeyPath, kind: str = "observation") -> str:
 
 
 def holds_bytes(space: Space) -> bool:
+    """Return whether it is a Box of uint8."""
     return isinstance(space, Box) and space.dtype == np.uint8
 
 
 def choice_counts(space: Space) -> np.ndarray:
-    """How many values each discrete element can take, flat. Empty for a Box."""
+    """Return how many values each discrete element can take, flat. It is empty for a Box."""
     if isinstance(space, Dict | Tuple):
         return np.concatenate([choice_counts(leaf) for _, leaf in leaves(space)])
     if isinstance(space, MultiBinary):
@@ -115,12 +117,12 @@ def choice_counts(space: Space) -> np.ndarray:
 
 
 def first_choices(space: Space) -> np.ndarray:
-    """The lowest value of each element, in the space's shape."""
+    """Return the lowest value of each element, in the space's shape."""
     return np.zeros(space.shape or (), np.int64) + np.asarray(getattr(space, "start", 0), np.int64)
 
 
 def discrete_and_continuous(space: Any) -> tuple[Simple | None, Box | None]:
-    """All that is discrete as one space, and all that is continuous as another."""
+    """Return all that is discrete as one space, and all that is continuous as another."""
     if not isinstance(space, Dict | Tuple):
         return (None, space) if isinstance(space, Box) else (space, None)
     counts = choice_counts(space)
@@ -133,7 +135,7 @@ def discrete_and_continuous(space: Any) -> tuple[Simple | None, Box | None]:
 
 
 def bounds_of(box: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Integers have no infinity, so half of the largest that the type holds counts as it."""
+    """Return a Box's bounds as floats. Beyond half its range, an integer counts as infinite."""
     low = box.low.astype(float)
     high = box.high.astype(float)
     huge = 2.0 ** (8 * box.low.itemsize - 2) if box.dtype in (np.int32, np.int64) else np.inf

@@ -15,17 +15,22 @@ from rlgrad.envs.spaces import Simple, Space, choice_counts, leaves
 
 
 class Viewer(Protocol):
-    """Is shown an environment after each step, before any reset."""
+    """What is shown an environment after each step, before any reset."""
 
-    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None: ...
+    def show(self, env: gym.Env[Any, Any], episode_over: bool) -> None:
+        """Look at the environment."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Finish, since the environment is being closed."""
 
 
 class StepOptions(NamedTuple):
+    """The settings that each step of an environment follows."""
+
     max_episode_steps: int | None = None
     action_mask: bool = False
     log_info: Mapping[str, str] = {}  # sum, mean or last for each key
+    learning_wrappers: tuple[str, ...] = ()  # which are left out of the score
 
 
 def episode_quotas(episodes: int, envs: int) -> np.ndarray:

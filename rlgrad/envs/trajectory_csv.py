@@ -17,7 +17,10 @@ _MAX_PART_SIZE = 1000  # a larger one is an image, which a video shows better
 
 
 class Trace:
-    """Episodes are numbered as their returns are: each column's first, then each one's second."""
+    """A table of every step of an evaluation.
+
+    Episodes are numbered as their returns are: each column's first, then each one's second.
+    """
 
     def __init__(self) -> None:
         self.rows = 0
@@ -26,6 +29,7 @@ class Trace:
         self._unfinished: dict[int, list[list[Any]]] = defaultdict(list)
 
     def begin(self, envs: Envs) -> None:
+        """Write the header for these environments."""
         self._envs = envs
         self._numbers = list(range(envs.num_columns))  # of the episodes that are under way
         header = ["episode", "step"]
@@ -38,7 +42,7 @@ class Trace:
         self._header = csv_text([header + [f"info.{key}" for key in envs.options.log_info]])
 
     def add_actions(self, actions: Tensor) -> None:
-        """Call before the step."""
+        """Note the observations and the actions, before the step."""
         envs = self._envs
         for column, action in enumerate(envs.converter.env_actions(actions)):
             if envs.pending is None or not envs.pending[column]:
@@ -48,6 +52,7 @@ class Trace:
                 self._decisions[column] = [_cell(x) for array in values for x in np.ravel(array)]
 
     def add_outcomes(self, step: Step) -> None:
+        """Complete the rows, after the step."""
         for column in step.valid.nonzero().flatten().tolist():
             reward, *info = step.stats[column].numpy(force=True)
             if self._envs.pending is not None:  # with what the agent was paid while it was absent
@@ -62,11 +67,13 @@ class Trace:
                 self._numbers[column] += self._envs.num_columns
 
     def csv(self) -> bytes:
+        """Return the finished episodes as a CSV file."""
         episodes = (text for _, text in sorted(self._finished.items()))
         return (self._header + "".join(episodes)).encode()
 
 
 def column_names(kind: str, part: Part) -> Iterator[str]:
+    """Yield the name of the column for each number of a part."""
     name = f"{kind}.{part.name}".rstrip(".")
     return (".".join([name, *map(str, index)]) for index in np.ndindex(part.shape))
 

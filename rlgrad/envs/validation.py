@@ -26,6 +26,7 @@ _OLD_RESET = (
 
 
 def check_reset_signature(env: Env) -> None:
+    """Raise `EnvFaultError` if `reset` follows the old Gym API."""
     # Wrappers always pass `options` on, so a wrapped environment must take that too.
     passed = ("seed",) if env is env.unwrapped else ("seed", "options")
     try:
@@ -35,7 +36,7 @@ def check_reset_signature(env: Env) -> None:
 
 
 def checked_reset(env: Any, seed: int | None, **more: Any) -> tuple[Any, Any]:
-    """`env.reset`. Raises `EnvFaultError` for what Gymnasium's interface does not allow."""
+    """Call `env.reset`. Raises `EnvFaultError` for what Gymnasium's interface does not allow."""
     result = env.reset(seed=seed, **more)
     if not (isinstance(result, tuple) and len(result) == 2 and _is_info(result[1])):
         raise EnvFaultError(_OLD_RESET)
@@ -98,7 +99,7 @@ def check_finite(
 
 
 def close_safely(env: Env) -> None:
-    """By then its work is done, so a failure must not cost the run."""
+    """Close an environment. Its work is done by then, so a failure is only a warning."""
     try:
         env.close()
     except (Exception, SystemExit) as error:
@@ -106,6 +107,7 @@ def close_safely(env: Env) -> None:
 
 
 def one_number(value: Any, field: str) -> float:
+    """Return the value as a float. Raises `EnvFaultError` if it is not one number."""
     if isinstance(value, _NUMBERS):
         return float(value)
     try:
@@ -120,13 +122,13 @@ def one_number(value: Any, field: str) -> float:
 
 
 def info_numbers(info: Any, keys: Iterable[str]) -> list[float]:
-    """NaN for each key that this `info` lacks."""
+    """Return the number under each key, or NaN if this `info` lacks it."""
     values = {key: look_up(info, key) for key in keys}
     return [math.nan if v is None else one_number(v, f"info['{k}']") for k, v in values.items()]
 
 
 def look_up(info: Any, key: str) -> Any:
-    """`a.b` is info["a.b"], or else info["a"]["b"]."""
+    """Return a key's value or None. `a.b` is info["a.b"], or else info["a"]["b"]."""
     if not hasattr(info, "get"):
         return None
     outer, dot, inner = key.partition(".")
@@ -138,6 +140,7 @@ def _is_info(value: Any) -> bool:
 
 
 def observed_value(obs: Any, part: Part) -> Any:
+    """Return that part of an observation. Raises `EnvFaultError` if it is missing."""
     try:
         return value_at(part.path, obs)
     except (KeyError, IndexError, TypeError):
@@ -145,7 +148,7 @@ def observed_value(obs: Any, part: Part) -> Any:
 
 
 def observed_array(obs: Any, part: Part, is_action: bool = False) -> np.ndarray:
-    """That part of one observation. Raises `EnvFaultError` if its space does not describe it."""
+    """Return that part of one observation. Raises `EnvFaultError` if it is not in its space."""
     value = observed_value(obs, part)
     space = part.space
     try:

@@ -1,13 +1,13 @@
 """A batched simulator behind the step contract. Tensors stay on the simulator's device."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
@@ -15,11 +15,15 @@ from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
 from rlgrad.envs.conversion import nested
 from rlgrad.envs.factory import EnvFactory
+from rlgrad.envs.host.raw_rewards import RawRewards, learning_wrappers
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.snapshot import restore_simulator, simulator_state
-from rlgrad.envs.host.wrappers import RawRewards, Statistics, call_member, is_bundled, layers
+from rlgrad.envs.host.statistics import keeps_a_mean
+from rlgrad.envs.host.wrappers import Statistics, call_member, is_bundled, layers
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
-from rlgrad.envs.simulators import is_maniskill, policy_keys
+from rlgrad.envs.simulators.base import Simulator, task_of
+from rlgrad.envs.simulators.groups import policy_groups
+from rlgrad.envs.simulators.snapshot import restore_simulator, simulator_state
+from rlgrad.envs.simulators.values import as_array, info_rows, is_foreign, merged, reporters
 from rlgrad.envs.spaces import choice_counts
 from rlgrad.envs.spec import EnvSpaces, StepOptions
 from rlgrad.envs.validation import (
@@ -34,11 +38,12 @@ from rlgrad.errors import DivergedError, EnvFaultError, InputError
 
 
 class VectorEnvAdapter(Envs):
-    """Whichever way the simulator resets, a step that only resets an environment is not valid."""
+    """A batched simulator. A step that only resets one of its environments is not valid."""
 
     is_batched = True
     _device: torch.device  # of the simulator's arrays
     _length: Tensor  # of each episode so far, if rlgrad caps them
+    _began_late: Tensor | None  # its first episode has a staggered clock, and so has no score
     _is_waiting: Tensor  # for the simulator to end an episode that rlgrad has capped
     _is_resetting: Tensor  # in the simulator's next step
 
@@ -51,14 +56,16 @@ class VectorEnvAdapter(Envs):
         autoreset: str | None = None,
     ) -> None:
         spaces = EnvSpaces(sim.single_observation_space, sim.single_action_space)
-        spaces = replace(spaces, policy_keys=policy_keys(sim))
+        spaces = replace(spaces, policy_keys=policy_groups(spaces.observation_space))
         super().__init__(sim, make_env.name, spaces, sim.num_envs, options)
         self.mode = _autoreset_mode(sim, make_env.name, autoreset)
         self.resets_itself = self.mode is not AutoresetMode.DISABLED
         self.is_stateless = is_bundled(sim)
-        self.bootstraps_terminations = is_maniskill(sim)
+        self._adapter = sim.unwrapped if isinstance(sim.unwrapped, Simulator) else Simulator
+        self.bootstraps_terminations = self._adapter.success_key is not None
         self._sim = sim
         self._needs_whole_episodes = False
+        self._steps_waited = 0
         self._make_env = make_env
         self._is_closed = False
         self._seed = seed % 2**31
@@ -66,7 +73,8 @@ class VectorEnvAdapter(Envs):
         self._isolated = self._rng or nullcontext()
         self._choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
         with faults_named(self.name), self._isolated:
-            self._raw_rewards = RawRewards(sim)
+            _refuse_hidden_wrappers(sim, options.learning_wrappers)
+            self._raw_rewards = RawRewards(sim, options.learning_wrappers)
             self._mask_method = mask_method(sim)
             self._reset_all(self._seed)
             self._check_finite()
@@ -97,10 +105,10 @@ class VectorEnvAdapter(Envs):
 
     def infos(self) -> list[dict[str, Any]]:
         """Return each environment's row of the latest `info`, with any `action_mask`."""
-        infos = _info_rows(self._latest_info, self.num_envs)
+        infos = info_rows(self._latest_info, self.num_envs)
         if self._partial_reset:
             chosen, info = self._partial_reset
-            for row, own in enumerate(_info_rows(info, self.num_envs)):
+            for row, own in enumerate(info_rows(info, self.num_envs)):
                 if chosen[row]:
                     infos[row] = own
         if self.spaces.has_masks:
@@ -127,13 +135,16 @@ class VectorEnvAdapter(Envs):
             if "return_ends" in info:
                 return_ends = valid & (terminated | (self._info(info, "return_ends", ended) > 0))
             succeeded = terminated
-            if self.bootstraps_terminations:
-                succeeded = terminated & ~(self._info(info, "fail", ended) > 0)
-                succeeded &= self._info(info, "success", ended) != 0
+            if success_key := self._adapter.success_key:
+                succeeded = terminated & (self._info(info, success_key, ended) > 0)
             raw = rewards = self._numbers(reward, "reward")
             if self._raw_rewards.is_needed:
                 raw = self._numbers(self._raw_rewards(reward), "reward")
             stats = [raw, *(self._info(info, key, ended) for key in self.options.log_info)]
+            is_scored = valid
+            if self._began_late is not None:
+                is_scored = valid & ~self._began_late
+                self._began_late = self._began_late & ~(ended | is_over)
             step = Step(
                 valid=valid,
                 reward=rewards.where(valid, 0),
@@ -141,7 +152,7 @@ class VectorEnvAdapter(Envs):
                 truncated=is_over & ~terminated,
                 return_ends=return_ends,
                 episode_over=is_over,
-                stats=torch.stack(stats, 1).where(valid[:, None], torch.nan),
+                stats=torch.stack(stats, 1).where(is_scored[:, None], torch.nan),
                 succeeded=succeeded,
             )
             self._latest_info = info
@@ -153,7 +164,7 @@ class VectorEnvAdapter(Envs):
             self.obs, self.mask = self._read(obs, info, ended)
             self.final_obs = self.obs
             if self.mode is AutoresetMode.SAME_STEP:
-                self.final_obs = _merged(ended, self._final_obs(info, before), self.obs)
+                self.final_obs = merged(ended, self._final_obs(info, before), self.obs)
             self._reset_some(ended, is_over, active)
         return step
 
@@ -180,31 +191,35 @@ class VectorEnvAdapter(Envs):
                 obs, info = self._sim.reset(options=options)
                 self._partial_reset = (chosen, info)
                 obs, mask = self._read(obs, info, ~chosen)
-                *self.obs, self.mask = _merged(chosen, [*obs, mask], [*self.obs, self.mask])
+                _check_partial_reset(chosen, obs, self.obs)
+                *self.obs, self.mask = merged(chosen, [*obs, mask], [*self.obs, self.mask])
             return
         if self.mode is AutoresetMode.NEXT_STEP:
             self._is_resetting = ended
-        if self.options.max_episode_steps:
+        if self.options.max_episode_steps or not self._adapter.can_reset:
             self._is_waiting = (self._is_waiting | is_over) & ~ended
+        if self.options.max_episode_steps:
             is_playing = ~self._is_waiting if active is None else active & ~self._is_waiting
             if self._is_waiting.any() and not is_playing.any():
                 # The capped episodes may never end, and no other would be lost.
-                self._reset_all(None)
+                self._steps_waited += 1
+                if self._adapter.can_reset or self._steps_waited > self.options.max_episode_steps:
+                    self._reset_all(None)
+            else:
+                self._steps_waited = 0
 
     def _reset_all(self, seed: int | None) -> None:
         options = self._make_env.fresh_reset_options()
         arguments = {"options": options} if options else {}
-        if "seed" in self._make_env.arguments and "envpool" in type(self._sim).__module__:
-            seed = None  # it was seeded when it was made, and would warn
         obs, info = self._sim.reset(seed=seed, **arguments)
         first = observed_value(obs, self.converter.parts[0])
         if not isinstance(info, Mapping):
             raise EnvFaultError("its info is no dict. Leave out the wrapper that changes it")
         self._latest_info = info
         self._partial_reset = None
-        self._library = first.__array_namespace__() if _is_foreign(first) else None
-        self._takes_tensors = _is_foreign(first) or isinstance(first, Tensor)
-        self._device = _as_array(first).device if self._takes_tensors else torch.device("cpu")
+        self._library = first.__array_namespace__() if is_foreign(first) else None
+        self._takes_tensors = is_foreign(first) or isinstance(first, Tensor)
+        self._device = as_array(first).device if self._takes_tensors else torch.device("cpu")
         self._length = torch.zeros(self.num_envs, dtype=torch.long, device=self._device)
         self._is_waiting = self._length.bool()
         self._is_resetting = self._length.bool()
@@ -212,10 +227,16 @@ class VectorEnvAdapter(Envs):
         self.obs, self.mask = self._read(obs, info, self._is_resetting)
         if self._needs_whole_episodes:
             self._restart_clocks(~self._is_waiting)
+        clocks = self._clocks()
+        self._began_late = None if clocks is None else clocks.to(self._device) > 0
+
+    def _clocks(self) -> Tensor | None:
+        """Return the episodes' clocks, which some tasks stagger whenever all reset at once."""
+        clocks = getattr(task_of(self._sim), "episode_length_buf", None)
+        return clocks if isinstance(clocks, Tensor) else None
 
     def _restart_clocks(self, rows: Tensor) -> None:
-        clocks = getattr(self._sim.unwrapped, "episode_length_buf", None)
-        if isinstance(clocks, Tensor):
+        if (clocks := self._clocks()) is not None:
             clocks.masked_fill_(rows.to(clocks.device), 0)
 
     def _read(self, obs: Any, info: Any, ended: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -224,14 +245,15 @@ class VectorEnvAdapter(Envs):
         if mask is None:
             return self._parts(obs), self._all_allowed
         self.spaces = replace(self.spaces, has_masks=True)
-        if _is_foreign(mask):
+        if is_foreign(mask):
             mask = from_dlpack(mask)
         if isinstance(mask, Tensor) and not mask.is_cpu:
             return self._parts(obs), mask.reshape(self._all_allowed.shape) != 0  # with no wait
         # Nobody acts on a last observation, so its mask may allow nothing.
         ignored = ended.numpy(force=True) & (self.mode is not AutoresetMode.SAME_STEP)
         for name in NAMES & info.keys():
-            ignored = ignored | ~np.asarray(_is_reported(info, name))
+            if (flags := reporters(info, name)) is not None:
+                ignored = ignored | ~np.asarray(flags)
         allowed = flat_mask(mask, self.spaces.action_space, (self.num_envs,), ignored)
         return self._parts(obs), torch.from_numpy(allowed).to(self._device)
 
@@ -242,7 +264,7 @@ class VectorEnvAdapter(Envs):
     def _rows(self, value: Any, label: str, shape: tuple[int, ...] = ()) -> Tensor:
         """A copy, since a simulator may reuse its memory."""
         shape = (self.num_envs, *shape)
-        value = _as_array(value)
+        value = as_array(value)
         is_numeric = isinstance(value, Tensor) or value.dtype.kind in "biuf"
         if not is_numeric or value.shape not in (shape, (*shape, 1)):
             raise EnvFaultError(
@@ -261,7 +283,7 @@ class VectorEnvAdapter(Envs):
         column = torch.full((self.num_envs,), torch.nan, device=self._device)
         if (values := look_up(info, key)) is not None:
             column = self._numbers(values, f"info['{key}']")
-            if (flags := _is_reported(info, key)) is not True:
+            if (flags := reporters(info, key)) is not None:
                 column = column.where(self._rows(flags, key) != 0, torch.nan)
         if "final_info" in info:
             return self._info(info["final_info"], key, ended).where(ended, column)
@@ -280,6 +302,7 @@ class VectorEnvAdapter(Envs):
         return nested(self.spaces.action_space, converted)
 
     def restart(self, seeds: np.ndarray, counts: np.ndarray) -> None:
+        """Reset the simulator with the first of the seeds, to play whole episodes."""
         with faults_named(self.name, self), self._isolated:
             self._needs_whole_episodes = True
             self._reset_all(int(seeds[0, 0]))
@@ -290,10 +313,14 @@ class VectorEnvAdapter(Envs):
         with self._isolated:
             if self._rng:
                 self._rng.begin_seeded_episode(seed)
-            self._reset_all(seed % 2**31)
+            if self._adapter.can_reset:
+                self._reset_all(seed % 2**31)
+            else:  # the episodes that are under way count for nothing
+                self._is_waiting = torch.ones_like(self._is_waiting)
+                self._length = torch.zeros_like(self._length)
 
     def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        """One answer for the simulator, or one for each of the environments that it gathers."""
+        """Return one answer for the simulator, or one for each of the environments inside it."""
         if self._is_closed:
             return []
         with faults_named(self.name, self), self._isolated:
@@ -303,12 +330,20 @@ class VectorEnvAdapter(Envs):
             return [call_member(self._sim, name, args, kwargs)]
 
     def state_dict(self) -> State:
+        """Return the simulator's state if it gives one, and in any case its statistics."""
         tensors = [self._length, self._is_waiting, self._is_resetting, self.mask, *self.obs]
         with faults_named(self.name, self), self._isolated:
             rng = self._rng and self._rng.state_dict()
-            return {"sim": simulator_state(self._sim), "tensors": tensors, "global_rng": rng}
+            return {
+                "sim": simulator_state(self._sim),
+                "tensors": tensors,
+                "began_late": self._began_late,
+                "statistics": self.statistics.measured(),
+                "global_rng": rng,
+            }
 
     def _restore(self, states: State) -> list[int]:
+        self.statistics.load(states.get("statistics", {}))
         with self._isolated:
             if not restore_simulator(self._sim, states["sim"]):
                 self._reset_all((self._seed + self.steps_taken) % 2**31)
@@ -317,9 +352,12 @@ class VectorEnvAdapter(Envs):
                 self._rng.load_state_dict(states["global_rng"])
         tensors = [torch.as_tensor(x).to(self._device, copy=True) for x in states["tensors"]]
         self._length, self._is_waiting, self._is_resetting, self.mask, *self.obs = tensors
+        late = states.get("began_late")
+        self._began_late = None if late is None else torch.as_tensor(late).to(self._device)
         return []
 
     def close(self) -> None:
+        """Close the simulator."""
         if not self._is_closed:
             self._is_closed = True
             close_safely(self._sim)
@@ -329,8 +367,8 @@ def _autoreset_mode(sim: Any, name: str, configured: str | None) -> AutoresetMod
     declared = getattr(sim.unwrapped, "autoreset_mode", None) or sim.metadata.get("autoreset_mode")
     if declared:
         return AutoresetMode(declared)
-    if configured or is_maniskill(sim):
-        return AutoresetMode[(configured or "same_step").upper()]
+    if configured:
+        return AutoresetMode[configured.upper()]
     close_safely(sim)
     raise InputError(
         f"{name} does not say when it resets an episode that has ended. Add "
@@ -340,45 +378,26 @@ def _autoreset_mode(sim: Any, name: str, configured: str | None) -> AutoresetMod
     )
 
 
-def _is_foreign(value: Any) -> bool:
-    """Whether it is an array of another library than numpy and torch, such as JAX."""
-    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | Tensor)
+def _check_partial_reset(chosen: Tensor, after: Sequence[Tensor], before: Sequence[Tensor]) -> None:
+    """Refuse a simulator that has also restarted the episodes that were to go on."""
+    for new, old in zip(after, before, strict=True):
+        if not torch.allclose(new[~chosen].double(), old[~chosen].double(), equal_nan=True):
+            raise EnvFaultError(
+                "its reset() changed the observations of environments outside "
+                "options['reset_mask']. Make it obey that mask, or let it reset its episodes itself"
+            )
 
 
-def _as_array(value: Any) -> Any:
-    if _is_foreign(value):
-        return from_dlpack(value)
-    return value if isinstance(value, Tensor) else np.array(value)
-
-
-def _is_reported(info: Any, key: str) -> Any:
-    """Gymnasium flags the environments that have reported KEY under `_KEY`."""
-    outer, dot, inner = ("", "", key) if key in info else key.rpartition(".")
-    flags = look_up(info, f"{outer}{dot}_{inner}")
-    return True if flags is None else flags
-
-
-def _merged(chosen: Tensor, new: Sequence[Tensor], old: Sequence[Tensor]) -> list[Tensor]:
-    """For each pair, the `chosen` rows of the first and the other rows of the second."""
-    pairs = zip(new, old, strict=True)
-    return [a.where(chosen.view(-1, *[1] * (a.dim() - 1)), b) for a, b in pairs]
-
-
-def _info_rows(info: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-    """Split a batched `info`. A value with no row for each environment goes to all of them."""
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for key, values in info.items():
-        if str(key).startswith(("_", "final_")):
-            continue
-        if isinstance(values, Mapping):
-            values = _info_rows(values, count)
-        elif isinstance(values, Tensor):
-            values = values.numpy(force=True).copy()
-        has_rows = isinstance(values, list) or getattr(values, "ndim", 0) > 0
-        if not (has_rows and len(values) == count):
-            values = [values] * count
-        flags = info.get(f"_{key}")
-        for index, row in enumerate(rows):
-            if flags is None or flags[index]:
-                row[key] = values[index]
-    return rows
+def _refuse_hidden_wrappers(sim: Any, declared: Sequence[str]) -> None:
+    """Refuse the wrappers in an `AsyncVectorEnv` that rlgrad would have to look into."""
+    if not isinstance(sim.unwrapped, AsyncVectorEnv):
+        return
+    with closing(sim.unwrapped.env_fns[0]()) as env:
+        hidden = [*learning_wrappers(env, declared), *filter(keeps_a_mean, layers(env))]
+    if hidden:
+        close_safely(sim)
+        raise InputError(
+            f"{type(hidden[0]).__name__} inside an AsyncVectorEnv hides the task's own rewards, or "
+            "the statistics that the agent needs. Use a SyncVectorEnv, or in the wrapper's place "
+            "env.normalize_observations, env.normalize_rewards or env.clip_rewards."
+        )

@@ -61,7 +61,7 @@ def open_trainer(
         pool_seed = derive_seed(config.seed, Stream.OPPONENTS, 1 + ranks.index)
         pool = OpponentPool(config.env, pool_seed)
         envs = stack.enter_context(
-            closing(training_envs(config, algorithm, pool, rank=ranks.index))
+            closing(training_envs(config, algorithm, pool, rank=ranks.index, saved=saved))
         )
         check_envs(config, algorithm, envs, rank=ranks.index)
         check_opponent(config, envs)

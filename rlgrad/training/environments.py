@@ -8,10 +8,13 @@ from rlgrad.algos import Algorithm, WholeEpisodes
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config, EvalEnvConfig
 from rlgrad.envs.base import Envs
-from rlgrad.envs.factory import describe
+from rlgrad.envs.factory import describe, has_agents
+from rlgrad.envs.host.raw_rewards import check_declared
 from rlgrad.envs.make import build_envs, env_factory
 from rlgrad.envs.multi_agent.self_play import Opponents
 from rlgrad.envs.render import Window, check_renders
+from rlgrad.envs.simulators.base import Simulator
+from rlgrad.envs.simulators.groups import group_names, policy_groups
 from rlgrad.envs.spaces import text_labels
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
@@ -21,8 +24,13 @@ from rlgrad.training.memory import check_fits
 
 
 def training_envs(
-    config: Config, algorithm: Algorithm, opponents: Opponents | None = None, rank: int = 0
+    config: Config,
+    algorithm: Algorithm,
+    opponents: Opponents | None = None,
+    rank: int = 0,
+    saved: EnvSpaces | None = None,
 ) -> Envs:
+    """Open a run's environments. `saved` are the spaces in the checkpoint that it resumes."""
     # These come first, since some simulators allow only one open environment.
     evaluated = _evaluation_spaces(config)
     if config.eval.video:
@@ -33,6 +41,8 @@ def training_envs(
     def check(first: Any) -> None:
         spaces, columns = describe(first, config.env.label, config.env.num_envs)
         check_fits(config, spaces, columns, algorithm)
+        if saved is None:
+            _check_declarations(config, first, spaces)
         if evaluated and (mismatch := spaces.mismatch(evaluated)):
             raise InputError(f"In eval.env: {mismatch}. Keep the spaces of training.")
         if (text := text_labels(spaces.observation_space)) and not rank:
@@ -49,11 +59,29 @@ def training_envs(
     envs = build_envs(config.env, seeds, limit, viewers, opponents=opponents, check=check)
     if config.env.frame_stack and not config.env.stacks_itself:
         envs.spaces = replace(envs.spaces, frame_stack=config.env.frame_stack)
+    if saved is not None:
+        envs.spaces = replace(envs.spaces, policy_keys=saved.policy_keys)
     return envs
 
 
+def _check_declarations(config: Config, first: Any, spaces: EnvSpaces) -> None:
+    """Ask for what cannot be known: which wrappers serve learning, and what the policy may see."""
+    if not has_agents(first):
+        check_declared(first, config.env.learning_wrappers)
+    groups = group_names(spaces.observation_space)
+    inner = getattr(first, "unwrapped", None)
+    has_groups = isinstance(inner, Simulator) and inner.has_groups
+    is_known = len(groups) < 2 or policy_groups(spaces.observation_space) is not None
+    if has_groups and not is_known and config.network.policy_keys is None and not config.policy:
+        raise InputError(
+            f"{config.env.label} has the groups of observations {', '.join(groups)}, and some may "
+            "be for the critic alone. Name those that the policy will have in use, such as "
+            f"network.policy_keys=[{','.join(name for name in groups if name != 'critic')}]."
+        )
+
+
 def _seeds(config: Config, group_size: int, rank: int) -> list[int]:
-    """The environments that play a group share one seed, so that they are alike in every way."""
+    """Return the seeds. Those of a group are equal, so that its environments are alike."""
     first = rank * config.env.num_envs
     indices = (first + index - index % group_size for index in range(config.env.num_envs))
     return [derive_seed(config.seed, Stream.ENVS, index) for index in indices]
@@ -80,7 +108,7 @@ def _evaluation_spaces(config: Config) -> EnvSpaces | None:
 
 
 def check_envs(config: Config, algorithm: Algorithm, envs: Envs, rank: int = 0) -> None:
-    """Refuses what this kind of environment cannot do, so that no run finds out hours later."""
+    """Refuse what this kind of environment cannot do, so that no run finds out hours later."""
     name = config.env.label
     is_plain = not (envs.is_batched or envs.agent_names or envs.is_self_play)
     if _group_size(algorithm, config.env.num_envs) > 1 and not is_plain:
@@ -105,7 +133,7 @@ def check_envs(config: Config, algorithm: Algorithm, envs: Envs, rank: int = 0) 
 
 
 def second_env_fault(config: Config, envs: Envs) -> Exception | None:
-    """Some simulators allow only one open environment."""
+    """Return what stops a second environment from opening, since some simulators allow one."""
     try:
         if not envs.is_stateless:
             build_envs(for_evaluation(config).env, [0]).close()

@@ -144,15 +144,21 @@ def test_many_copies_in_torch_learn_and_keep_the_log_small(tmp_path):
     assert agent.act(obs, greedy=True).tolist() == obs[:, 0].tolist()
 
 
-def test_merged_episodes_against_worked_values():
+def test_episodes_against_worked_values():
     """Five environments end an episode of one step, and only the first reports `a`."""
     stats = torch.tensor([[1, 2, 3, 4, 8], [1, *[np.nan] * 4]]).T.double()
     yes = torch.ones(5, dtype=torch.bool)
     step = Step(*(x[None] for x in (yes, stats[:, 0], yes, ~yes, yes, yes, stats, yes)))
     with closing(build_envs(make_config("env.log_info.a=sum").env, range(5))) as envs:
-        first, second = EpisodeStats(envs).add(step, max_rows=2)
-    assert (first[:5], second[:3], second.weight) == ((2, 1.5, 1, {"a": 1}, 2), (5, 5, 1), 3)
-    assert np.isnan(second.info["a"])
+        episodes = EpisodeStats(envs).add(step)
+    assert [episode[:3] for episode in episodes] == [
+        (1, 1, 1),
+        (2, 2, 1),
+        (3, 3, 1),
+        (4, 4, 1),
+        (5, 8, 1),
+    ]
+    np.testing.assert_equal([episode.info["a"] for episode in episodes], [1, *[np.nan] * 4])
 
 
 def test_a_call_reaches_each_gathered_environment():

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from contextlib import closing
 from functools import partial
 from importlib.metadata import EntryPoint
 
@@ -17,6 +18,7 @@ from gymnasium.wrappers import NormalizeObservation, TransformObservation
 from rlgrad import InputError, TrainingError, load_agent, make_config, resume, train
 from rlgrad.envs import gym as registry
 from rlgrad.envs.factory import as_factory
+from rlgrad.envs.make import build_envs
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
 from tests.helpers import assert_same_run, open_trainer, rows, summary, toy_config
@@ -312,3 +314,38 @@ def test_another_factory_gets_none_of_the_saved_arguments(tmp_path):
         load_agent(tmp_path, trust=True, env=e).make_env() for e in (Counter, partial(Counter))
     )
     assert [(env.length, env.reward) for env in (same, other)] == [(2, 3), (5, 1)]
+
+
+class Costly(Counter):
+    """As Safety-Gymnasium's, whose step also returns a cost."""
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward, 0.25, *rest
+
+
+@pytest.mark.parametrize("wrappers", ["[]", "[gymnasium.wrappers.FlattenObservation]"])
+def test_a_cost_that_a_step_returns_is_in_info(wrappers):
+    config = make_config("env.log_info.cost=sum", f"env.wrappers={wrappers}", env=Costly)
+    with closing(build_envs(config.env, [0])) as envs:
+        assert envs.step(torch.tensor([0])).stats.tolist() == [[1, 0.25]]
+
+
+class Levels(Counter):
+    episodes = 0
+
+    def reset(self, **arguments):
+        self.episodes += 1
+        return super().reset(**arguments)
+
+
+@pytest.mark.parametrize(("env", "is_told"), [(Levels, True), (Counter, False)])
+def test_a_resumed_run_is_told_what_a_replay_cannot_restore(env, is_told, capsys):
+    config = make_config(env=partial(env, length=2)).env
+    with closing(build_envs(config, [0])) as envs, closing(build_envs(config, [0])) as resumed:
+        for _ in range(7):
+            envs.step(torch.tensor([0]))
+        assert resumed.load_state_dict(envs.state_dict()) == []
+    message = capsys.readouterr().err
+    assert ("keeps Levels.episodes from one episode to the next" in message) == is_told
+    assert ("state_dict" in message) == is_told

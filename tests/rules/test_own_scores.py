@@ -1,14 +1,12 @@
 """A score is the task's own: raw rewards, whole episodes and the right partner."""
 
 import json
-import sys
-import types
-from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
@@ -16,10 +14,12 @@ from rlgrad import InputError, load_agent, make_config, train
 from rlgrad.cli.eval import main as evaluate_command
 from rlgrad.cli.report import main as report
 from rlgrad.config.keys import choices
+from rlgrad.envs.host.raw_rewards import RawRewards
 from rlgrad.envs.make import build_envs
 from rlgrad.training.evaluation import evaluate
 from tests.helpers import PLAIN, collect, open_trainer, rows
 from tests.rules import tasks
+from tests.simulators import Drift
 from tests.toy_envs import Counter
 
 FAST = ("algo.horizon=32", "optimizer.lr=1e-2", "eval.greedy=true")
@@ -57,32 +57,55 @@ clip = partial(wrappers.ClipReward, min_reward=-1, max_reward=1)
 tenth = partial(wrappers.TransformReward, func=lambda reward: reward / 10)
 
 
+def changed_by(function):
+    return partial(counter, partial(wrappers.TransformReward, func=function))
+
+
+vector_clip = partial(wrappers.vector.ClipReward, max_reward=1)
+vector_sign = partial(wrappers.vector.TransformReward, func=np.sign)
+
+
 @pytest.mark.parametrize(
-    ("env", "score", "learned"),
+    ("env", "declared", "score", "learned"),
     [
-        (partial(counter, clip), 12, 1),
-        (partial(counter, Halved, tenth), 12, 0.15),
-        (partial(counter, clip, Twice), 12, 2),
-        (partial(vector, inner=[Halved]), 12, 1.5),
-        (
-            partial(
-                vector, inner=[Halved], outer=partial(wrappers.vector.ClipReward, max_reward=1)
-            ),
-            12,
-            1,
-        ),
-        (partial(vector, outer=partial(wrappers.vector.TransformReward, func=np.sign)), 12, 1),
-        # These change the task, and so its score.
-        (partial(counter, partial(wrappers.TransformReward, func=lambda r: -r)), -12, -3),
-        (partial(counter, partial(wrappers.TransformReward, func=lambda r: r - 1)), 8, 2),
-        (partial(counter, PlusSteps), 42, 6),
+        (partial(counter, clip), "", 12, 1),
+        (partial(counter, Halved, tenth), "Halved,TransformReward", 12, 0.15),
+        (partial(counter, Halved, clip), "", 6, 1),
+        (partial(counter, clip, Twice), "", 12, 2),
+        (partial(vector, inner=[Halved]), "Halved", 12, 1.5),
+        (partial(vector, inner=[Halved], outer=vector_clip), "Halved", 12, 1),
+        (partial(vector, outer=vector_sign), "gymnasium.wrappers.vector.TransformReward", 12, 1),
+        # Any other is part of the task, whatever it does to small rewards.
+        (changed_by(lambda r: r if abs(r) <= 2 else -r), "", -12, -3),
+        (changed_by(lambda r: r - 1), "", 8, 2),
+        (partial(counter, PlusSteps), "", 42, 6),
     ],
 )
-def test_a_rescaled_reward_is_learned_from_and_the_raw_one_is_scored(env, score, learned):
-    with open_trainer(make_config(*PLAIN, "algo.horizon=12", env=env)) as trainer:
+def test_only_known_and_declared_wrappers_are_left_out_of_the_score(env, declared, score, learned):
+    settings = ("algo.horizon=12", f"env.learning_wrappers=[{declared}]")
+    with open_trainer(make_config(*PLAIN, *settings, env=env)) as trainer:
         rollout, episodes = collect(trainer)
     assert {episode.score for episode in episodes} == {score}
     assert rollout.rewards[0, 0] == pytest.approx(learned)
+
+
+@pytest.mark.parametrize(
+    ("env", "declared", "message"),
+    [
+        (partial(counter, clip, tenth), "", r"add env\.learning_wrappers=\[TransformReward\]"),
+        (partial(counter, Halved), "Halfed", "has no Halfed. Did you mean 'Halved'"),
+    ],
+)
+def test_what_is_left_out_of_the_score_is_never_guessed(env, declared, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        train(make_config(f"env.learning_wrappers=[{declared}]", env=env), tmp_path)
+
+
+def test_raw_rewards_stay_on_a_simulators_device():
+    sim = wrappers.vector.TransformReward(Drift(3, "meta"), torch.tanh)
+    raw_rewards = RawRewards(sim, ["TransformReward"])
+    sim.reset()
+    assert raw_rewards(sim.step(torch.zeros(3, 1, device="meta"))[1]).is_meta
 
 
 @pytest.mark.parametrize("kind", ["", "vector."])
@@ -111,6 +134,8 @@ def test_a_batched_atari_game_scores_its_own_points():
     assert all(score % 5 == 0 for score in result.returns)
     with pytest.raises(InputError, match=r"env\.clip_rewards=true"):
         evaluate(None, make_config(*settings, "env.kwargs.reward_clipping=true"))
+    with pytest.raises(InputError, match="would score one life as a game"):
+        evaluate(None, make_config(*settings, "env.kwargs.episodic_life=true"))
 
 
 def test_an_atari_simulator_from_the_users_own_function_is_scored_raw():
@@ -180,27 +205,3 @@ def test_a_report_warns_of_an_edited_data_file(tmp_path, call):
         return "edited" in call(tmp_path / "runs", main=report)[2]
 
     assert [warns_after(*run) for run in enumerate(["1", "1", "2"])] == [False, False, True]
-
-
-def test_an_envpool_is_seeded_or_warns(monkeypatch, recwarn):
-    """A stand-in with EnvPool's convention: a seed counts only when the pool is made."""
-
-    class Pool(tasks.SameStepSimulator):
-        def reset(self, *, seed=None, options=None):
-            if seed is not None:
-                gym.logger.warn("EnvPool seeds are fixed")
-            return super().reset(seed=self.seed)
-
-    def make_gymnasium(num_envs, seed=0):
-        pool = Pool(num_envs, declares=True)
-        pool.seed = seed
-        return pool
-
-    Pool.__module__ = "envpool.pool"
-    monkeypatch.setitem(sys.modules, "envpool", module := types.ModuleType("envpool"))
-    module.make_gymnasium = make_gymnasium
-    named = make_config("env=gym", "env._target_=envpool.make_gymnasium")
-    with closing(build_envs(named.env, [7])) as envs:
-        assert (envs.first_env.seed, len(recwarn)) == (7, 0)
-    build_envs(make_config(env=lambda num_envs: make_gymnasium(num_envs)).env, [7]).close()
-    assert "EnvPool seeds are fixed" in str(recwarn.pop().message)

@@ -105,7 +105,8 @@ def test_info_is_summed_up_for_each_episode(tmp_path, capsys):
 def test_arguments_and_wrappers_reach_the_environment_in_order():
     clip = "{_target_:gymnasium.wrappers.ClipReward,max_reward:2}"
     wrappers = f"env.wrappers=[{clip},tests.training.test_own_parts.Doubled]"
-    with open_trainer(make_config("env.kwargs.reward=5", wrappers, env=Counter)) as trainer:
+    settings = ("env.kwargs.reward=5", wrappers, "env.learning_wrappers=[Doubled]")
+    with open_trainer(make_config(*settings, env=Counter)) as trainer:
         assert trainer.collector.envs.step(torch.zeros(8, dtype=int)).reward[0] == 4
 
 

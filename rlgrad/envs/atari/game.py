@@ -30,19 +30,21 @@ class Atari(gym.Env[Observation, int]):
 
     def __init__(
         self,
-        game: str,
+        game: str,  # as ale-py names it, such as space_invaders
         *,
         frame_skip: Count | tuple[Count, Count] = 4,  # frames for each step; [2, 4] draws 2 to 4
         sticky_actions: Fraction = 0.0,  # the probability that a frame repeats the last action
         noop_max: CountOrZero = 30,  # a game starts with 1 to this many idle frames
         max_frames: Count = 108_000,  # a game is cut off after 30 minutes of play
+        # Where a return ends, although the game goes on.
         return_ends_at: Literal["game", "life", "point"] = "game",
         actions: tuple[str, ...] | None = None,  # such as [NOOP, RIGHT]; null: the game's
         # From the screen to the observation, in this order:
-        channel: Channel = "grey",
+        channel: Channel = "grey",  # the one that is kept of the screen's colours
         max_pool: bool = True,  # of the last two frames of a step
         crop_rows: tuple[CountOrZero, Count] | None = None,  # [first, end); null: all
         frame_size: tuple[Count, Count] = (84, 84),  # height, width
+        # Area: each pixel is the mean of those that it covers.
         resize: Literal["area", "nearest"] = "area",
         erase_shades: tuple[Shade, ...] = (),  # these become 0
         binarize: bool = False,  # every other shade becomes 255
@@ -72,6 +74,7 @@ class Atari(gym.Env[Observation, int]):
         self.observation_space = self._stack.space
         self.action_space = gym.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
         self.spec = EnvSpec(game, "rlgrad.envs:Atari", _TARGET_SCORES.get(game), kwargs=arguments)
+        self.joystick_actions = self.get_action_meanings()
         self.max_gain = _MAX_GAINS.get(game)
         self.render_mode = render_mode
         fps = _FRAMES_PER_SECOND / fmean(self._skips)
@@ -80,6 +83,7 @@ class Atari(gym.Env[Observation, int]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        """Start a game. With a seed, it starts on a console that is as good as new."""
         if seed is not None and self._np_random is not None:
             # A console keeps some memory through a reset, so only a new one repeats a seed.
             self._ale.restoreState(self._new_console)
@@ -94,6 +98,7 @@ class Atari(gym.Env[Observation, int]):
         return self._stack.fill(self._camera.frame()), {}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Hold the action for a step's frames."""
         ale = self._ale
         lives = self._ale.lives()
         reward = 0
@@ -114,12 +119,15 @@ class Atari(gym.Env[Observation, int]):
         return obs, float(reward), ale.game_over(), truncated, info
 
     def get_action_meanings(self) -> list[str]:
+        """Return the name of each action."""
         return [action.name for action in self._actions]
 
     def render(self) -> Any:
+        """Return the screen, in colour."""
         return self._ale.getScreenRGB()
 
     def state_dict(self) -> State:
+        """Return the state of the emulator, the frames and the RNG."""
         return {
             "emulator": self._ale.cloneState(include_rng=True).serialize(),
             "stack": self._stack.frames.tobytes(),
@@ -128,6 +136,7 @@ class Atari(gym.Env[Observation, int]):
         }
 
     def load_state_dict(self, state: State) -> None:
+        """Restore that state. Raises `NotRestorableError` if the emulator refuses it."""
         try:
             self._ale.restoreState(ALEState(state["emulator"]))
         except (RuntimeError, SystemError):  # such as a state from another version of ale-py

@@ -60,6 +60,7 @@ class Camera:
         self._held = self._field.copy()
 
     def frame(self) -> Frame:
+        """Return the current screen as a frame."""
         self._read(self._screen)
         if self._held is not None:
             np.maximum(self._field, self._held, out=self._field)
@@ -78,10 +79,12 @@ class FrameStack:
         self._difference = difference
 
     def fill(self, frame: Frame) -> Observation:
+        """Begin an episode with copies of this frame, and return the observation."""
         self.frames[:] = frame
         return self._observation()
 
     def push(self, frame: Frame) -> Observation:
+        """Add a frame, and return the observation."""
         self.frames[:-1] = self.frames[1:]
         self.frames[-1] = frame
         return self._observation()
@@ -100,6 +103,7 @@ class NearestResize:
         self._pixels = rows[:, None] * source[1] + columns
 
     def __call__(self, frame: Frame) -> Frame:
+        """Return the resized frame."""
         return frame.take(self._pixels)
 
 
@@ -112,6 +116,7 @@ class AreaResize:
         self._column_weights = _block_weights(source[1], target[1]).T.copy()
 
     def __call__(self, frame: Frame) -> Frame:
+        """Return the resized frame."""
         blocks = frame.reshape(-1, self._row_weights.shape[1], frame.shape[1]).astype(np.float32)
         short = self._row_weights @ blocks
         small = short.reshape(len(short), -1, len(self._column_weights)) @ self._column_weights

@@ -75,6 +75,7 @@ class StepArrays:
         self.actions = {part.path: field(f"action.{part.name}") for part in layout.action_parts}
         self.obs = [field(f"obs.{part.name}") for part in layout.parts]
         self.final_obs = [field(f"final_obs.{part.name}") for part in layout.parts]
+        self._is_one_choice = isinstance(layout.action_space, Discrete)
         self._readers = [_reader(part) for part in layout.parts]
 
     def read_actions(self) -> tuple[list[Any], list[Any]]:
@@ -104,11 +105,24 @@ class StepArrays:
         """Store the mask that came with an observation. With none, every action is allowed."""
         mask = find_mask(obs, info, method)
         self.has_mask[column] = mask is not None
-        self.mask[column] = True if mask is None else flat_mask(mask, self.layout.action_space)
+        if mask is None:
+            self.mask[column] = True
+        elif self._is_one_choice and _plainly_allows_one(mask, self.layout.choices):
+            self.mask[column] = mask
+        else:
+            self.mask[column] = flat_mask(mask, self.layout.action_space)
 
     def obs_checksum(self, columns: list[int]) -> int:
         """Return a checksum of these columns' observations."""
         return checksum([array[column] for column in columns for array in self.obs])
+
+
+def _plainly_allows_one(mask: Any, choices: int) -> bool:
+    """Return whether it is an array that `flat_mask` would pass as it is."""
+    if type(mask) is not np.ndarray or mask.shape != (choices,) or mask.dtype.kind not in "biu":
+        return False
+    flags = mask.tolist()
+    return bool(min(flags) >= 0 and any(flags))
 
 
 def _reader(part: Part) -> Callable[[Any], Any]:

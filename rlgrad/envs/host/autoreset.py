@@ -7,8 +7,9 @@ from typing import Any
 from rlgrad.envs.host.arrays import RecordLayout as RecordLayout
 from rlgrad.envs.host.arrays import StepArrays
 from rlgrad.envs.host.instance import Instance
+from rlgrad.envs.host.raw_rewards import RawRewards
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.wrappers import RawRewards, is_bundled
+from rlgrad.envs.host.wrappers import is_bundled
 from rlgrad.envs.masks import mask_method
 from rlgrad.envs.spaces import Env
 from rlgrad.envs.spec import Viewer
@@ -32,7 +33,7 @@ class AutoresetEnv(Instance):
         self._column = column
         self._log_info = arrays.layout.options.log_info
         self._mask_method = mask_method(env)
-        self._raw_rewards = RawRewards(env)
+        self._raw_rewards = RawRewards(env, arrays.layout.options.learning_wrappers)
         if not is_bundled(env):
             seed %= 2**31  # many simulators take a signed 32-bit seed
             self.rng = IsolatedRNG(seed)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from rlgrad.config.types import State
 from rlgrad.envs.host.arrays import StepArrays
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.wrappers import Statistics, WrapperStatistics, call_member
+from rlgrad.envs.host.statistics import WrapperStatistics
+from rlgrad.envs.host.wrappers import Statistics, call_member
 from rlgrad.envs.spec import Viewer
 from rlgrad.envs.validation import close_safely
 

@@ -2,20 +2,21 @@
 
 import copy
 import pickle
+import zlib
+from collections import deque
 from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rlgrad.config.types import State
-from rlgrad.envs.conversion import as_typed
+from rlgrad.envs.conversion import as_typed, checksum
 from rlgrad.envs.host.autoreset import AutoresetEnv
 from rlgrad.envs.host.instance import Restored
 from rlgrad.envs.host.replay import replay
 from rlgrad.envs.host.wrappers import (
     KNOWN_WRAPPERS,
     call_member,
-    is_bundled,
     layers,
 )
 from rlgrad.envs.sequences import PaddedSequences
@@ -23,6 +24,7 @@ from rlgrad.errors import NotRestorableError
 
 _MAX_CALLS_OF_A_METHOD = 200  # most calls set a value, and so make the earlier ones needless
 _MAX_NUMBERS = 1000  # in an argument that is kept
+_LIBRARIES = ("ale_py.", "gymnasium.", "rlgrad.")
 _BEFORE = -1  # the position of a call that came before the episode
 
 
@@ -42,6 +44,7 @@ class RestorableEnv(AutoresetEnv):
         inner = next(layer for layer in layers(self.env) if type(layer) not in stateless)
         self._saver: Any = next((x for x in (self.env, inner) if hasattr(x, "state_dict")), None)
         self._key = "env" if self._saver in (None, self.env) else "inner_env"
+        self._first_attributes = self._attributes()
 
     def call(self, request: bytes) -> Any:
         """Call a member, and note the call for a replay."""
@@ -68,6 +71,7 @@ class RestorableEnv(AutoresetEnv):
         elif len(self._actions) == self._length:
             since = {"actions": list(self._actions), "calls": list(self._current_calls())}
             own = self._start | since | {"outcome": self._outcome()}
+            own["attributes"] = dict(self._attributes().items() - self._first_attributes.items())
         return {
             self._key: own,
             "random": self.env.np_random.bit_generator.state,
@@ -97,7 +101,7 @@ class RestorableEnv(AutoresetEnv):
         self._arrays.mask[self._column] = state["mask"]
         self._info = {**self._info, **state.get("info", {})}
         self._length = state["length"]
-        return Restored(goes_on=True)
+        return Restored(goes_on=True, lost=self._lost_attributes(state))
 
     def _restore(self, state: State) -> None:
         if self._saver is not None and state.get(self._key) is not None:
@@ -138,6 +142,25 @@ class RestorableEnv(AutoresetEnv):
         seen = self._arrays.obs_checksum([self._column])
         return {"obs": seen, "score": self._score, "rng": self.env.np_random.bit_generator.state}
 
+    def _attributes(self) -> dict[str, int]:
+        """Return a checksum of each attribute of the user's layers, if a replay is needed."""
+        if self._saver is not None:
+            return {}
+        own = [x for x in layers(self.env) if not type(x).__module__.startswith(_LIBRARIES)]
+        return {
+            f"{type(layer).__name__}.{name}": zlib.crc32(repr(_fingerprint(value)).encode())
+            for layer in own
+            for name, value in vars(layer).items()
+            if not name.startswith("_np_random")
+        }
+
+    def _lost_attributes(self, state: State) -> list[str]:
+        """Return those that the replay has left otherwise than they were saved."""
+        if self._saver is not None:
+            return []
+        lost = state["env"].get("attributes", {}).items() - self._attributes().items()
+        return [name for name, _ in lost]
+
 
 def _can_be_stored(value: Any) -> bool:
     if type(value) is dict:
@@ -149,20 +172,17 @@ def _can_be_stored(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str)
 
 
-def simulator_state(sim: Any) -> State | None:
-    """None without a `state_dict`. A replay cannot work, since its environments share an RNG."""
-    if hasattr(sim, "state_dict"):
-        own = sim.state_dict()
-    elif type(sim).__name__ == "CartPoleVectorEnv" and is_bundled(sim):  # all its state is arrays
-        own = {name: value for name, value in vars(sim).items() if isinstance(value, np.ndarray)}
-    else:
-        return None
-    return {"own": copy.deepcopy(own), "random": sim.np_random.bit_generator.state}
+def _fingerprint(value: Any) -> Any:
+    """Return plain data that changes with `value`. Of an object, that is nothing."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return value.tolist() if value.size == 1 else checksum([value])
+    if isinstance(value, list | tuple | dict | set | deque):
+        items = value.values() if isinstance(value, dict) else value
+        if isinstance(value, set) or len(value) > _MAX_NUMBERS:
+            return len(value)
+        return [None if _holds_more(item) else _fingerprint(item) for item in items]
+    return value if type(value) in (bool, int, float, str) else None
 
 
-def restore_simulator(sim: Any, saved: State | None) -> bool:
-    if saved is None or simulator_state(sim) is None:
-        return False
-    getattr(sim, "load_state_dict", vars(sim).update)(saved["own"])
-    sim.np_random.bit_generator.state = saved["random"]
-    return True
+def _holds_more(value: Any) -> bool:
+    return isinstance(value, list | tuple | dict | set | deque)

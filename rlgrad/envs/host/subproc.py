@@ -27,6 +27,7 @@ from rlgrad.envs.multi_agent.self_play import SelfPlayEnv
 from rlgrad.envs.spec import StepOptions, Viewer
 from rlgrad.envs.validation import check_finite, is_finite
 from rlgrad.errors import DivergedError
+from rlgrad.system.text import warn
 
 
 class SubprocEnvs(Envs):
@@ -193,6 +194,12 @@ class SubprocEnvs(Envs):
     def _restore(self, states: list[State]) -> list[int]:
         self._opening = None
         restored = self._call_everywhere("load_state_dict", states)
+        if lost := sorted({name for each in restored for name in each.lost}):
+            warn(
+                f"{self.name} keeps {', '.join(lost)} from one episode to the next, which cannot "
+                "be restored, and so begins again. If the task depends on that, give it "
+                "state_dict() and load_state_dict(state)."
+            )
         goes_on = np.repeat([each.goes_on for each in restored], self._active.shape[1])
         return np.flatnonzero(~goes_on).tolist()
 

@@ -25,15 +25,17 @@ _MAX_MOVES = 50_000
 
 
 class Opponents(Protocol):
+    """The players in the other seats."""
+
     def choose(self, rng: np.random.Generator, is_cooperative: bool) -> int | None:
-        """Who takes the other seats in the next game. None moves at random."""
+        """Return who takes the other seats in the next game. None moves at random."""
 
     def move(self, who: int, obs: Any, info: Any, memory: Any) -> tuple[Any, Any]:
-        """An action, and what that player then remembers. Its memory starts as None."""
+        """Return an action, and what that player then remembers. Its memory starts as None."""
 
 
 class SelfPlayEnv(gym.Env[Any, Any]):
-    """The agent takes a random seat of a PettingZoo `AECEnv`, or the `seat` in the options.
+    """A PettingZoo `AECEnv` as seen from a random seat, or from the `seat` in the options.
 
     The last step's `info` has `won`, `lost` and `seat`.
     """
@@ -89,6 +91,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Begin a game, and play the others' moves up to the agent's first turn."""
         super().reset(seed=seed)
         rng = self.np_random
         options = dict(self._options if options is None else options)
@@ -106,6 +109,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         raise EnvFaultError("its games end before one of the players has moved")
 
     def step(self, action: Any) -> Any:
+        """Make the agent's move, and the others' up to its next turn."""
         self._move(action)
         obs, terminated, truncated, info = self._until_own_turn()
         seat = self._start["seat"]
@@ -166,6 +170,7 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         self._move(action)
 
     def state_dict(self) -> State:
+        """Return how the current game began, and its moves."""
         return {
             "start": self._start,
             "memories": copy.deepcopy(self._memories),
@@ -192,7 +197,9 @@ class SelfPlayEnv(gym.Env[Any, Any]):
         return {"obs": seen, "totals": list(self._totals)}
 
     def render(self) -> Any:
+        """Return the game's picture."""
         return self.game.render()
 
     def close(self) -> None:
+        """Close the game."""
         self.game.close()
