@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Envs(ABC):
     is_competitive = False  # and are its opponents
     is_stateless = False  # a seeded reset decides the whole episode, so instances may be reused
     resets_itself = False  # rlgrad cannot end one of its episodes early
+    is_recordable = False  # its step is plain torch, which a CUDA graph may hold
     bootstraps_terminations = False  # its default for `env.bootstrap_terminations`
 
     obs: list[Tensor]  # a tensor for each part, in the environment's own units
@@ -81,6 +82,10 @@ class Envs(ABC):
     def by_env(self, flags: Tensor) -> Tensor:
         """Return whether any agent of each environment has the flag: [N] -> [num_envs]."""
         return flags.view(self.num_envs, -1).any(1)
+
+    def isolated(self) -> AbstractContextManager[Any]:
+        """Return a context in which steps share one installation of the environments' RNGs."""
+        return nullcontext()
 
     def step(self, actions: Tensor, active: Tensor | None = None) -> Step:
         """Advance the environments that are `active`, [num_envs], or else all of them."""

@@ -1,7 +1,7 @@
 """A batched simulator behind the step contract. Tensors stay on the simulator's device."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -61,6 +61,8 @@ class VectorEnvAdapter(Envs):
         self.mode = _autoreset_mode(sim, make_env.name, autoreset)
         self.resets_itself = self.mode is not AutoresetMode.DISABLED
         self.is_stateless = is_bundled(sim)
+        owners = (sim.unwrapped, task_of(sim))
+        self.is_recordable = any(getattr(x, "is_recordable", False) is True for x in owners)
         self._adapter = sim.unwrapped if isinstance(sim.unwrapped, Simulator) else Simulator
         self.bootstraps_terminations = self._adapter.success_key is not None
         self._sim = sim
@@ -70,7 +72,7 @@ class VectorEnvAdapter(Envs):
         self._is_closed = False
         self._seed = seed % 2**31
         self._rng = None if is_bundled(sim) else IsolatedRNG(self._seed, with_gpu=True)
-        self._isolated = self._rng or nullcontext()
+        self._isolated: AbstractContextManager[Any] = self._rng or nullcontext()
         self._choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
         with faults_named(self.name), self._isolated:
             _refuse_hidden_wrappers(sim, options.learning_wrappers)
@@ -92,6 +94,17 @@ class VectorEnvAdapter(Envs):
     def receive(self) -> Step:
         """Return the outcome of the step."""
         return self._outcome
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Install the simulator's RNGs once for several steps, as a CUDA graph cannot swap them."""
+        outer = self._isolated
+        with outer:
+            self._isolated = nullcontext()
+            try:
+                yield
+            finally:
+                self._isolated = outer
 
     def _check_finite(self, step: Step | None = None) -> None:
         """Check values on the CPU only, since a GPU would make every step wait."""
@@ -244,7 +257,8 @@ class VectorEnvAdapter(Envs):
         mask = find_mask(obs, info, self._mask_method) if self._choices else None
         if mask is None:
             return self._parts(obs), self._all_allowed
-        self.spaces = replace(self.spaces, has_masks=True)
+        if not self.spaces.has_masks:
+            self.spaces = replace(self.spaces, has_masks=True)
         if is_foreign(mask):
             mask = from_dlpack(mask)
         if isinstance(mask, Tensor) and not mask.is_cpu:

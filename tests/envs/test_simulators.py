@@ -279,3 +279,13 @@ def test_a_simulators_own_wrapper_is_understood(package):
     if not find_spec(package):
         pytest.skip(f"needs {package}")
     subprocess.run([sys.executable, "-m", "tests.envs.real_wrappers", package], check=True)
+
+
+def test_steps_that_share_one_installation_of_the_rngs_draw_the_same():
+    with opened(Legs) as apart, opened(Legs) as together:
+        with together.isolated():
+            for _ in range(3):
+                together.step(torch.zeros(4, 1))
+        for _ in range(3):
+            apart.step(torch.zeros(4, 1))
+        assert torch.equal(apart.observe(), together.observe())

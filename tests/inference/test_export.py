@@ -38,7 +38,10 @@ def sharpen(state):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_onnxruntime_gives_the_agents_policy_for_any_batch_size(name, tmp_path, monkeypatch, capfd):
-    config, file = CONFIGS[name]("train.total_steps=96", "eval.episodes=0", "eval.greedy=true"), tmp_path / "a.onnx"
+    config, file = (
+        CONFIGS[name]("train.total_steps=96", "eval.episodes=0", "eval.greedy=true"),
+        tmp_path / "a.onnx",
+    )
     train(config, tmp_path)
     rewrite_checkpoint(tmp_path, sharpen)
     monkeypatch.setattr(sys, "argv", ["-", str(tmp_path), "--onnx", str(file), "--trust"])
