@@ -1,7 +1,7 @@
 """Sorting runs into environments, there into groups of seeds, and picking the best-tuned groups."""
 
 import json
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from statistics import fmean
@@ -20,6 +20,7 @@ from rlgrad.runs.names import CHOICES, environment_name, short, show, with_inner
 _Item = TypeVar("_Item")
 _INCIDENTAL = MACHINE | RECORD | INTERNAL  # they say nothing of what a run set out to learn
 _MAX_KEYS_IN_A_NAME = 4
+_GREEDY = "eval.greedy"
 
 
 @dataclass(eq=False)
@@ -106,10 +107,10 @@ def group_runs(
     The keys in `free` do not set an environment apart, since they leave the score alone.
     Those in `swept` are named even before a second value has a run.
     """
-    environments = split((run for run in runs if run.settings), lambda run: _task(run, free))
-    tasks = [_task(members[0], free) for members in environments]
+    environments = list(_environments(runs, free))
+    tasks = [task for task, _ in environments]
     groups = {}
-    for task, members in zip(tasks, environments, strict=True):
+    for task, members in environments:
         name = environment_name(task)
         namesakes = [other for other in tasks if environment_name(other) == name]
         keys = [key for key in differing_keys(namesakes) if key in task]
@@ -197,11 +198,30 @@ def tuned(groups: list[Group], keys: Iterable[str]) -> list[Group]:
     return results
 
 
+def _environments(
+    runs: Iterable[Run], free: Container[str]
+) -> Iterator[tuple[Settings, list[Run]]]:
+    """Yield what defines each environment, and its runs.
+
+    Agents that were made to act in opposite ways are ranked apart. One that chose its own way can
+    stand beside either.
+    """
+    for members in split((run for run in runs if run.settings), lambda run: _task(run, free)):
+        task = _task(members[0], free)
+        if {True, False} <= {run.settings[_GREEDY] for run in members}:
+            for alike in split(members, lambda run: run.settings[_GREEDY]):
+                yield task | {_GREEDY: alike[0].settings[_GREEDY]}, alike
+        else:
+            yield task, members
+
+
 def _task(run: Run, free: Container[str]) -> Settings:
     """Return what defines the evaluation, so that runs which only trained differently compare."""
     evaluated = run.settings | evaluation_changes(run.settings)
     keys = (key for key in evaluated if defines_score(key) and not key.startswith("eval.env."))
-    return with_inner_keys({key: evaluated[key] for key in keys if key not in free})
+    return with_inner_keys(
+        {key: evaluated[key] for key in keys if key not in free and key != _GREEDY}
+    )
 
 
 def _has_typed_names(run: Run) -> bool:

@@ -123,6 +123,13 @@ def test_greedy_and_sampled_scores_never_share_a_ranking(report):
     }
 
 
+def test_an_agent_that_chose_its_way_to_act_is_ranked_beside_one_whose_preset_did(report):
+    write_runs("runs/a", [9], "algo=ppo", "eval.greedy=auto", evaluation={"greedy": True})
+    write_runs("runs/b", [1], "algo=a2c", "eval.greedy=false")
+    found = [(group["name"], group["actions"]) for group in report()["groups"]]
+    assert found == [("algo=ppo", "greedy"), ("algo=a2c", "drawn")]
+
+
 def test_an_edit_to_the_environment_brings_a_warning(report):
     write_runs("runs", [1, 2], env_sources=["aa"])
     assert report()["warnings"] == []
