@@ -33,7 +33,10 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._cleanup = ExitStack()
-        self._saves = self._saved_size = 0
+        self._saves = 0
+        self._saved_size = 0
+        self._saved_at: int | None = None  # the step of the last `last.pt` that this process wrote
+        self._unlisted_at: int | None = None  # the step at which HParams still needs its row
         self._feeds: list[Feed] = []
         try:  # reports take the lock for a moment, to tell a running job from a killed one
             self._cleanup.enter_context(filelock.FileLock(path / ".lock", timeout=1))
@@ -73,13 +76,11 @@ class RunFolder:
             self._metrics = MetricsLog(self.path, step)
             self._cleanup.callback(self._metrics.close)
             self._metrics.board.add_text(step, "config", f"```yaml\n{text}```")
-            path = self.path.resolve()
-            name = f"{path.name} in {path.parent.name}"  # jobs of two sweeps may share a name
-            self._metrics.board.add_settings(step, name, flatten(config))
+        self._unlisted_at = step
         self._open_feeds(config.get("log", {}).get("to", ()))
 
     def catch_trackers_up(self, names: Iterable[str]) -> None:
-        """For a finished run, whose trackers may have been down."""
+        """Send a finished run to its trackers, which may have been down."""
         self._open_feeds(names)
         self._feed("finished")
 
@@ -93,30 +94,39 @@ class RunFolder:
             feed.send(status, sys.maxsize if status == "finished" else self._saved_size)
 
     def log(self, step: int, metrics: Row) -> None:
+        """Write a row of metrics."""
         with self._writing():
             self._metrics.add(step, metrics)
 
+    def flush(self) -> None:
+        """Make the rows of the latest episodes visible to readers."""
+        with self._writing():
+            self._metrics.flush()
+
     def log_gif(self, step: int, tag: str, gif: bytes) -> None:
+        """Write a video for TensorBoard."""
         with self._writing():
             self._metrics.board.add_gif(step, tag, gif)
 
     def log_level(self, end: int, score: float) -> None:
-        """A fixed policy's score, as a level line among TensorBoard's curves."""
+        """Draw a fixed policy's score as a level line among TensorBoard's curves."""
         with self._writing():
-            for step in (0, end):
-                self._metrics.board.add_scalars(step, {"episode/return": score, "eval/mean": score})
+            self._metrics.add_level(end, score)
 
     def log_findings(self, step: int, findings: list[Row]) -> None:
+        """Write the findings for TensorBoard's Text tab."""
         lines = (f"- **{f['level']}** `{f['code']}`: {f['message']}" for f in findings)
         with suppress(AttributeError, OSError):  # a run that failed to begin or to write
             self._metrics.board.add_text(step, "findings", "\n".join(lines))
 
     def save_checkpoint(self, name: str, state: State) -> None:
+        """Write `last.pt` or `best.pt`. The `last.pt` of an earlier step becomes `previous.pt`."""
         content = encode({"config": self._config, **state})
         previous = None
         if name == "last":
             self._saves += 1
-            if self._saves > 1:  # the first is step 0, or the step that the run resumed from
+            # The first is step 0 or the step that the run resumed from, and the final one repeats.
+            if self._saved_at not in (None, state["steps"]):
                 previous = checkpoint_path(self.path, "previous")
             if self._saves <= 2 and (classes := foreign_classes(content)):
                 warn(
@@ -128,20 +138,29 @@ class RunFolder:
             write_atomically(checkpoint_path(self.path, name), content, previous)
         if name == "last":
             self._saved_size = self._metrics.size
+            self._saved_at = state["steps"]
 
     def set_last_aside(self) -> None:
-        """For a run that goes on from another checkpoint."""
+        """Rename `last.pt`, for a run that goes on from another checkpoint."""
         with self._writing(), suppress(FileNotFoundError):
             move(checkpoint_path(self.path, "last"), checkpoint_path(self.path, "set_aside"))
 
     def save_summary(self, summary: Summary) -> None:
+        """Write `summary.json`, and send the trackers what is safe to send."""
         if not holds_a_run(self.path):
             return  # its config was never written, and a summary alone would block the folder
         with self._writing():
             write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode())
+            if self._unlisted_at is not None:  # only a summary tells which code the run has
+                path = self.path.resolve()
+                name = f"{path.name} in {path.parent.name}"  # two folders may share a name
+                settings = flatten(self._config)
+                self._metrics.board.add_settings(self._unlisted_at, name, settings, summary)
+                self._unlisted_at = None
         self._feed(summary["status"])
 
     def close(self) -> None:
+        """Close the files and the trackers, and give the lock back."""
         self._cleanup.close()
 
     @contextmanager
@@ -168,12 +187,13 @@ class OthersFolder(RunFolder):
 
     @classmethod
     def create(cls, path: Path) -> Self:
+        """Return the folder without claiming it."""
         return cls(path)
 
     def _drop(self, *args: Any, **kwargs: Any) -> None:
         return
 
-    begin = log = log_gif = log_level = log_findings = catch_trackers_up = _drop
+    begin = log = flush = log_gif = log_level = log_findings = catch_trackers_up = _drop
     save_checkpoint = set_last_aside = save_summary = close = _drop
 
 

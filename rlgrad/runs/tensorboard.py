@@ -1,11 +1,11 @@
 """TensorBoard's event file.
 
 torch's `SummaryWriter` writes from a thread, which loses its queue to a kill and prints a
-traceback when the disk is full. Here each event is in the file when the call returns.
+traceback when the disk is full. Here the caller decides when scalars are flushed, and every other
+event is in the file when the call returns.
 """
 
 import io
-import json
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,9 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from rlgrad.config.types import Row, Settings
 from rlgrad.runs.atomic import remove
+from rlgrad.runs.hparams import hparams_row
 from rlgrad.runs.reading import folder_name
 
 _PREFIX = "events.out.tfevents."
@@ -33,6 +35,7 @@ class Board:
     """A new event file, which hides what earlier ones hold from `first_step` on."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
+        self._folder = folder
         # TensorBoard reads the files in the order of their names, whatever this machine's clock.
         stamps = (path.name.removeprefix(_PREFIX)[:10] for path in folder.glob(f"{_PREFIX}*"))
         stamp = max([int(time.time()), *(int(stamp) + 1 for stamp in stamps if stamp.isdigit())])
@@ -42,27 +45,27 @@ class Board:
         self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))
 
     def add_scalars(self, step: int, row: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=key, simple_value=value) for key, value in row.items()]
-        self._write(step=step, summary=Summary(value=values))
+        """Write a value for each tag, without flushing the file."""
+        event = Event(wall_time=time.time(), step=step)
+        for tag, value in row.items():
+            event.summary.value.add(tag=tag, simple_value=value)
+        self._records.write(event.SerializeToString())
 
     def add_text(self, step: int, tag: str, markdown: str) -> None:
+        """Write a text for the Text tab."""
         self._write(step=step, summary=text_pb(f"{tag}/text_summary", markdown))
 
-    def add_settings(self, step: int, run: str, settings: Mapping[str, Any]) -> None:
-        """For the HParams tab. With no list of columns given, it shows those of every run."""
-        values = {
-            key: value if isinstance(value, int | float | str) else json.dumps(value)
-            for key, value in settings.items()
-        }
-        for key in [key for key in values if key.endswith("._target_")]:
-            # The narrow column would cut "rlgrad.algos.PPO" off before the part that matters.
-            values[key.removesuffix("._target_")] = str(values.pop(key)).rpartition(".")[2]
-        self._write(step=step, summary=hparams_pb(values, trial_id=run))
+    def add_settings(
+        self, step: int, run: str, settings: Settings, summary: Row | None = None
+    ) -> None:
+        """Write the run's row of the HParams tab. Its summary tells which code it runs."""
+        name, cells = hparams_row(self._folder, run, settings, summary or {})
+        self._write(step=step, summary=hparams_pb(cells, trial_id=name))
 
     def add_band(self, title: str, points: Iterable[Iterable[float]]) -> None:
-        """Each point is a step, a mean, and the ends of its interval, which may be NaN.
+        """Write a line within a band, for the Custom Scalars tab.
 
-        The Custom Scalars tab draws them as a line within a band.
+        Each point is a step, a mean, and the ends of its interval, which may be NaN.
         """
         tags = [f"report/{title}/{part}" for part in ("mean", "low", "high")]
         line = layout_pb2.MarginChartContent.Series(value=tags[0], lower=tags[1], upper=tags[2])
@@ -79,6 +82,7 @@ class Board:
             self.add_scalars(round(step), {tag: v for tag, v in row if not math.isnan(v)})
 
     def add_gif(self, step: int, tag: str, gif: bytes) -> None:
+        """Write a video for the Images tab."""
         width, height = Image.open(io.BytesIO(gif)).size
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
@@ -89,7 +93,7 @@ class Board:
 
 
 def replace_bands(root: Path, title: str, bands: Mapping[str, Iterable[Iterable[float]]]) -> None:
-    """Writes each band as a run of that name below `root`, in place of the earlier ones."""
+    """Write each band as a run of that name below `root`, in place of the earlier ones."""
     stale = list(root.glob(f"*/{_PREFIX}*.rlgrad"))
     for name, points in bands.items():
         folder = root / folder_name(name)

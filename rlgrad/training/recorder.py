@@ -76,6 +76,7 @@ class Recorder:
         for episode in episodes:
             self._log(episode.step, self._episode_row(episode))
             self._episode_at = episode.step
+        self._folder.flush()
         interval = trainer.config.log.every_steps
         is_logged = bool(metrics) and is_due(trainer.steps, self._logged_at, interval)
         if is_logged:

@@ -2,12 +2,13 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from rlgrad.runs.metrics import MetricsLog
-from tests.helpers import rows
+from tests.helpers import board, rows
 
 
 def log_steps(folder, after, steps):
@@ -39,3 +40,20 @@ def test_tensorboards_server_hides_the_dropped_rows_even_if_the_clock_went_back(
         2,
         3,
     ]
+
+
+@pytest.mark.parametrize("then", ["flush", "sync", "size", "another row"])
+def test_episodes_wait_in_memory_until_something_depends_on_them(then, tmp_path):
+    with closing(MetricsLog(tmp_path, 0)) as log:
+        for step in (1, 2):
+            log.add(step, {"episode/return": 5})
+        assert (rows(tmp_path), board(tmp_path).Tags()["scalars"]) == ([], [])
+        if then == "size":
+            assert log.size == (tmp_path / "metrics.jsonl").stat().st_size > 0
+            return
+        if then == "another row":
+            log.add(2, {"loss/total": 0})
+        else:
+            getattr(log, then)()
+        assert len(rows(tmp_path, "episode/return")) == 2
+        assert len(board(tmp_path).Scalars("episode/return")) == 2

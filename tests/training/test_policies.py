@@ -177,7 +177,7 @@ def test_one_sweep_and_one_report_compare_rules_and_agents(tmp_path, call):
 
 
 def swept_teachers(rule):
-    return [f"imitate.policy={name}" for name in ("null", rule)]
+    return ["algo=ppo", f"algo=ppo imitate.policy={rule}"]
 
 
 COPY = ("train.total_steps=768", "eval.greedy=true", "eval.seed=0")
