@@ -1,13 +1,13 @@
 """A batched simulator behind the step contract. Tensors stay on the simulator's device."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AutoresetMode
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
@@ -15,12 +15,16 @@ from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step, faults_named
 from rlgrad.envs.conversion import nested
 from rlgrad.envs.factory import EnvFactory
-from rlgrad.envs.host.raw_rewards import RawRewards, learning_wrappers
+from rlgrad.envs.host.raw_rewards import RawRewards
 from rlgrad.envs.host.rng import IsolatedRNG
-from rlgrad.envs.host.statistics import keeps_a_mean
 from rlgrad.envs.host.wrappers import Statistics, call_member, is_bundled, layers
 from rlgrad.envs.masks import NAMES, find_mask, flat_mask, mask_method
 from rlgrad.envs.simulators.base import Simulator, task_of
+from rlgrad.envs.simulators.checks import (
+    autoreset_mode_of,
+    check_partial_reset,
+    refuse_hidden_wrappers,
+)
 from rlgrad.envs.simulators.groups import policy_groups
 from rlgrad.envs.simulators.snapshot import restore_simulator, simulator_state
 from rlgrad.envs.simulators.values import as_array, info_rows, is_foreign, merged, reporters
@@ -34,7 +38,7 @@ from rlgrad.envs.validation import (
     observed_array,
     observed_value,
 )
-from rlgrad.errors import DivergedError, EnvFaultError, InputError
+from rlgrad.errors import DivergedError, EnvFaultError
 
 
 class VectorEnvAdapter(Envs):
@@ -58,7 +62,7 @@ class VectorEnvAdapter(Envs):
         spaces = EnvSpaces(sim.single_observation_space, sim.single_action_space)
         spaces = replace(spaces, policy_keys=policy_groups(spaces.observation_space))
         super().__init__(sim, make_env.name, spaces, sim.num_envs, options)
-        self.mode = _autoreset_mode(sim, make_env.name, autoreset)
+        self.mode = autoreset_mode_of(sim, make_env.name, autoreset)
         self.resets_itself = self.mode is not AutoresetMode.DISABLED
         self.is_stateless = is_bundled(sim)
         owners = (sim.unwrapped, task_of(sim))
@@ -75,7 +79,7 @@ class VectorEnvAdapter(Envs):
         self._isolated: AbstractContextManager[Any] = self._rng or nullcontext()
         self._choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
         with faults_named(self.name), self._isolated:
-            _refuse_hidden_wrappers(sim, options.learning_wrappers)
+            refuse_hidden_wrappers(sim, options.learning_wrappers)
             self._raw_rewards = RawRewards(sim, options.learning_wrappers)
             self._mask_method = mask_method(sim)
             self._reset_all(self._seed)
@@ -204,7 +208,7 @@ class VectorEnvAdapter(Envs):
                 obs, info = self._sim.reset(options=options)
                 self._partial_reset = (chosen, info)
                 obs, mask = self._read(obs, info, ~chosen)
-                _check_partial_reset(chosen, obs, self.obs)
+                check_partial_reset(chosen, obs, self.obs)
                 *self.obs, self.mask = merged(chosen, [*obs, mask], [*self.obs, self.mask])
             return
         if self.mode is AutoresetMode.NEXT_STEP:
@@ -375,43 +379,3 @@ class VectorEnvAdapter(Envs):
         if not self._is_closed:
             self._is_closed = True
             close_safely(self._sim)
-
-
-def _autoreset_mode(sim: Any, name: str, configured: str | None) -> AutoresetMode:
-    declared = getattr(sim.unwrapped, "autoreset_mode", None) or sim.metadata.get("autoreset_mode")
-    if declared:
-        return AutoresetMode(declared)
-    if configured:
-        return AutoresetMode[configured.upper()]
-    close_safely(sim)
-    raise InputError(
-        f"{name} does not say when it resets an episode that has ended. Add "
-        "env.autoreset=same_step if that very step returns the next episode's first observation, "
-        "next_step if the step after does, or disabled if it waits for reset(). Or declare it "
-        "in its metadata['autoreset_mode']."
-    )
-
-
-def _check_partial_reset(chosen: Tensor, after: Sequence[Tensor], before: Sequence[Tensor]) -> None:
-    """Refuse a simulator that has also restarted the episodes that were to go on."""
-    for new, old in zip(after, before, strict=True):
-        if not torch.allclose(new[~chosen].double(), old[~chosen].double(), equal_nan=True):
-            raise EnvFaultError(
-                "its reset() changed the observations of environments outside "
-                "options['reset_mask']. Make it obey that mask, or let it reset its episodes itself"
-            )
-
-
-def _refuse_hidden_wrappers(sim: Any, declared: Sequence[str]) -> None:
-    """Refuse the wrappers in an `AsyncVectorEnv` that rlgrad would have to look into."""
-    if not isinstance(sim.unwrapped, AsyncVectorEnv):
-        return
-    with closing(sim.unwrapped.env_fns[0]()) as env:
-        hidden = [*learning_wrappers(env, declared), *filter(keeps_a_mean, layers(env))]
-    if hidden:
-        close_safely(sim)
-        raise InputError(
-            f"{type(hidden[0]).__name__} inside an AsyncVectorEnv hides the task's own rewards, or "
-            "the statistics that the agent needs. Use a SyncVectorEnv, or in the wrapper's place "
-            "env.normalize_observations, env.normalize_rewards or env.clip_rewards."
-        )

@@ -18,6 +18,7 @@ from rlgrad.envs.simulators.groups import group_names, policy_groups
 from rlgrad.envs.spaces import text_labels
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError
+from rlgrad.nets import items
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import complain, warn
 from rlgrad.training.memory import check_fits
@@ -43,7 +44,7 @@ def training_envs(
         check_fits(config, spaces, columns, algorithm)
         if saved is None:
             _check_declarations(config, first, spaces)
-        if evaluated and (mismatch := spaces.mismatch(evaluated)):
+        if evaluated and (mismatch := items.mismatch(spaces, config.network, evaluated)):
             raise InputError(f"In eval.env: {mismatch}. Keep the spaces of training.")
         if (text := text_labels(spaces.observation_space)) and not rank:
             warn(f"{', '.join(text)} is text, and is left out. To use it, encode it in a wrapper.")

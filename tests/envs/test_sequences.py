@@ -87,3 +87,9 @@ def test_a_limit_is_asked_for_unless_the_action_picks_an_item():
     stated = Sequences.of(items, Discrete(3), 7)
     assert stated.action_mask(stated.padded(())) is None
     assert stated.padded(())["items"].shape == (7, 2)
+
+
+def test_a_stated_limit_masks_nothing():
+    with queues("env.max_items=6") as envs:
+        assert envs.obs[0].shape == (2, 6, 2)
+        assert envs.mask.all()

@@ -96,8 +96,9 @@ def test_a_converting_wrapper_changes_no_result(wrapper, tmp_path):
 )
 def test_jax_arrays_train(settings, tmp_path):
     """In a process of its own, since JAX's threads would not survive other tests' forks."""
-    if not find_spec("gymnax"):
-        pytest.skip("needs gymnax")
+    package = "gymnax" if "gymnax" in settings else "jax"
+    if not find_spec(package):
+        pytest.skip(f"needs {package}")
     more = f"env.num_envs=32 algo.horizon=32 train.total_steps=16k hydra.run.dir={tmp_path}"
     subprocess.run([sys.executable, "-m", "rlgrad", *f"{settings} {more}".split()], check=True)
     assert summary(tmp_path)["eval"]["mean"] > 100

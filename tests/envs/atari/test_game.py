@@ -146,3 +146,17 @@ def test_the_classic_preprocessing_of_gymnasiums_colour_frames():
         assert np.array_equal(obs[0], now - before)
         before, values = now, values | set(obs.flat)
     assert values == {-1, 0, 1}
+
+
+@pytest.mark.parametrize("game", ["qbert", "double_dunk"])
+def test_a_seed_repeats_a_game_on_a_used_console_without_loading_it_again(game, monkeypatch):
+    def memory_after(seed):
+        env.reset(seed=seed)
+        for step in range(60):
+            env.step(step % env.action_space.n)
+        return env._ale.getRAM().tobytes()
+
+    env = Atari(game)
+    monkeypatch.delattr("ale_py.roms.get_rom_path")
+    first, other, again = map(memory_after, (1, 2, 1))
+    assert first == again != other
