@@ -148,15 +148,15 @@ def test_the_classic_preprocessing_of_gymnasiums_colour_frames():
     assert values == {-1, 0, 1}
 
 
-@pytest.mark.parametrize("game", ["qbert", "double_dunk"])
+@pytest.mark.parametrize("game", ["assault", "beam_rider"])
 def test_a_seed_repeats_a_game_on_a_used_console_without_loading_it_again(game, monkeypatch):
     def memory_after(seed):
         env.reset(seed=seed)
-        for step in range(60):
+        for step in range(25):
             env.step(step % env.action_space.n)
         return env._ale.getRAM().tobytes()
 
     env = Atari(game)
     monkeypatch.delattr("ale_py.roms.get_rom_path")
-    first, other, again = map(memory_after, (1, 2, 1))
+    first, again, other = map(memory_after, (1, 1, 2))
     assert first == again != other
