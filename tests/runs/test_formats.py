@@ -158,3 +158,29 @@ def test_a_confirmed_run_keeps_its_verdict(tmp_path):
     longer = resume(folder, "train.stop_when_solved=false", "train.total_steps=512")
     assert (longer["steps"], longer["solved"]) == (512, stored["solved"])
     assert stored["solved"]["confirmation_steps"] > 0
+
+
+RELEASED = json.loads((SAMPLES.parent / "release_0.1.0.json").read_text())
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_run_of_0_1_0_acts_exports_evaluates_reports_and_resumes(name, tmp_path, call):
+    folder = shutil.copytree(SAMPLES.parent / "format_3" / name, tmp_path / name)
+    for which, expected in RELEASED[name]["policies"].items():
+        np.testing.assert_allclose(policy_outputs(folder, which), expected, 0, 2e-6)
+    # Whatever its evaluation did, its `act` drew the actions, and its export did not.
+    agent = load_agent(folder)
+    obs, _ = agent.make_env().reset(seed=0)
+    drawn = [np.ravel(agent.act(obs)) for _ in range(8)]
+    np.testing.assert_allclose(drawn, RELEASED[name]["actions"], 0, 1e-5)
+    model = to_onnx(load_trained(folder, None, trust=False, builds_env=False))
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    (actions,) = session.run(["action"], {"observation": np.stack([obs] * 8)})
+    np.testing.assert_allclose(actions, [agent.act(obs, greedy=True)] * 8, 0, 1e-5)
+
+    result = json.loads(call(folder, "--json", "--seed=3", main=evaluate)[1])
+    assert result["greedy"] == (name == "greedy")
+    if name == "greedy":  # which has `eval.seed`, and so plays the same episodes in every release
+        assert result["returns"] == pytest.approx(summary(folder)["eval"]["returns"], abs=1e-4)
+    assert json.loads(call(folder, "--json", main=report)[1])["groups"][0]["runs"] == 1
+    assert resume(folder, "train.total_steps=96")["steps"] == 96
