@@ -10,6 +10,8 @@ def main() -> None:
     """Write a stored agent as an ONNX model."""
     parser = agent_parser("rlgrad-export", "Write a trained policy as an ONNX model.", _EXAMPLES)
     parser.add_argument("--onnx", type=path, metavar="FILE", required=True, help="the .onnx file")
+    about = "for network=set: the items that the model takes, if not as many as in training"
+    parser.add_argument("--slots", type=int, metavar="N", help=about)
     args = parser.parse_args()
     with exit_codes():
         check_output("--onnx", args.onnx, (".onnx",))
@@ -20,6 +22,8 @@ def main() -> None:
         trained = load_trained(
             args.run, args.checkpoint, args.trust, builds_env=False, needs_trust=["network"]
         )
+        if args.slots is not None:
+            trained = trained._replace(agent=trained.agent.with_slots(args.slots))
         model = to_onnx(trained)
         write_output(args.onnx, model.SerializeToString())
         say(f"Wrote {args.onnx} from {trained.file}, step {trained.steps:,}.")

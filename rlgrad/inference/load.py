@@ -54,7 +54,7 @@ class Trained(NamedTuple):
 
     def check_fits(self, env: Any) -> None:
         """Refuse an environment whose spaces are not the agent's."""
-        if mismatch := self.agent.spaces.mismatch(env):
+        if mismatch := self.agent.fitted_to(env).spaces.mismatch(env):
             raise InputError(
                 f"The weights in {self.file} do not fit the environment: {mismatch}. {_KEEP}"
             )

@@ -141,7 +141,7 @@ class Evaluator:
         with self._opened(agent, config, seed, viewers) as envs, torch_threads(1):
             statistics = agent.env_statistics if agent else {}
             quotas = envs.begin_evaluation(seed, config.eval.episodes, cap, statistics)
-            act, follow = _player(agent, config, envs)
+            act, follow = _player(agent and agent.fitted_to(envs.spaces), config, envs)
             stats = EpisodeStats(envs)
             episodes_left = quotas.copy()
             started = 2 if slow_start and not envs.is_batched else envs.num_envs

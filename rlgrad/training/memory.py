@@ -12,7 +12,7 @@ from rlgrad.config.keys import fields_of, role_of
 from rlgrad.config.schema import Config
 from rlgrad.config.types import SIZE
 from rlgrad.envs.converter import SpaceConverter
-from rlgrad.envs.host.autoreset import RecordLayout
+from rlgrad.envs.host.arrays import RecordLayout
 from rlgrad.envs.spec import EnvSpaces, StepOptions
 from rlgrad.errors import InputError
 from rlgrad.nets.agent import Agent

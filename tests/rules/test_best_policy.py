@@ -16,7 +16,7 @@ from rlgrad import InputError, TrainingError, make_config, train
 from rlgrad.algos import Horizon
 from rlgrad.functional.baselines import without_constant
 from rlgrad.functional.returns import discounted_returns
-from rlgrad.rollout import buffer
+from rlgrad.rollout import storage
 from tests.envs.test_conventions import MaskFromMethod
 from tests.helpers import PLAIN, collect, open_trainer, update_gradient
 from tests.rules import tasks
@@ -230,7 +230,7 @@ def test_very_many_agents_are_refused_at_once(tmp_path):
 
 
 def test_steps_that_wait_for_a_return_stop_before_they_fill_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(buffer, "usable_memory", lambda: 3 * 8 * 1000)
+    monkeypatch.setattr(storage, "usable_memory", lambda: 3 * 8 * 1000)
     settings = ("algo=reinforce", "algo.episodes_per_update=null", "env.num_envs=1")
     with pytest.raises(TrainingError, match=r"over 1,024 steps long.*train\.max_episode_steps"):
         train(make_config(*settings, env=partial(Counter, length=-1)), tmp_path)
