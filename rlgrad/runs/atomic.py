@@ -10,7 +10,7 @@ _SECONDS_FOR_READERS = 5.0
 
 
 def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
-    """No name changes its content before the new one is whole and on the disk."""
+    """Write a file, whose name changes its content only once that is whole and on the disk."""
     new = Path(f"{path}.partial")
     old = Path(f"{path}.old.partial")
     try:
@@ -39,7 +39,7 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
 
 
 def move(source: Path, target: Path) -> None:
-    """Windows replaces no file that a reader has open, so this waits a little for the reader."""
+    """Rename a file, and wait a little if a reader on Windows has the target open."""
     deadline = time.monotonic() + _SECONDS_FOR_READERS
     while True:
         try:
@@ -52,6 +52,6 @@ def move(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file that Windows will not give up yet stays, and is taken care of the next time."""
+    """Delete a file, unless Windows will not give it up yet. The next call then does."""
     with suppress(FileNotFoundError, PermissionError):
         path.unlink()

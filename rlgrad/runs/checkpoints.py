@@ -33,22 +33,24 @@ class UnreadableCheckpointError(InputError):
 
 
 def checkpoint_path(folder: Path, name: str) -> Path:
+    """Return where a run keeps the checkpoint of that name."""
     return folder / "checkpoints" / f"{name}.pt"
 
 
 def encode(state: State) -> bytes:
+    """Return the bytes of a checkpoint file in today's format."""
     buffer = io.BytesIO()
     torch.save(_to_plain({"format": FORMAT, **state}), buffer)
     return buffer.getvalue()
 
 
 def foreign_classes(content: bytes) -> list[str]:
-    """What a user's `state_dict` has put in that keeps the file from opening safely."""
+    """Return the classes from a user's `state_dict` that keep a file from opening safely."""
     return torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
 
 
 def spaces_of(stored: Settings, trust: bool = False, env: Any = None) -> EnvSpaces:
-    """Opens a stored config's environment, for a migration that needs its spaces."""
+    """Open a stored config's environment and return its spaces, for a migration."""
     config = parse_config(stored, components=())
     if not trust:
         check_trusted(config, Path("The run"), ["env"])
@@ -60,7 +62,7 @@ def spaces_of(stored: Settings, trust: bool = False, env: Any = None) -> EnvSpac
 def find_checkpoint(
     run: Path, name: str = "last", get_spaces: GetSpaces = spaces_of
 ) -> tuple[Path, State]:
-    """The file `run`, or the checkpoint of that name in the folder `run`, and its content."""
+    """Return the file `run`, or that checkpoint of the folder `run`, and its content."""
     if not run.is_dir():
         return run, read_checkpoint(run, get_spaces)
     if not (run / "checkpoints").is_dir():
@@ -81,6 +83,7 @@ def find_checkpoint(
 
 
 def folder_of(run: Path) -> Path:
+    """Return the run folder that this path is, or whose checkpoint it is."""
     if not run.exists():
         given = for_command_or_python(f"resume={run}", str(run))
         raise InputError(f"{given}: there is no such folder or file. Give a run's folder.")
@@ -100,7 +103,7 @@ def folder_of(run: Path) -> Path:
 
 
 def find_resumable(run: Path, get_spaces: GetSpaces) -> tuple[Path, State | None]:
-    """No state, for a run that was killed before its first checkpoint."""
+    """Return the checkpoint to go on from. A run that was killed before its first has no state."""
     last = checkpoint_path(run, "last")
     metrics = run / "metrics.jsonl"
     has_rows = metrics.exists() and metrics.stat().st_size > 0
@@ -120,11 +123,12 @@ def _describe_non_run(folder: Path) -> str:
 
 
 def read_checkpoint(path: Path, get_spaces: GetSpaces = spaces_of) -> Settings:
-    """With its config and its agent in today's format."""
+    """Return a checkpoint's content, with its config and its agent in today's format."""
     return upgrade_agent(_read_stored(path), get_spaces, lambda: _last_beside(path))
 
 
 def check_has_agent(state: State, file: Path) -> None:
+    """Refuse the checkpoint of a run that only scored a fixed policy."""
     if policy := state["config"]["policy"]:
         raise InputError(
             f"{file} is from a run that only scored policy={policy}, and has no trained agent. "

@@ -49,7 +49,7 @@ _HARMLESS_WRAPPERS = {
 
 
 def check_trusted(config: Config, file: Path, sections: Collection[str] = SECTIONS) -> None:
-    """Raises `InputError` if those sections of a stored config name someone else's code."""
+    """Raise `InputError` if those sections of a stored config name someone else's code."""
     names = [
         name
         for section in sections
@@ -64,7 +64,7 @@ def check_trusted(config: Config, file: Path, sections: Collection[str] = SECTIO
 
 
 def remember(config: Config) -> None:
-    """Notes that this user has chosen to run the code that the config names."""
+    """Note that this user has chosen to run the code that the config names."""
     for section in SECTIONS:
         if _foreign_code(config, section):
             record = _record_of(config, section)

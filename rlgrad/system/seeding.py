@@ -9,7 +9,7 @@ import torch
 
 
 class Stream(IntEnum):
-    """Renumbering a stream would change every seeded run: only add to this list."""
+    """The uses of random numbers. Only add to them: renumbering would change every seeded run."""
 
     WEIGHTS = 0
     ACTIONS = 1
@@ -29,14 +29,14 @@ class Stream(IntEnum):
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:
-    """A seed for one stream. Unlike `seed + index`, it shares nothing with the next run's."""
+    """Return a stream's seed. Unlike `seed + index`, it shares nothing with the next run's."""
     sequence = np.random.SeedSequence(seed, spawn_key=(int(stream), index))
     return int(sequence.generate_state(1)[0])
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seeds the global generators that layers draw from, a GPU's too, and then puts them back."""
+    """Seed the global generators that layers draw from, a GPU's too, and then put them back."""
     with ExitStack() as stack:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)

@@ -13,17 +13,18 @@ class Stopwatch:
         self.seconds = seconds
 
     def start(self) -> None:
-        """Time before this call is not booked."""
+        """Start timing. Time before this call is not booked."""
         self._last = time.perf_counter()
 
     def lap(self, phase: str) -> None:
+        """Book the time since the last lap to this phase."""
         now = time.perf_counter()
         self._phases[phase] += now - self._last
         self.seconds += now - self._last
         self._last = now
 
     def take_phases(self) -> dict[str, float]:
-        """The seconds of each phase since the last call."""
+        """Return the seconds of each phase since the last call."""
         phases = self._phases
         self._phases = defaultdict(float)
         return phases
