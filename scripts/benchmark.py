@@ -1,4 +1,4 @@
-"""rlgrad's PPO beside Stable-Baselines3's, rsl_rl's and the bare environment.
+"""rlgrad's PPO beside Stable-Baselines3's, SBX's, rsl_rl's and the bare environment.
 
 They take turns, each in a fresh process, so that a noisy machine slows all alike.
 Run it when nothing else does. Needs the `benchmark` extra. Only `--parts cuda` uses a GPU.
@@ -10,17 +10,20 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
+from pathlib import Path
 from typing import NamedTuple
 
 import contestants
 from contestants import ZOO_CARTPOLE, Threads, Timing, rlgrad_steps
+from feature_table import print_table
+from feature_trials import ROWS
 from footprint import peak_bytes
 
 from rlgrad.system.processes import usable_cores
 
 PARTS = (
     *("same-work", "small-network", "own-settings", "time-to-score", "busy", "batched"),
-    *("simulator", "start"),
+    *("simulator", "start", "features"),
 )
 SB3_STEPS = {"pong": 2048, "cartpole": 8192}
 # Where CleanRL's published curve, with the same settings as the RL Zoo's, reaches +18.
@@ -28,11 +31,14 @@ PEER_STEPS_TO_SOLVE_PONG = 3_300_000
 
 
 class Result(NamedTuple):
+    """What one contestant's process measured."""
+
     timing: Timing | None  # None: the target was not reached
     peak_bytes: int
 
 
 def measure(contestant: Callable[[], Timing | None]) -> Result:
+    """Run a contestant in a fresh process."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         future = pool.submit(contestant)
         peak = peak_bytes(future.done)
@@ -41,6 +47,7 @@ def measure(contestant: Callable[[], Timing | None]) -> Result:
 
 @cache
 def best_threads(env: str) -> Threads:
+    """Return the threads and processes with which SB3 is fastest."""
     cores, speeds = usable_cores(), {}
     for threads in sorted({Threads(1, False), Threads(cores, False), Threads(cores, True)}):
         trial = partial(contestants.sb3_steps, SB3_STEPS[env] // 2, env, threads)
@@ -50,16 +57,18 @@ def best_threads(env: str) -> Threads:
 
 
 def sb3(env: str) -> Callable[[], Timing]:
+    """Return SB3 at its best on this environment."""
     return partial(contestants.sb3_steps, SB3_STEPS[env], env, best_threads(env))
 
 
 def spread(values: Sequence[float], form: str) -> str:
+    """Return the median and the range as text."""
     middle, low, high = (format(f(values), form) for f in (statistics.median, min, max))
     return f"{middle} ({low} to {high})" if len(values) > 1 else middle
 
 
 def race(title: str, rounds: int, entries: dict[str, Callable[[], Timing]]) -> None:
-    """Compares the first entry with each of the others, round by round."""
+    """Compare the first entry with each of the others, round by round."""
     print(f"\n{title}", flush=True)
     turns = [{name: measure(entry) for name, entry in entries.items()} for _ in range(rounds)]
     first = next(iter(entries))
@@ -74,6 +83,7 @@ def race(title: str, rounds: int, entries: dict[str, Callable[[], Timing]]) -> N
 
 
 def same_work(rounds: int, has_bf16: bool) -> None:
+    """Time Pong with the same network and batch."""
     for precision in ("fp32", "bf16")[: 1 + has_bf16]:
         settings = ("env=pong", "network=nature_cnn", f"device.precision={precision}")
         entries = {f"rlgrad, {precision}": partial(rlgrad_steps, 4096, *settings)}
@@ -82,12 +92,14 @@ def same_work(rounds: int, has_bf16: bool) -> None:
 
 
 def small_network(rounds: int) -> None:
+    """Time CartPole with the same network and batch."""
     entries = {"rlgrad, fp32": partial(rlgrad_steps, 16384, *ZOO_CARTPOLE)}
     title = "The same work: CartPole, the RL Zoo's settings"
     race(title, rounds, entries | {"SB3, fp32": sb3("cartpole")})
 
 
 def own_settings(rounds: int) -> None:
+    """Time Pong with each library's own settings."""
     entries = {
         "rlgrad": partial(rlgrad_steps, 32_768, "env=pong"),
         "SB3": sb3("pong"),
@@ -97,6 +109,7 @@ def own_settings(rounds: int) -> None:
 
 
 def beside_a_busy_program(rounds: int) -> None:
+    """Time Pong while another process takes a core."""
     entries = {
         "beside one busy process": partial(contestants.rlgrad_beside_busy, 20_000, "env=pong"),
         "alone": partial(rlgrad_steps, 20_000, "env=pong"),
@@ -105,7 +118,7 @@ def beside_a_busy_program(rounds: int) -> None:
 
 
 def seconds_to_target(name: str, results: Sequence[Result]) -> float:
-    """The median, in which a run that never got there counts as the slowest."""
+    """Print and return the median, in which a run that never got there is the slowest."""
     seconds = [result.timing.seconds if result.timing else float("inf") for result in results]
     steps = [result.timing.steps if result.timing else float("inf") for result in results]
     print(f"  {name}: {spread(seconds, ',.1f')} s, {spread(steps, ',.0f')} steps", flush=True)
@@ -113,6 +126,7 @@ def seconds_to_target(name: str, results: Sequence[Result]) -> float:
 
 
 def time_to_score(cartpole_seeds: int, pong_seeds: int) -> None:
+    """Time how long each library takes to solve CartPole and Pong."""
     print("\nUntil 20 training episodes average 475 on CartPole, each with its own settings")
     ours = partial(contestants.rlgrad_to_target, env="cartpole")
     theirs = partial(contestants.sb3_to_cartpole_target, threads=best_threads("cartpole"))
@@ -131,6 +145,7 @@ def time_to_score(cartpole_seeds: int, pong_seeds: int) -> None:
 
 
 def batched(rounds: int, seeds: int = 5) -> None:
+    """Time a batched CartPole."""
     fast = partial(rlgrad_steps, 500_000, "experiment=cartpole_fast")
     peers = {
         f"SB3, the same batch, {threads} threads": partial(
@@ -154,6 +169,7 @@ def batched(rounds: int, seeds: int = 5) -> None:
 
 
 def start_up(rounds: int) -> None:
+    """Time the way from the command to the first update."""
     print("\nFrom the command to the first update, beside importing torch for one optimizer step")
     for env in ("cartpole", "pong"):
         pairs = [
@@ -165,25 +181,26 @@ def start_up(rounds: int) -> None:
 
 
 def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int = 6) -> None:
+    """Time a torch simulator beside rsl_rl."""
     work = device, count, updates
     entries = {
         "rlgrad": partial(contestants.rlgrad_on_pole, *work),
         "rsl_rl": partial(contestants.rsl_rl_on_pole, *work),
     }
     if device == "cuda":
-        entries["rlgrad, no graphs"] = partial(entries["rlgrad"], "device.cuda_graphs=false")
+        entries["rlgrad, no graphs"] = partial(entries["rlgrad"], "device.replay=false")
     race(f"The same work on {device}: a torch simulator of {count:,} environments", rounds, entries)
 
 
 def on_cuda() -> None:
-    """One round, which takes about five minutes on an H100."""
+    """Time one round on a GPU, which takes about five minutes on an H100."""
     simulator(1, "cuda", count=4096, updates=50)
 
     classic = ("env=pong", "network=nature_cnn", "device=cuda", "device.precision=tf32")
     entries = {
         "rlgrad": partial(rlgrad_steps, 50_000, *classic),
         "SB3": partial(contestants.sb3_steps, 16_384, "pong", Threads(1, True), "cuda"),
-        "rlgrad, no graphs": partial(rlgrad_steps, 50_000, *classic, "device.cuda_graphs=false"),
+        "rlgrad, no graphs": partial(rlgrad_steps, 50_000, *classic, "device.replay=false"),
     }
     race("The same work on cuda: Pong, Nature CNN, 84x84, the RL Zoo's settings", 1, entries)
 
@@ -196,18 +213,25 @@ def on_cuda() -> None:
 
 
 def count(text: str) -> int:
+    """Parse a positive whole number."""
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"'{text}' should be a whole number, 1 or more")
     return int(text)
 
 
 def main() -> None:
+    """Run the parts that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=(*PARTS, "cuda"), default=PARTS)
     parser.add_argument("--rounds", type=count, default=3, help="and seeds on CartPole")
     parser.add_argument(
         "--pong-seeds", type=int, default=5, help="each takes minutes; 0 skips them"
     )
+    features = parser.add_argument_group("for --parts features")
+    features.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    features.add_argument("--peers", nargs="*", choices=("sb3", "sbx"), default=("sb3", "sbx"))
+    features.add_argument("--peers-path", type=Path, help="a folder that they are installed in")
+    features.add_argument("--older", type=Path, help="a checkout of rlgrad to compare with")
     args = parser.parse_args()
 
     from rlgrad.system.device import (  # here, or every contestant would load torch
@@ -233,6 +257,8 @@ def main() -> None:
         simulator(args.rounds)
     if "start" in args.parts:
         start_up(args.rounds)
+    if "features" in args.parts:
+        print_table(args.rows, args.rounds, args.peers, args.peers_path, args.older)
     if "cuda" in args.parts:
         on_cuda()
 

@@ -27,16 +27,21 @@ WARM_UP = 4  # updates, in which CUDA graphs are recorded and checked
 
 
 class Timing(NamedTuple):
+    """Steps, the time that they took, and any score."""
+
     steps: int
     seconds: float
     score: float | None = None
 
     @property
     def speed(self) -> float:
+        """Steps per second."""
         return self.steps / self.seconds
 
 
 class Threads(NamedTuple):
+    """How SB3 uses the cores."""
+
     torch: int
     subprocesses: bool
 
@@ -48,12 +53,13 @@ def _summary(*overrides: str) -> dict[str, Any]:
 
 
 def rlgrad_steps(steps: int, *overrides: str) -> Timing:
-    """With calibration, logging and checkpoints, as in any run, and with no warm-up."""
+    """Time a run with calibration, logging and checkpoints, and with no warm-up."""
     summary = _summary(f"train.total_steps={steps}", *overrides)
     return Timing(summary["steps"], summary["seconds"])
 
 
 def rlgrad_beside_busy(steps: int, *overrides: str) -> Timing:
+    """Time a run beside a process that spins."""
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
             return rlgrad_steps(steps, *overrides)
@@ -62,6 +68,7 @@ def rlgrad_beside_busy(steps: int, *overrides: str) -> Timing:
 
 
 def rlgrad_to_target(seed: int, env: str) -> Timing | None:
+    """Time a run until it is solved. None if it never is."""
     solved = _summary(f"env={env}", f"seed={seed}", "train.stop_when_solved=true")["solved"]
     return Timing(**solved) if solved else None
 
@@ -90,7 +97,7 @@ def _sb3(env: str, threads: Threads, seed: int = 0, device: str = "cpu") -> Any:
 
 
 def sb3_steps(steps: int, env: str, threads: Threads, device: str = "cpu") -> Timing:
-    """After a reset and a few steps to warm up."""
+    """Time SB3, after a reset and a few steps to warm up."""
     model = _sb3(env, threads, device=device)
     model.learn(steps, callback=lambda *_: model.num_timesteps < 64)
     before, start = model.num_timesteps, time.perf_counter()
@@ -101,6 +108,7 @@ def sb3_steps(steps: int, env: str, threads: Threads, device: str = "cpu") -> Ti
 
 
 def sb3_to_cartpole_target(seed: int, threads: Threads) -> Timing | None:
+    """Time SB3 until it has solved CartPole. None if it never does."""
     model = _sb3("cartpole", threads, seed)
 
     def is_solved() -> bool:
@@ -115,14 +123,14 @@ def sb3_to_cartpole_target(seed: int, threads: Threads) -> Timing | None:
 
 
 def rlgrad_to_evaluation(seed: int) -> Timing | None:
-    """The whole of `experiment=cartpole_fast`, if its policy then evaluates at the target."""
+    """Time `experiment=cartpole_fast`, if its policy then evaluates at the target."""
     summary = _summary("experiment=cartpole_fast", f"seed={seed}", "eval.episodes=100")
     is_solved = summary["eval"]["mean"] >= CARTPOLE_TARGET
     return Timing(summary["steps"], summary["seconds"]) if is_solved else None
 
 
 def sb3_batched(steps: int, threads: int) -> Timing:
-    """With the simulator, batch, network and epochs of `experiment=cartpole_fast`."""
+    """Time SB3 with the simulator, batch, network and epochs of `experiment=cartpole_fast`."""
     import gymnasium as gym
     import torch
     from stable_baselines3 import PPO
@@ -161,7 +169,7 @@ def sb3_batched(steps: int, threads: int) -> Timing:
 
 
 def seconds_to_first_update(env: str) -> float:
-    """From the command on, by the first update's row in its log."""
+    """Return the time from the command to the first update's row in its log."""
     with tempfile.TemporaryDirectory() as folder:
         log, start = Path(folder, "metrics.jsonl"), time.perf_counter()
         settings = [f"env={env}", "log.every_steps=1", f"hydra.run.dir={folder}"]
@@ -174,6 +182,7 @@ def seconds_to_first_update(env: str) -> float:
 
 
 def seconds_to_an_optimizer_step() -> float:
+    """Return the time that any program needs to import torch and take one step."""
     code = (
         "import os, torch; p = torch.ones(1, requires_grad=True); o = torch.optim.Adam([p]); "
         "p.sum().backward(); o.step(); os._exit(0)"
@@ -184,7 +193,7 @@ def seconds_to_an_optimizer_step() -> float:
 
 
 def bare_pong(steps: int) -> Timing:
-    """The environments of `env=pong` on every core, with random actions and no agent."""
+    """Time the environments of `env=pong` on every core, with random actions and no agent."""
     import torch
 
     from rlgrad.envs.make import build_envs
@@ -200,7 +209,7 @@ def bare_pong(steps: int) -> Timing:
 
 
 def rlgrad_on_pole(device: str, count: int, updates: int, *overrides: str) -> Timing:
-    """With rsl_rl's network, batch and epochs. Its first updates are a warm-up, as for rsl_rl."""
+    """Time rlgrad with rsl_rl's network, batch and epochs, after the same warm-up."""
     clock = []
 
     def note_time(row: dict[str, Any], _: Any) -> None:
@@ -222,6 +231,7 @@ def rlgrad_on_pole(device: str, count: int, updates: int, *overrides: str) -> Ti
 
 
 def rsl_rl_on_pole(device: str, count: int, updates: int) -> Timing:
+    """Time rsl_rl on the torch cart-pole, after a warm-up."""
     import torch
     from pole import Pole
     from rsl_rl.runners import OnPolicyRunner
@@ -258,7 +268,7 @@ def rsl_rl_on_pole(device: str, count: int, updates: int) -> Timing:
 
 
 def rlgrad_wins_pong() -> Timing:
-    """The README's command, from its start to its exit."""
+    """Time the README's command, from its start to its exit."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         settings = ["algo=ppo", "env=pong", "log.quiet=true", f"hydra.run.dir={folder}"]
