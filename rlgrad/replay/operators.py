@@ -205,7 +205,7 @@ OPERATORS.update(
     mm=lambda out, a, b: _addmm(out, None, a, b),
     bmm=lambda out, a, b: a.op("MatMul", b),
     mv=lambda out, a, b: a.op("MatMul", b),
-    dot=lambda out, a, b: a.op("MatMul", b),
+    dot=lambda out, a, b: (a * b).op("ReduceSum", keepdims=0),
 )
 
 

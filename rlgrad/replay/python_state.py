@@ -2,7 +2,8 @@
 
 import random
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from logging import Logger
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from torch import Tensor
 
 _SIMPLE = (bool, int, str, bytes, type(None))
-_OPAQUE = (Tensor, type, FunctionType, MethodType, ModuleType)
+_OPAQUE = (Tensor, type, FunctionType, MethodType, ModuleType, Logger)
+_LEAVES = (*_SIMPLE, float, *_OPAQUE)
+_CONTAINERS = (dict, list, tuple, set, deque)
 _MAX_ITEMS = 256  # of a longer container, only the length is compared
 
 
@@ -19,36 +22,42 @@ def snapshot(owners: Iterable[Any]) -> list[Any]:
 
     A tensor counts by its identity, since a replay does follow its numbers.
     """
-    found: list[Any] = []
+    return [_describe(value) for value in _walk(owners)]
+
+
+def objects_in(owners: Iterable[Any]) -> list[Any]:
+    """Return every object that has attributes, at any depth of these."""
+    return [x for x in _walk(owners) if hasattr(x, "__dict__") and not isinstance(x, _OPAQUE)]
+
+
+def _walk(owners: Iterable[Any]) -> Iterator[Any]:
     seen = set()
     waiting = list(owners)
     while waiting:
         value = waiting.pop()
-        if isinstance(value, _SIMPLE):
-            found.append(value)
-        elif isinstance(value, float | np.number):
-            found.append(repr(value))  # NaN would differ from itself
-        elif id(value) not in seen:
-            seen.add(id(value))
-            found.append(_describe(value, waiting))
-    return found
-
-
-def _describe(value: Any, waiting: list[Any]) -> Any:
-    """Return what stands for the object itself, and add its parts to `waiting`."""
-    if isinstance(value, dict | list | tuple | set | deque):
-        if len(value) <= _MAX_ITEMS:
+        yield value
+        if isinstance(value, _LEAVES) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if not isinstance(value, _CONTAINERS):
+            waiting.extend(getattr(value, "__dict__", {}).values())
+        elif len(value) <= _MAX_ITEMS:
             waiting.extend(value.values() if isinstance(value, dict) else value)
+
+
+def _describe(value: Any) -> Any:
+    """Return what stands for a value, apart from its parts."""
+    if isinstance(value, _SIMPLE):
+        return value
+    if isinstance(value, _CONTAINERS):
         return len(value)
+    if isinstance(value, float | np.number):
+        return repr(value)  # NaN would differ from itself
     if isinstance(value, np.ndarray):
         return value.tobytes() if value.size <= _MAX_ITEMS else id(value)
     if isinstance(value, np.random.Generator):
         return repr(value.bit_generator.state)
-    if isinstance(value, random.Random):
-        return value.getstate()
-    if not isinstance(value, _OPAQUE):
-        waiting.extend(getattr(value, "__dict__", {}).values())
-    return id(value)
+    return value.getstate() if isinstance(value, random.Random) else id(value)
 
 
 def global_generators() -> tuple[Any, ...]:

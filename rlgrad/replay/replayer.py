@@ -5,7 +5,9 @@ depends only on the step count, on the arguments' shapes, and on `Replayer.state
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,7 +15,7 @@ import torch
 from torch import Tensor
 
 from rlgrad.replay import cuda, python_state
-from rlgrad.replay.tape import NotReplayableError, Tape
+from rlgrad.replay.tape import KEEPS_A_TENSOR, NotReplayableError, Tape
 from rlgrad.replay.trees import Builder, builder, flatten, tensors_in
 from rlgrad.system.text import warn
 
@@ -22,7 +24,9 @@ _GPU_WARM_UP = 2  # plain calls, which make the optimizer's state and let librar
 _MAX_SHAPES = 4  # for each function, since every program takes time to make and keeps its memory
 _TOLERANCE = 0.02  # of a result's size: sums come in another order, and a sample may cross a kink
 _NOISE = 1e-4  # in a result that is nearly zero, such as the first log ratios
+_CHANGES_PYTHON = "it changes Python's state, such as a counter, a list or a generator"
 _ROUNDING = 1e-6  # of a tensor that is changed in place
+_Deferrer = Callable[[Callable[[], None], Iterable[Tensor]], None]
 
 
 class Replayer:
@@ -42,10 +46,11 @@ class Replayer:
         self.is_active = False
         self.updates = 0
         self.refusals: dict[str, str] = {}  # why a function runs plainly, by its name
-        self.digests: dict[str, dict[str, str]] = {}  # of each function's tape, by its shapes
+        # Of each function's tape, by its shapes. Empty for shapes that have not been recorded yet.
+        self.digests: dict[str, dict[str, str]] = {}
         self.functions: dict[str, Replayed] = {}
-        # Set while a function is being recorded.
-        self.on_defer: Callable[[Callable[[], None], Iterable[Tensor]], None] | None = None
+        self.is_busy = False  # with one function, so that those which it calls are plain
+        self._on_defer: _Deferrer | None = None
 
     def begin_update(self, steps: int) -> None:
         """Note that an update's rollout begins, after this many steps of the run."""
@@ -54,12 +59,8 @@ class Replayer:
         self.updates += 1
 
     def wrap(self, name: str, function: Callable[..., Any], **options: Any) -> "Replayed":
-        """Return the replayed form of a function, which is made once for each name.
-
-        The options are those of `Replayed`.
-        """
-        if name not in self.functions or self.functions[name].function != function:
-            self.functions[name] = Replayed(self, name, function, **options)
+        """Return the replayed form of a function. The options are those of `Replayed`."""
+        self.functions[name] = Replayed(self, name, function, **options)
         return self.functions[name]
 
     def defer(self, call: Callable[[], None], changed: Iterable[Tensor]) -> None:
@@ -67,10 +68,21 @@ class Replayer:
 
         It then follows each replay too. `changed` are the tensors that it changes.
         """
-        if self.on_defer is None:
+        if self._on_defer is None:
             call()
         else:
-            self.on_defer(call, changed)
+            self._on_defer(call, changed)
+
+    @contextmanager
+    def busy(self, on_defer: _Deferrer | None = None) -> Iterator[None]:
+        """Keep every call plain meanwhile, and hand the deferred ones to `on_defer`."""
+        self.is_busy = True
+        self._on_defer = on_defer
+        try:
+            yield
+        finally:
+            self.is_busy = False
+            self._on_defer = None
 
     def state_dict(self) -> dict[str, Any]:
         """Return what decides, besides the step count, which calls are replayed."""
@@ -92,13 +104,13 @@ class _Recording:
     """All that belongs to one function with one set of shapes."""
 
     key: str
+    plain_calls: int  # that are still to come
     program: Any = None
     build: Builder = next
     deferred: list[Callable[[], None]] = field(default_factory=list)
     checked_at: int = -1  # the update in which its tape was last compared
     watched: list[Any] = field(default_factory=list)  # the Python state at that time
-    # On a GPU: the plain calls so far, the last one's arguments, and those that have ever moved.
-    plain_calls: int = 0
+    # On a GPU: the last plain call's arguments, and the positions of those that have ever moved.
     previous: Sequence[Tensor] = ()
     moving: set[int] = field(default_factory=set)
 
@@ -113,6 +125,7 @@ class Replayed:
         is_foreign: whether it runs a user's code, which may read Python values that change. Its
             operators are then compared with the recorded ones once in each update.
         watched: objects of such code. A change in one leads to a comparison at the next call.
+        is_periodic: if false, only such a change does, since a comparison would cost too much.
         copies_results: if false, the next call may overwrite a result.
     """
 
@@ -124,6 +137,7 @@ class Replayed:
         owners: Sequence[Any] = (),
         is_foreign: bool = False,
         watched: Sequence[Any] = (),
+        is_periodic: bool = True,
         copies_results: bool = True,
     ) -> None:
         self.function = function
@@ -134,54 +148,59 @@ class Replayed:
         self._is_rechecked = is_foreign and replayer.verifies
         self._watched = watched
         self._copies_results = copies_results
+        self._is_periodic = is_periodic
         self._recordings: dict[Any, _Recording] = {}
 
     @property
     def is_plain(self) -> bool:
         """Whether the next call is sure to be a plain one."""
         replayer = self._replayer
-        is_nested = replayer.on_defer is not None
-        return not replayer.is_active or is_nested or self._name in replayer.refusals
+        return not replayer.is_active or replayer.is_busy or self._name in replayer.refusals
 
     def __call__(self, *arguments: Any) -> Any:
         """Return the function's result."""
         if self.is_plain:
             return self.function(*arguments)
         tensors: list[Tensor] = []
-        outline = flatten(arguments, tensors)
+        outline = flatten(arguments, tensors) if arguments else ()
         recording = self._recordings.get(outline) or self._admit(outline)
-        if recording is None or (self._replayer.is_gpu and self._warms_up(recording, tensors)):
+        if recording is None:
             return self.function(*arguments)
+        if self._warms_up(recording, tensors):
+            with self._replayer.busy():
+                return self.function(*arguments)
         if recording.program is None or (self._is_rechecked and self._is_due(recording)):
             return self._record(recording, arguments, tensors)
         return self._finish(recording, recording.program(tensors))
 
     def _admit(self, outline: Any) -> _Recording | None:
         """Begin a recording for new shapes, unless the function has had too many."""
-        key = hashlib.sha256(repr(outline).encode()).hexdigest()[:16]
+        key = _hash(outline)
         digests = self._replayer.digests.setdefault(self._name, {})
         if key not in digests and len(digests) >= _MAX_SHAPES:
             return None
+        # A run's first call with these shapes is plain, since it may fill caches or be the only one.
+        plain_calls = _GPU_WARM_UP if self._replayer.is_gpu else int(key not in digests)
         digests.setdefault(key, "")
-        return self._recordings.setdefault(outline, _Recording(key))
+        return self._recordings.setdefault(outline, _Recording(key, plain_calls))
 
     def _warms_up(self, recording: _Recording, tensors: list[Tensor]) -> bool:
-        """Return whether this call must be plain, and note which arguments change their address."""
-        if recording.program is not None:
-            if moved := recording.program.moved(tensors):
+        """Return whether this call must be plain. On a GPU, note which arguments have moved."""
+        if self._replayer.is_gpu:
+            for index, (old, new) in enumerate(zip(recording.previous, tensors, strict=False)):
+                if cuda.address(old) != cuda.address(new):
+                    recording.moving.add(index)
+            recording.previous = tensors if recording.plain_calls else ()
+            if recording.program and (moved := recording.program.moved(tensors)):
                 recording.moving.update(moved)
                 recording.program = None
+        if not recording.plain_calls:
             return False
-        for index, (old, new) in enumerate(zip(recording.previous, tensors, strict=False)):
-            if cuda.address(old) != cuda.address(new):
-                recording.moving.add(index)
-        recording.plain_calls += 1
-        is_warming_up = recording.plain_calls <= _GPU_WARM_UP
-        recording.previous = tensors if is_warming_up else ()
-        return is_warming_up
+        recording.plain_calls -= 1
+        return True
 
     def _is_due(self, recording: _Recording) -> bool:
-        if recording.checked_at != self._replayer.updates:
+        if self._is_periodic and recording.checked_at != self._replayer.updates:
             return True
         return bool(self._watched) and python_state.snapshot(self._watched) != recording.watched
 
@@ -199,15 +218,11 @@ class Replayed:
         if not replayer.is_gpu:  # with a storage each, they are told apart even if they overlap
             tensors = [torch.from_dlpack(x.detach()) if x.numel() else x.clone() for x in tensors]  # type: ignore[attr-defined]
             arguments = builder(arguments)(iter(tensors))
-        tape = Tape(tensors, replayer.device)
-        before = python_state.snapshot(self._owners), python_state.global_generators()
-        replayer.on_defer = tape.defer
-        try:
-            result = tape.run(self.function, *arguments)
-        finally:
-            replayer.on_defer = None
-        if before != (python_state.snapshot(self._owners), python_state.global_generators()):
-            tape.refuse("it changes Python's state, such as a counter, a list or a generator")
+        tape, result = self._tape(arguments, tensors)
+        is_resumed = recording.program is None and replayer.digests[self._name][recording.key]
+        if is_resumed and tape.refusal in (KEEPS_A_TENSOR, _CHANGES_PYTHON):
+            tape.undo()  # it has only filled a cache that the run had filled before it stopped
+            tape, result = self._tape(arguments, tensors)
         try:
             self._check(recording, tape, result)
             if recording.program is None:
@@ -226,15 +241,24 @@ class Replayed:
         recording.deferred = tape.deferred
         return self._finish(recording, replayed)
 
+    def _tape(self, arguments: Any, tensors: list[Tensor]) -> tuple[Tape, Any]:
+        tape = Tape(tensors, self._replayer.device)
+        before = python_state.snapshot(self._owners), python_state.global_generators()
+        with self._replayer.busy(tape.defer):
+            result = tape.run(self.function, *arguments)
+        if before != (python_state.snapshot(self._owners), python_state.global_generators()):
+            tape.refuse(_CHANGES_PYTHON)
+        return tape, result
+
     def _check(self, recording: _Recording, tape: Tape, result: Any) -> None:
         """Refuse a tape that is unfit, or that differs from the first one of a user's code."""
         if tape.refusal:
             raise NotReplayableError(tape.refusal)
-        if not self._is_rechecked:
-            return
         digests = self._replayer.digests[self._name]
-        outline = repr(flatten(result, [])).encode()
-        digest = tape.digest() + hashlib.sha256(outline).hexdigest()[:8]
+        if not self._is_rechecked:
+            digests[recording.key] = "trusted"
+            return
+        digest = _hash((tape.summary(), flatten(result, [])))
         if digests[recording.key] not in ("", digest):
             raise NotReplayableError("it depends on a Python value that changes")
         if digests[recording.key]:  # so the very first tape is compared with the very next call
@@ -279,11 +303,14 @@ class Replayed:
         tensors = tensors_in(arguments)
         stays = [index not in recording.moving for index in range(len(tensors))]
         build = builder(arguments)
-        replayer.on_defer = lambda call, changed: None  # the tape has these calls already
-        try:
+        with replayer.busy(lambda call, changed: None):  # the tape has the deferred calls already
             return cuda.CudaProgram(tape, lambda x: self.function(*build(iter(x))), tensors, stays)
-        finally:
-            replayer.on_defer = None
+
+
+def _hash(value: Any) -> str:
+    """Return a hash that another process would get too."""
+    text = re.sub(" at 0x[0-9a-fA-F]+", "", repr(value))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _matches(

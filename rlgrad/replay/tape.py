@@ -1,7 +1,6 @@
 """Watching one plain call: its operators, the memory that it touches, and how to undo it."""
 
 import gc
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,8 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlgrad.replay.trees import tensors_in
 
+KEEPS_A_TENSOR = "it keeps a tensor that it has computed"
 _READERS = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr", "__repr__"}
 _SCALAR_READERS = {"_local_scalar_dense", "equal", "is_nonzero", "allclose"}
+_SEARCHES = {"nonzero", "masked_select", "_unique2", "unique_consecutive"}
 _READS_A_TENSOR = "it reads a tensor into Python or numpy"
 # Batch norm changes these, although its schema does not say so.
 _RUNNING_STATISTICS = ("running_mean", "running_var")
@@ -126,7 +127,7 @@ class Tape(TorchDispatchMode):
         if not self.refusal and self._has_survivors():
             gc.collect()
             if self._has_survivors():
-                self.refuse("it keeps a tensor that it has computed")
+                self.refuse(KEEPS_A_TENSOR)
         return result
 
     def refuse(self, reason: str) -> None:
@@ -145,16 +146,14 @@ class Tape(TorchDispatchMode):
         for generator, state in self.generators.values():
             generator.set_state(state)
 
-    def digest(self) -> str:
-        """Return a hash of the operators, their wiring, and every Python value that reached one."""
-        digest = hashlib.sha256()
+    def summary(self) -> list[Any]:
+        """Return the operators, their wiring, and every Python value that reached one."""
+        summary: list[Any] = [self.results]
         for call in self.calls:
-            kwargs = {name: value for name, value in call.kwargs.items() if name != "generator"}
-            digest.update(repr((call.function.name(), call.args, kwargs)).encode())
-            if call.constant is not None and describe(call.function).name == "lift_fresh":
-                digest.update(repr(call.constant.tolist()).encode())
-        digest.update(repr(self.results).encode())
-        return digest.hexdigest()[:16]
+            summary.append((call.function.name(), call.args, call.kwargs))
+            if call.constant is not None and not call.args:  # as from `torch.tensor`
+                summary.append(call.constant.tolist())
+        return summary
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -175,6 +174,10 @@ class Tape(TorchDispatchMode):
             self._keep_generator(kwargs.get("generator"))
 
         result = func(*args, **kwargs)
+        if operator.is_random and tensors_in(result)[0].device.type != self._device.type:
+            self.refuse("it draws random numbers on another device")
+        if operator.name in _SEARCHES:
+            self.refuse("its shapes depend on a tensor's numbers")
         outputs = result if isinstance(result, tuple | list) else [result]
         results = [self._view(x, is_new=True) if isinstance(x, Tensor) else None for x in outputs]
         is_constant = is_literal or (operator.is_factory and not operator.is_random)

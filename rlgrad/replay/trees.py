@@ -1,6 +1,6 @@
 """Finding the tensors in arguments and results, at any depth of containers and dataclasses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -9,21 +9,26 @@ from torch import Tensor
 Builder = Callable[[Iterator[Tensor]], Any]
 
 
-def flatten(value: Any, tensors: list[Tensor]) -> Any:
+def flatten(value: Any, tensors: list[Tensor], strides: bool = True) -> Any:
     """Append the tensors of `value` to the list, and return a hashable outline of it.
 
-    Two values have equal outlines if they differ only in their tensors' numbers.
+    Two values have equal outlines if they differ only in their tensors' numbers, or without
+    `strides` also in how those lie in memory.
     """
     if isinstance(value, Tensor):
         tensors.append(value)
-        return value.dtype, value.shape, value.stride()
+        return value.dtype, value.shape, strides and value.stride()
     if isinstance(value, tuple | list):
-        return tuple([flatten(item, tensors) for item in value])
+        return tuple([flatten(item, tensors, strides) for item in value])
     if isinstance(value, dict):
-        return tuple([(key, flatten(item, tensors)) for key, item in value.items()])
-    if is_dataclass(value):
-        return flatten(vars(value), tensors)
-    return value
+        return tuple([(key, flatten(item, tensors, strides)) for key, item in value.items()])
+    if _is_record(value):
+        return flatten(vars(value), tensors, strides)
+    return value if isinstance(value, Hashable) else id(value)
+
+
+def _is_record(value: Any) -> bool:
+    return is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__")
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -45,7 +50,7 @@ def builder(value: Any) -> Builder:
     if isinstance(value, dict):
         entries = [(key, builder(item)) for key, item in value.items()]
         return lambda tensors: {key: item(tensors) for key, item in entries}
-    if is_dataclass(value):
+    if _is_record(value):
         fields = builder(vars(value))
         return lambda tensors: _instance(kind, fields(tensors))
     return lambda tensors: value

@@ -21,6 +21,14 @@ def started(state=None):
     return replayer
 
 
+def warm(replayer, name, function, *arguments, **options):
+    """The function, whose first call, which is always plain, has gone to a stand-in."""
+    replayed = replayer.wrap(name, lambda *_: None, **options)
+    replayed(*arguments or [X])
+    replayed.function = function
+    return replayed
+
+
 def test_python_runs_only_until_the_first_step_and_for_the_recording():
     calls = []
     replayer = Replayer(torch.device("cpu"))
@@ -30,12 +38,12 @@ def test_python_runs_only_until_the_first_step_and_for_the_recording():
         result = double(X + steps)
         assert result["y"][1] == "text"
         assert torch.equal(result["y"][0], 2 * (X + steps))
-    assert (len(calls), double.replays) == (3, 3)
+    assert (len(calls), double.replays) == (4, 2)
 
 
 def test_a_replay_follows_weights_changes_state_once_and_keeps_earlier_results():
     weight, total = torch.tensor(2.0), torch.zeros(3)
-    add = started().wrap("add", lambda x, y: total.add_(weight * x - y) + 0)
+    add = warm(started(), "add", lambda x, y: total.add_(weight * x - y) + 0, X, X)
     first = add(X, X)  # two arguments that are one tensor, but only while it is recorded
     weight.fill_(5)
     second = add(X, 2 * X)
@@ -85,6 +93,7 @@ UNFIT = {
     "a generator": lambda owner, x: x + 0 * owner.rng.random(),
     "Python's state": lambda owner, x: x + 0 * random.random(),
     "sort has no replay": lambda owner, x: x.sort().values,
+    "shapes depend": lambda owner, x: x.nonzero(),
     "mask": lambda owner, x: x[x > 0],
     "depend on a tensor": lambda owner, x: x * torch.bernoulli(x * 0 + 1),
     "bfloat16": lambda owner, x: x.bfloat16().float(),
@@ -104,7 +113,7 @@ def test_an_unfit_function_runs_plainly_once_for_each_call(reason):
         total.add_(1)
         return UNFIT[reason](owner, x)
 
-    function = replayer.wrap("work", work, owners=[owner])
+    function = warm(replayer, "work", work, owners=[owner])
     for x in (X, X.flip(0) + 3):
         with torch_threads(2):
             assert torch.equal(function(x), UNFIT[reason](owner, x))
@@ -119,7 +128,7 @@ def test_a_wrong_translation_is_found_and_leaves_the_plain_effects(monkeypatch):
     def work(x):
         total.add_(x * 3 + 0.0 * torch.rand(3, generator=generator))
 
-    replayer.wrap("work", work)(X)
+    warm(replayer, "work", work)(X)
     assert replayer.refusals == {"work": "its replay gave another result"}
     assert torch.equal(total, 3 * X)
     assert (
@@ -138,7 +147,7 @@ def test_a_users_value_that_changes_ever_so_little_ends_the_replay(is_resumed):
     scale = wrapped(replayer)
     for _ in range(3):
         scale(X)
-    assert scale.replays == 3
+    assert scale.replays == 2
     weight[0] = 1.00001
     if is_resumed:
         replayer = started(replayer.state_dict())
@@ -165,7 +174,7 @@ def test_a_users_tensor_may_be_replaced():
     shifts = [X * factor for factor in range(4)]
     for owner.shift in shifts:
         assert torch.equal(work(X), X + owner.shift)
-    assert work.replays == 4
+    assert work.replays == 3
 
 
 @pytest.mark.parametrize("reads_afterwards", [False, True])
@@ -177,7 +186,7 @@ def test_a_deferred_call_follows_each_replay_unless_its_effect_is_needed(reads_a
         replayer.defer(lambda: weight.add_(gradient.sort().values), [weight])
         return weight + 0 if reads_afterwards else gradient + 0
 
-    function = replayer.wrap("step", step)
+    function = warm(replayer, "step", step)
     results = [function(torch.ones(3))[0].item() for _ in range(3)]
     assert results == ([2, 4, 8] if reads_afterwards else [1, 2, 4])
     assert function.replays == (0 if reads_afterwards else 3)
@@ -188,9 +197,30 @@ def test_only_the_first_shapes_of_a_run_are_replayed_also_after_resuming():
     double = first.wrap("double", lambda x: x * 2)
     for size in range(1, 40):
         double(torch.ones(size))
+        double(torch.ones(size))
     assert 0 < double.replays < 39
     double = started(first.state_dict()).wrap("double", lambda x: x * 2)
+    double(torch.ones(39))
     double(torch.ones(39))
     assert double.replays == 0
     double(torch.ones(1))
     assert double.replays == 1
+
+
+def test_a_cache_that_is_filled_again_after_resuming_does_not_end_the_replay():
+    def run(state):
+        cache, total, replayer = {}, torch.zeros(3), started(state)
+
+        def work(x):
+            if not cache:
+                cache["ones"] = torch.ones(3)
+            total.add_(x + cache["ones"])
+
+        function = replayer.wrap("work", work, owners=[cache], is_foreign=True)
+        for _ in range(3):
+            function(X)
+        assert torch.equal(total, 3 * X + 3)
+        return function.replays, replayer.state_dict()
+
+    replays, state = run(None)
+    assert (replays, run(state)[0]) == (2, 3)
