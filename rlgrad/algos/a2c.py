@@ -36,14 +36,27 @@ class A2C(Algorithm):
         return True
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
-        indices, batch = next(learner.minibatches(rollout, None))
-        policy, values = learner.predict(batch)
+        """Take one step on the whole rollout, and return its metrics."""
+        indices, starts = next(learner.sampler.epoch(rollout, None).minibatches())
+        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
+        take_step = learner.replayed("the gradient step", self._step)
+        metrics = take_step(learner, rollout, indices, starts, bonus)
+        return {key: value.item() for key, value in metrics.items()}
+
+    def _step(
+        self,
+        learner: Learner,
+        rollout: Rollout,
+        indices: Tensor,
+        starts: Tensor | None,
+        bonus: Tensor,
+    ) -> dict[str, Tensor]:
+        policy, values = learner.predict(rollout.batch(indices, starts))
         advantages = self._advantages(rollout)  # [T, N]
         targets = (rollout.values + advantages).flatten()[indices]
         actor = self._actor_loss(rollout, indices, policy, advantages)
         critic = value_loss(values, targets, "mse")
         entropy = policy.entropy().mean()
-        bonus = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         loss = actor + self.value_weight * critic - bonus * entropy
         metrics = {
             "loss/total": loss,
@@ -53,7 +66,7 @@ class A2C(Algorithm):
             "train/explained_variance": explained_variance(values.detach(), targets),
             "train/gradient_norm": learner.step(loss),
         }
-        return {key: value.item() for key, value in metrics.items()}
+        return {key: value.detach() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
         return self._actor_loss(rollout, indices, policy, self._advantages(rollout))

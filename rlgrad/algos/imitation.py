@@ -6,7 +6,7 @@ from rlgrad.algos.learner import Learner
 from rlgrad.config.types import Metrics
 from rlgrad.functional.distributions import Categorical, Distribution, Joint
 from rlgrad.functional.losses import value_loss
-from rlgrad.rollout.buffer import Rollout
+from rlgrad.rollout.buffer import Batch, Rollout
 
 SAMPLES = 256  # that are played for each update
 TEMPERATURE = 0.04  # of the first policy: its continuous actions keep a fifth of their noise
@@ -35,19 +35,29 @@ def imitate(
     shown: Rollout, played: Rollout | None, learner: Learner, gamma: float, entropy_weight: float
 ) -> Metrics:
     """One update. `shown` has the teacher's actions, and `played` is for the critic, if any."""
+    copy_teacher = learner.replayed("imitation", _copy_teacher)
+    fit_critic = learner.replayed("imitation's critic", _fit_critic)
     metrics = {}
     for _ in range(_EPOCHS):
         for _, batch in learner.minibatches(shown, _MINIBATCH_SIZE):
-            policy = learner.predict(batch)[0]
-            metrics["loss/imitation"] = imitation_loss(policy, batch.actions, entropy_weight)
-            learner.step(metrics["loss/imitation"])
+            metrics["loss/imitation"] = copy_teacher(learner, batch, entropy_weight)
         if played is None:
             continue
         size = -(-played.valid.numel() // 2)
         played = played.with_values(learner.values(played, size))
         targets = played.values + played.advantages(gamma, _LAMBDA)
         for indices, batch in learner.minibatches(played, size):
-            values = learner.predict(batch)[1]
-            metrics["loss/value"] = value_loss(values, targets.flatten()[indices], "mse")
-            learner.step(metrics["loss/value"])
+            metrics["loss/value"] = fit_critic(learner, batch, targets.flatten()[indices])
     return {key: value.item() for key, value in metrics.items()}
+
+
+def _copy_teacher(learner: Learner, batch: Batch, entropy_weight: float) -> Tensor:
+    loss = imitation_loss(learner.predict(batch)[0], batch.actions, entropy_weight)
+    learner.step(loss)
+    return loss.detach()
+
+
+def _fit_critic(learner: Learner, batch: Batch, targets: Tensor) -> Tensor:
+    loss = value_loss(learner.predict(batch)[1], targets, "mse")
+    learner.step(loss)
+    return loss.detach()

@@ -13,8 +13,9 @@ from rlgrad.config.schema import OptimizerConfig
 from rlgrad.config.types import State
 from rlgrad.functional.distributions import Distribution
 from rlgrad.nets.agent import Agent
+from rlgrad.replay.networks import is_foreign
+from rlgrad.replay.replayer import Replayed, Replayer
 from rlgrad.rollout.buffer import Batch, Rollout
-from rlgrad.system.graphs import tensors_in
 from rlgrad.system.ranks import ALONE, Ranks
 
 
@@ -27,20 +28,21 @@ class Learner:
         config: OptimizerConfig,
         seed: int,
         head: nn.Module | None = None,
-        capture: Callable[..., Any] | None = None,
+        replayer: Replayer | None = None,
         ranks: Ranks = ALONE,
     ) -> None:
-        self.features = torch.empty(0)  # the policy's, for the batch that was predicted last
+        self._no_features = torch.empty(0)
+        self.features = self._no_features  # the policy's, for the batch that was predicted last
         self.head = head
         self.networks = nn.ModuleList([agent] if head is None else [agent, head])
         self.schedules = Schedules(config, agent.device)
         self.sampler = MinibatchSampler(agent.sequence_length, seed)
-        self.optimizer = Optimizer(self.networks, config, self.schedules, ranks)
+        self.replayer = replayer or Replayer(agent, agent.device, False)
+        self.optimizer = Optimizer(self.networks, config, self.schedules, ranks, replayer)
         self.extra_loss: Callable[[], Tensor] | None = None  # for each step of this update
         self._agent = agent
         self._ranks = ranks
-        self._capture = capture if self.optimizer.is_capturable else None
-        self._captured: dict[str, Any] = {}
+        self._replayed: dict[str, tuple[Any, Replayed]] = {}
 
     @property
     def progress(self) -> float:
@@ -68,9 +70,13 @@ class Learner:
     def values(self, rollout: Rollout, size: int | None) -> Tensor:
         """Return the current value of every observation, [T, N], computed `size` at a time."""
         values = rollout.values.clone()
-        for indices, batch in self.sampler.in_order(rollout, size):
-            values.view(-1)[indices] = self.predict(batch)[1]
+        predict = self.replayed("the critic's pass", self._values_of)
+        for indices, starts in self.sampler.in_order(rollout, size):
+            values.view(-1)[indices] = predict(rollout.batch(indices, starts))
         return values
+
+    def _values_of(self, batch: Batch) -> Tensor:
+        return self.predict(batch)[1]
 
     def over_all_ranks(self, mean: Tensor) -> Tensor:
         """Turn a mean over the current minibatch into the one over every rank's."""
@@ -91,19 +97,55 @@ class Learner:
         self.features = self.features.detach()
         return norm
 
-    def captured(self, method: Any) -> Any:
-        """Return an algorithm's method as a CUDA graph, or as it is if there can be none."""
-        is_ours = type(method.__self__).__module__.startswith("rlgrad.")
-        if self._capture is None or self.extra_loss or not is_ours:
-            return method
-        if method.__name__ not in self._captured:
-            self._captured[method.__name__] = self._capture(method, state=self._tensors)
-        return self._captured[method.__name__]
+    def replayed(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        predicts: bool = True,
+        reason: str | None = None,
+    ) -> Callable[..., Any]:
+        """Return a form of a function or a method that is replayed where it can be.
 
-    def _tensors(self) -> list[Tensor]:
-        """Return all that a gradient step changes."""
-        moments = dict(self.optimizer.torch_optimizer.state)
-        return tensors_in((dict(self.networks.state_dict()), moments))
+        Args:
+            name: what `--explain` calls it.
+            function: it takes all that changes between calls as tensors.
+            predicts: whether it calls `predict`.
+            reason: why it has to be plain, if the caller knows of a reason.
+        """
+        if name not in self._replayed or self._replayed[name][0] != function:
+            self._replayed[name] = function, self._wrap(name, function)
+        replayed = self._replayed[name][1]
+        if self._ranks.count > 1:
+            replayed.rule_out("it waits for the other ranks")
+        if predicts and self._agent.sequence_length:
+            replayed.rule_out("a memory's sequences differ from one minibatch to the next")
+        if reason:
+            replayed.rule_out(reason)
+        return function if predicts and self.extra_loss else replayed
+
+    def replayed_epoch(self, method: Any, reason: str | None) -> Callable[..., Any]:
+        """Return a method that takes many steps as one CUDA graph, or as it is on a CPU."""
+        replayer = self.replayer
+        if not replayer.is_gpu:
+            return method  # type: ignore[no-any-return]
+        if not self.optimizer.is_capturable:
+            reason = "the optimizer is not fused"
+        elif replayer.verifies and (replayer.has_foreign_network or is_foreign(method.__self__)):
+            reason = "code of your own is checked step by step"
+        return self.replayed("the whole epoch", method, reason=reason)
+
+    def _wrap(self, name: str, function: Callable[..., Any]) -> Replayed:
+        def without_traces(*arguments: Any) -> Any:
+            result = function(*arguments)
+            self.features = self._no_features
+            return result
+
+        owner = getattr(function, "__self__", None)
+        watched = [owner] if owner is not None and is_foreign(owner) else []
+        return self.replayer.wrap(
+            name, without_traces, owners=[self.head], is_foreign=bool(watched), watched=watched
+        )
 
     def state_dict(self) -> State:
         """Return what a checkpoint needs, besides the agent."""

@@ -6,9 +6,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from rlgrad.algos.adam import FusedAdam
 from rlgrad.algos.schedules import Schedules
 from rlgrad.config.schema import OptimizerConfig
 from rlgrad.errors import DivergedError, InputError
+from rlgrad.replay.replayer import Replayer
 from rlgrad.system.ranks import Ranks
 
 _EPSILON = 1e-6
@@ -18,7 +20,12 @@ class Optimizer:
     """A torch optimizer, with the gradients of all its parameters in one vector."""
 
     def __init__(
-        self, networks: nn.Module, config: OptimizerConfig, schedules: Schedules, ranks: Ranks
+        self,
+        networks: nn.Module,
+        config: OptimizerConfig,
+        schedules: Schedules,
+        ranks: Ranks,
+        replayer: Replayer | None = None,
     ) -> None:
         self.torch_optimizer = build_optimizer(config, list(networks.parameters()))
         self._parameters = [p for p in networks.parameters() if p.requires_grad]
@@ -27,11 +34,12 @@ class Optimizer:
         self._max_norm = config.max_grad_norm or math.inf
         self._schedules = schedules
         self._ranks = ranks
+        self._replayer = replayer
 
     @property
     def is_capturable(self) -> bool:
-        """Whether a CUDA graph can hold `step`: its rate is a tensor, and no rank is waited for."""
-        return bool(self.torch_optimizer.defaults.get("fused")) and self._ranks.count == 1
+        """Whether a CUDA graph can hold all of `step`: a fused optimizer's rate is a tensor."""
+        return bool(self.torch_optimizer.defaults.get("fused")) and not self._gradient.is_cpu
 
     def gradient(self, loss: Tensor) -> Tensor:
         """Return the gradient of a loss as one vector, and change nothing."""
@@ -44,13 +52,38 @@ class Optimizer:
         `samples` is the weight of this rank's gradient among the others.
         """
         gradient = self._gradient.zero_()
-        for parameter, view in zip(self._parameters, self._gradient_views, strict=True):
-            if parameter.grad is not view:  # the user's code may have called `zero_grad`
-                parameter.grad = view
+        self._attach_gradients()
         loss.backward()
         if self._ranks.count > 1:
             gradient.copy_(self._ranks.mean_over_samples(gradient, samples))
-        norm = self._clip(gradient)
+        norm = self._norm()
+        if self._replayer and self._replayer.is_recording and not self.is_capturable:
+            self._replayer.defer(self._apply_later, self._parameters)
+        else:
+            self._apply(norm)
+        return norm
+
+    def _attach_gradients(self) -> None:
+        for parameter, view in zip(self._parameters, self._gradient_views, strict=True):
+            if parameter.grad is not view:  # the user's code may have called `zero_grad`
+                parameter.grad = view
+
+    def _norm(self) -> Tensor:
+        return self._gradient.dot(self._gradient).sqrt()
+
+    def _apply_later(self) -> None:
+        self._attach_gradients()
+        self._apply(self._norm())
+
+    def _apply(self, norm: Tensor) -> None:
+        """Clip the gradient, and change the weights by it."""
+        gradient = self._gradient
+        if not gradient.is_cpu:  # reading the norm would stall a GPU, so NaN is found later
+            gradient.mul_((self._max_norm / (norm + _EPSILON)).clamp(max=1))
+        elif not math.isfinite(size := norm.item()):
+            raise DivergedError("the gradient")
+        elif size > self._max_norm:
+            gradient.mul_(self._max_norm / (size + _EPSILON))
         schedules = self._schedules
         for group in self.torch_optimizer.param_groups:
             takes_tensor = group.get("fused")
@@ -60,17 +93,6 @@ class Optimizer:
             if gradient.is_cuda and "capturable" in group:
                 group["capturable"] = torch.cuda.is_current_stream_capturing()
         self.torch_optimizer.step()
-        return norm
-
-    def _clip(self, gradient: Tensor) -> Tensor:
-        norm = gradient.dot(gradient).sqrt()
-        if not gradient.is_cpu:  # reading the norm would stall a GPU, so NaN is found later
-            gradient.mul_((self._max_norm / (norm + _EPSILON)).clamp(max=1))
-        elif not math.isfinite(size := norm.item()):
-            raise DivergedError("the gradient")
-        elif size > self._max_norm:
-            gradient.mul_(self._max_norm / (size + _EPSILON))
-        return norm
 
 
 def joined_gradients(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tensor]]:
@@ -87,8 +109,11 @@ def joined_gradients(parameters: list[nn.Parameter]) -> tuple[Tensor, list[Tenso
 
 def build_optimizer(
     config: OptimizerConfig, parameters: list[nn.Parameter]
-) -> torch.optim.Optimizer:
+) -> torch.optim.Optimizer | FusedAdam:
     """Make the optimizer that the config names, in its fastest form unless one is chosen."""
+    is_usual = all(p.is_cpu and p.is_floating_point() for p in parameters)
+    if is_usual and config.locate() is torch.optim.Adam and FusedAdam.takes(config.options):
+        return FusedAdam(parameters, config.lr, **config.options)
     accepted = inspect.signature(config.locate()).parameters
     forms = [name for name in ("fused", "foreach") if name in accepted]
     is_chosen = any(config.options.get(name) for name in forms)

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlgrad.algos.base import Algorithm
 from rlgrad.algos.learner import Learner
+from rlgrad.algos.minibatches import Epoch
 from rlgrad.algos.schedules import EntropySchedule, Schedule
 from rlgrad.config.types import Count, Fraction, Metrics, Positive, Weight
 from rlgrad.errors import InputError
@@ -28,6 +29,14 @@ class GradientStep:
     values: Tensor
     log_ratios: Tensor
     metrics: dict[str, Tensor]
+
+
+class _Goals(NamedTuple):
+    """A rollout, with the critic's targets and the policy's advantages, each [T * N]."""
+
+    rollout: Rollout
+    targets: Tensor
+    advantages: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,32 +66,77 @@ class PPO(Algorithm):
     kl_weight: Weight = 0.0
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
-        prepare = learner.captured(self.prepare)
-        # A CUDA graph cannot stop early.
-        gradient_step = self.gradient_step if self.max_kl else learner.captured(self.gradient_step)
+        """Take `epochs` passes over the rollout, and return the means of the steps' metrics."""
+        varying = self._why_shapes_vary()
+        prepare = learner.replayed("the targets", self.prepare, predicts=False, reason=varying)
+        train_epoch = learner.replayed_epoch(self._train_epoch, self._why_steps_are_plain())
         clip = learner.scheduled(self.clip, self.clip_schedule)
+        learner.scheduled(self.entropy_weight, self.entropy_schedule)  # before any recording
         targets, advantages = prepare(rollout)  # [T * N] each
         explained = explained_variance(rollout.values.flatten(), targets, rollout.valid.flatten())
         latest_values = rollout.values.clone()
-        steps: list[GradientStep] = []
+        records: list[dict[str, Tensor]] = []
 
-        for epoch in range(self.epochs):
-            if epoch > 0 and self.refresh_advantages != "never":
+        for number in range(self.epochs):
+            if number > 0 and self.refresh_advantages != "never":
                 if self.refresh_advantages == "exact":
                     latest_values = learner.values(rollout, self.minibatch_size)
                 rollout = rollout.with_values(latest_values.clone())
                 targets, advantages = prepare(rollout)
 
-            for indices, batch in learner.minibatches(rollout, self.minibatch_size):
-                max_kl = self.max_kl if steps else None  # the first step is always taken
-                goals = targets[indices], advantages[indices]
-                auxiliary_loss = partial(self.auxiliary_loss, rollout, indices, learner)
-                step = gradient_step(learner, batch, *goals, auxiliary_loss, max_kl)
-                if step is None:
-                    return _summary(steps, clip, explained)
-                latest_values.view(-1)[indices] = step.values
-                steps.append(step)
-        return _summary(steps, clip, explained)
+            epoch = learner.sampler.epoch(rollout, self.minibatch_size)
+            goals = _Goals(rollout, targets, advantages)
+            may_stop_at_once = bool(self.max_kl) and number > 0  # the first step is always taken
+            record, has_stopped = train_epoch(
+                learner, goals, epoch, latest_values, may_stop_at_once
+            )
+            records.append(record)
+            if has_stopped:
+                break
+        return _summary(_joined(records, torch.cat), clip, explained)
+
+    def _train_epoch(
+        self,
+        learner: Learner,
+        goals: _Goals,
+        epoch: Epoch,
+        latest_values: Tensor,
+        may_stop_at_once: bool,
+    ) -> tuple[dict[str, Tensor], bool]:
+        """Step on each minibatch. Return each step's metrics, and whether `max_kl` was passed."""
+        reason = self._why_steps_are_plain()
+        take_step = learner.replayed("the gradient step", self._step_at, reason=reason)
+        records: list[dict[str, Tensor]] = []
+        for indices, starts in epoch.minibatches():
+            max_kl = self.max_kl if records or may_stop_at_once else None
+            step = take_step(learner, goals, indices, starts, max_kl)
+            if step is None:
+                break
+            latest_values.view(-1)[indices] = step.values
+            records.append(step.metrics | {"log_ratios": step.log_ratios})
+        return _joined(records, torch.stack), len(records) < len(epoch.starts)
+
+    def _step_at(
+        self,
+        learner: Learner,
+        goals: _Goals,
+        indices: Tensor,
+        starts: Tensor | None,
+        max_kl: float | None,
+    ) -> GradientStep | None:
+        """Gather a minibatch and step on it, so that a replay does both."""
+        rollout, targets, advantages = goals
+        batch = rollout.batch(indices, starts)
+        auxiliary_loss = partial(self.auxiliary_loss, rollout, indices, learner)
+        return self.gradient_step(
+            learner, batch, targets[indices], advantages[indices], auxiliary_loss, max_kl
+        )
+
+    def _why_shapes_vary(self) -> str | None:
+        return "whole episodes differ in length" if self.episodes_per_update else None
+
+    def _why_steps_are_plain(self) -> str | None:
+        return "algo.max_kl reads each step's KL" if self.max_kl else self._why_shapes_vary()
 
     def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """The critic's targets and the policy's advantages, each [T * N]."""
@@ -175,13 +229,17 @@ class PPO(Algorithm):
             )
 
 
-def _summary(steps: list[GradientStep], clip: Tensor, explained: Tensor) -> Metrics:
-    keys = dict.fromkeys(key for step in steps for key in step.metrics)
-    means = {
-        key: torch.stack([step.metrics[key] for step in steps if key in step.metrics]).mean()
-        for key in keys
-    }
-    log_ratios = torch.cat([step.log_ratios for step in steps])
+def _joined(
+    records: list[dict[str, Tensor]], join: Callable[[list[Tensor]], Tensor]
+) -> dict[str, Tensor]:
+    """Join the tensors of each key. Some records may lack it."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    return {key: join([record[key] for record in records if key in record]) for key in keys}
+
+
+def _summary(steps: dict[str, Tensor], clip: Tensor, explained: Tensor) -> Metrics:
+    log_ratios = steps.pop("log_ratios").flatten()
+    means = {key: values.mean() for key, values in steps.items()}
     means["train/kl"] = approximate_kl(log_ratios)
     means["train/clip_fraction"] = clip_fraction(log_ratios.exp(), clip)
     means["train/explained_variance"] = explained

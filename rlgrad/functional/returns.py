@@ -8,13 +8,17 @@ def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor
     """Reward-to-go. `ends` is true where step t is the last of its return. All are [T, N].
 
     G[t] = r[t] + discount * G[t+1], with nothing carried across an end
+
+    Each pass doubles the number of steps that a sum covers, so T steps take log2(T) passes.
     """
     returns = rewards.detach().clone()
-    carried = discount * (~ends).to(rewards.dtype)
-    # On the CPU the loop runs on numpy's views, where a step costs a tenth of torch's.
-    rows, factors = (returns.numpy(), carried.numpy()) if returns.is_cpu else (returns, carried)
-    for t in reversed(range(len(rows) - 1)):
-        rows[t] += factors[t] * rows[t + 1]
+    carried = discount * (~ends[:-1]).to(rewards.dtype)  # the factor from step t to t + reach
+    reach = 1
+    while reach < len(returns):
+        longer = returns[:-reach].addcmul(carried, returns[reach:])
+        returns = torch.cat([longer, returns[-reach:]])
+        carried = carried[:-reach] * carried[reach:]
+        reach *= 2
     return returns
 
 

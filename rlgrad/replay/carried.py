@@ -30,26 +30,29 @@ class CarriedTensors:
             if list(map(id, found)) != list(map(id, before.get((id(owner), name), ())))
         ]
 
-    def come_home(self) -> None:
-        """Copy the attributes' tensors to their homes, and make the attributes refer to those."""
-        moves = []
-        for owner, name, home in self._homes:
-            tensors: list[Tensor] = []
-            places: list[Tensor] = []
-            if flatten(owner[name], tensors, strides=False) == flatten(home, places, strides=False):
-                # A tensor is cloned first, since it may be a view of another home.
-                pairs = zip(places, tensors, strict=True)
-                moves += [(place, x.clone()) for place, x in pairs if x is not place]
-                owner[name] = _copy(home, lambda place: place)
-        for place, tensor in moves:
+    def come_home(self) -> bool:
+        """Copy the attributes' tensors to their homes, and make the attributes refer to those.
+
+        If some value no longer has the form of its home, change nothing and return false.
+        """
+        tensors: list[Tensor] = []
+        places: list[Tensor] = []
+        found = flatten([owner.get(name) for owner, name, _ in self._homes], tensors, strides=False)
+        if found != flatten([home for *_, home in self._homes], places, strides=False):
+            return False
+        # Each is cloned first, since it may be a view of another home.
+        pairs = zip(places, tensors, strict=True)
+        for place, tensor in [(place, x.clone()) for place, x in pairs if x is not place]:
             place.copy_(tensor)
+        for owner, name, home in self._homes:
+            owner[name] = _copy(home, lambda place: place)
+        return True
 
     def _attributes(self) -> Iterator[tuple[dict[str, Any], str, list[Tensor]]]:
         for owner in objects_in(self._owners):
             for name, value in vars(owner).items():
-                if not hasattr(value, "__dict__") or isinstance(value, Tensor):
-                    if found := tensors_in(value):
-                        yield vars(owner), name, found
+                if isinstance(value, Tensor | tuple | list | dict) and (found := tensors_in(value)):
+                    yield vars(owner), name, found
 
 
 def _copy(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

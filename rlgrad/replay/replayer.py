@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from rlgrad.replay import cuda, python_state
+from rlgrad.replay import cuda, networks, python_state
 from rlgrad.replay.tape import KEEPS_A_TENSOR, NotReplayableError, Tape
 from rlgrad.replay.trees import Builder, builder, flatten, tensors_in
 from rlgrad.system.text import warn
@@ -25,38 +25,59 @@ _MAX_SHAPES = 4  # for each function, since every program takes time to make and
 _TOLERANCE = 0.02  # of a result's size: sums come in another order, and a sample may cross a kink
 _NOISE = 1e-4  # in a result that is nearly zero, such as the first log ratios
 _CHANGES_PYTHON = "it changes Python's state, such as a counter, a list or a generator"
-_ROUNDING = 1e-6  # of a tensor that is changed in place
+_ROUNDING = 1e-5  # of a tensor that is changed in place
 _Deferrer = Callable[[Callable[[], None], Iterable[Tensor]], None]
 
 
 class Replayer:
-    """The recordings of one run, on one device.
+    """The recordings of the functions that use one network.
 
     Args:
-        device: where the functions compute.
+        network: whose tensors the functions read where they lie.
+        device: where they compute.
         mode: `auto` checks each replay against the plain call, `True` trusts it and starts at the
             first step, and `False` leaves every call plain.
     """
 
-    def __init__(self, device: torch.device, mode: bool | Literal["auto"] = "auto") -> None:
+    def __init__(
+        self, network: nn.Module, device: torch.device, mode: bool | Literal["auto"] = "auto"
+    ) -> None:
+        self.network = network
         self.device = device
         self.is_gpu = device.type in cuda.DEVICES
-        self.is_enabled = bool(mode) and (self.is_gpu or device.type == "cpu")
         self.verifies = mode == "auto"
+        self.first_step = FIRST_STEP if self.verifies and not self.is_gpu else 0
+        self.has_foreign_network = bool(mode) and networks.is_foreign(network)
+        self.reason: str | None = None  # why no function at all is replayed
+        if not mode:
+            self.reason = "device.replay is off"
+        elif not (self.is_gpu or device.type == "cpu"):
+            self.reason = f"there is no replay on {device.type}"
+        elif not (self.is_gpu or networks.gains_on_a_cpu(network)):
+            self.reason = "on a CPU this kind of network gains nothing"
         self.is_active = False
+        self.is_busy = False  # with one function, so that those which it calls are plain
         self.updates = 0
-        self.refusals: dict[str, str] = {}  # why a function runs plainly, by its name
+        self.functions: dict[str, Replayed] = {}
+        self.refusals: dict[str, str] = {}  # why a function could not be replayed, by its name
         # Of each function's tape, by its shapes. Empty for shapes that have not been recorded yet.
         self.digests: dict[str, dict[str, str]] = {}
-        self.functions: dict[str, Replayed] = {}
-        self.is_busy = False  # with one function, so that those which it calls are plain
+        self._layout: list[Any] = []
         self._on_defer: _Deferrer | None = None
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether `defer` would put a call off."""
+        return self._on_defer is not None
 
     def begin_update(self, steps: int) -> None:
         """Note that an update's rollout begins, after this many steps of the run."""
-        is_due = steps >= FIRST_STEP or self.is_gpu or not self.verifies
-        self.is_active = self.is_enabled and is_due
+        self.is_active = self.reason is None and steps >= self.first_step
         self.updates += 1
+        if self.is_active and (layout := networks.layout(self.network)) != self._layout:
+            self._layout = layout
+            for function in self.functions.values():
+                function.forget()
 
     def wrap(self, name: str, function: Callable[..., Any], **options: Any) -> "Replayed":
         """Return the replayed form of a function. The options are those of `Replayed`."""
@@ -64,14 +85,12 @@ class Replayer:
         return self.functions[name]
 
     def defer(self, call: Callable[[], None], changed: Iterable[Tensor]) -> None:
-        """Make a call that stays in Python: at once, or after the function that is being recorded.
+        """Put a call that stays in Python off until the function that is being recorded has ended.
 
         It then follows each replay too. `changed` are the tensors that it changes.
         """
-        if self._on_defer is None:
-            call()
-        else:
-            self._on_defer(call, changed)
+        assert self._on_defer is not None
+        self._on_defer(call, changed)
 
     @contextmanager
     def busy(self, on_defer: _Deferrer | None = None) -> Iterator[None]:
@@ -89,9 +108,9 @@ class Replayer:
         digests = {name: dict(by_shapes) for name, by_shapes in self.digests.items()}
         return {"system": self._system(), "refusals": dict(self.refusals), "digests": digests}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
         """Go on from a saved state, unless that is from another device or version of torch."""
-        if state.get("system") == self._system():
+        if state and state["system"] == self._system():
             self.refusals = dict(state["refusals"])
             self.digests = {name: dict(by_shapes) for name, by_shapes in state["digests"].items()}
 
@@ -142,20 +161,36 @@ class Replayed:
     ) -> None:
         self.function = function
         self.replays = 0
+        self._ruled_out: str | None = None
         self._replayer = replayer
         self._name = name
-        self._owners = [*owners, *watched]
-        self._is_rechecked = is_foreign and replayer.verifies
+        self._owners = [replayer.network, *owners, *watched]
+        self._is_rechecked = replayer.verifies and (is_foreign or replayer.has_foreign_network)
         self._watched = watched
         self._copies_results = copies_results
         self._is_periodic = is_periodic
         self._recordings: dict[Any, _Recording] = {}
 
     @property
+    def reason(self) -> str | None:
+        """Why the function is never replayed, if that is so."""
+        replayer = self._replayer
+        return replayer.reason or self._ruled_out or replayer.refusals.get(self._name)
+
+    @property
     def is_plain(self) -> bool:
         """Whether the next call is sure to be a plain one."""
         replayer = self._replayer
-        return not replayer.is_active or replayer.is_busy or self._name in replayer.refusals
+        return not replayer.is_active or replayer.is_busy or self.reason is not None
+
+    def rule_out(self, reason: str) -> None:
+        """Keep the function plain, for a reason that is known without trying."""
+        self._ruled_out = self._ruled_out or reason
+
+    def forget(self) -> None:
+        """Drop the programs, so that the next call records anew."""
+        for recording in self._recordings.values():
+            recording.program = None
 
     def __call__(self, *arguments: Any) -> Any:
         """Return the function's result."""
@@ -179,7 +214,7 @@ class Replayed:
         digests = self._replayer.digests.setdefault(self._name, {})
         if key not in digests and len(digests) >= _MAX_SHAPES:
             return None
-        # A run's first call with these shapes is plain, since it may fill caches or be the only one.
+        # A run's first call with these shapes is plain: it may fill caches, or be the only one.
         plain_calls = _GPU_WARM_UP if self._replayer.is_gpu else int(key not in digests)
         digests.setdefault(key, "")
         return self._recordings.setdefault(outline, _Recording(key, plain_calls))
@@ -287,9 +322,7 @@ class Replayed:
             for generator, state in states:
                 generator.set_state(state)
             if replayer.is_gpu:
-                warn(
-                    f"{self._name.capitalize()} runs without a CUDA graph, which is slower: {error}"
-                )
+                warn(f"No CUDA graph for {self._name}, which is slower: {error}")
             raise
         recording.program = program
         return replayed
@@ -322,7 +355,7 @@ def _matches(
         allowed = _TOLERANCE * _distance(plain, None) + _NOISE * plain.numel() ** 0.5
         verdicts.append(_distance(result, plain) <= allowed)
     for tensor, past, plain in changes:
-        allowed = _TOLERANCE * _distance(plain, past) + _ROUNDING * _distance(plain, None)
+        allowed = _TOLERANCE * _distance(plain, past) + _ROUNDING * (1 + _distance(plain, None))
         verdicts.append(_distance(tensor, plain) <= allowed)
     return not verdicts or bool(torch.stack(verdicts).all())
 

@@ -1,13 +1,12 @@
 """An agent at play in several environments."""
 
-from collections.abc import Callable
-from typing import Any
-
+import numpy as np
 import torch
 from torch import Tensor
 
 from rlgrad.envs.base import Envs, Step
 from rlgrad.nets.agent import Agent
+from rlgrad.replay.replayer import Replayer
 from rlgrad.rollout.storage import Decision
 from rlgrad.system.torch_settings import to_device
 
@@ -15,25 +14,28 @@ from rlgrad.system.torch_settings import to_device
 class Actor:
     """Chooses each column's action, and keeps what the agent remembers of each episode.
 
-    Without a generator, it takes the most likely actions. `capture` makes CUDA graphs.
+    Without a generator, it takes the most likely actions.
     """
 
     def __init__(
-        self,
-        agent: Agent,
-        envs: Envs,
-        generator: torch.Generator | None,
-        capture: Callable[..., Any] | None = None,
+        self, agent: Agent, envs: Envs, generator: torch.Generator | None, replayer: Replayer
     ) -> None:
         self._agent = agent
         self._envs = envs
         self._generator = generator
         self._device = agent.device
-        self._decide = capture(self.decide, generators=[generator]) if capture else self.decide
-        self._values = capture(self.values) if capture else self.values
         envs.use_converter(agent.converter)
+        # These stay in place, where a replay reads them.
+        self._obs = self.observe()
+        self._mask = to_device(envs.mask, self._device).clone()
         self.state = torch.zeros(envs.num_columns, agent.state_size, device=self._device)
-        self._next_state = self.state
+        self._next_state = self.state.clone()
+        self._decide = replayer.wrap("acting", self.decide, copies_results=False)
+        self._step_values = replayer.wrap("a step's values", self.values)
+        self._rollout_values = replayer.wrap("a rollout's values", self.values)
+        is_near = envs.mask.device == self._device
+        self._needs_packing = agent.converter.is_composite or not is_near
+        self._has_masks = bool(self._mask.numel())
         # The last actions and their log-probabilities, which a pending column keeps.
         self.pending_decision: dict[str, Tensor] = {}
 
@@ -41,12 +43,12 @@ class Actor:
         """Return the current observations, packed and on the agent's device."""
         return to_device(self._envs.observe(), self._device)
 
-    def decide(self, obs: Tensor, mask: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+    def decide(self) -> tuple[Tensor, ...]:
         """Return the actions, their log-probabilities, the values and the next state.
 
         It changes nothing but the generator, so it can be recorded.
         """
-        policy, values, state = self._agent.advance(obs, mask, state, critic=False)
+        policy, values, state = self._agent.advance(self._obs, self._mask, self.state, critic=False)
         actions = policy.sample(self._generator) if self._generator else policy.mode()
         return actions, policy.log_prob(actions), values, state
 
@@ -65,29 +67,40 @@ class Actor:
         return Decision(obs, mask, self.state, policy.mode(), values, values, values)
 
     def act(self, row: Decision | None = None) -> Tensor:
-        """Return the actions for the current observations, and write the decision into `row`."""
-        obs = self.observe()
-        mask = to_device(self._envs.mask, self._device)
-        actions, log_probs, values, self._next_state = self._decide(obs, mask, self.state)
-        if self._envs.pending is not None:
-            pending = self._envs.pending.to(self._device)
-            decision = {"actions": actions, "log_probs": log_probs}
+        """Return the actions for the current observations, and write the decision into `row`.
+
+        The next call may overwrite the actions.
+        """
+        envs = self._envs
+        self._obs.copy_(self.observe() if self._needs_packing else envs.obs[0])
+        if self._has_masks:
+            self._mask.copy_(to_device(envs.mask, self._device))
+        actions, log_probs, values, next_state = self._decide()
+        if self._agent.state_size:
+            self._next_state.copy_(next_state)
+        if envs.pending is not None:
+            actions, log_probs = self._keep_pending(envs.pending, actions, log_probs)
+        if row is not None:
+            decided = (self._obs, self._mask, self.state, actions, log_probs, values)
+            torch._foreach_copy_(row[:-1], decided)
+        return actions
+
+    def _keep_pending(self, pending: Tensor, actions: Tensor, log_probs: Tensor) -> list[Tensor]:
+        decision = {"actions": actions.clone(), "log_probs": log_probs.clone()}
+        if pending.any():
+            pending = pending.to(self._device)
             for name, earlier in self.pending_decision.items():
                 decision[name][pending] = earlier[pending]
-            self.pending_decision = decision
-        if row is not None:
-            decided = (obs, mask, self.state, actions, log_probs, values)
-            for place, tensor in zip(row, decided, strict=False):
-                place.copy_(tensor)
-        return actions
+        self.pending_decision = decision
+        return list(decision.values())
 
     def write_final_values(self, step: Step, row: Decision) -> None:
         """Write the value of the true last observation, where a step was truncated."""
         converter = self._agent.converter
         if not step.truncated.is_cpu:  # a GPU computes all sooner than it says which are needed
             obs = converter.pack(self._envs.final_obs).to(self._device)
-            row.final_values.copy_(self._values(obs, self._next_state))
-        elif step.truncated.any():
+            row.final_values.copy_(self._step_values(obs, self._next_state))
+        elif np.count_nonzero(step.truncated.numpy()):
             cut = step.truncated.nonzero().squeeze(1)
             obs = converter.pack([part[cut] for part in self._envs.final_obs])
             cut = to_device(cut, self._device)
@@ -101,7 +114,12 @@ class Actor:
             state = torch.where(stepped, self._next_state, self.state)
             self.state.copy_(state.masked_fill(ended, 0))
 
+    def current_values(self) -> Tensor:
+        """Return the values of the current observations."""
+        values: Tensor = self._step_values(self.observe(), self.state)
+        return values
+
     def batched_values(self, obs: Tensor, states: Tensor, size: int) -> Tensor:
         """Return the values of [T, N] observations, computed `size` at a time."""
         chunks = (tensor.flatten(0, 1).split(size) for tensor in (obs, states))
-        return torch.cat(list(map(self._values, *chunks))).view(obs.shape[:2])
+        return torch.cat(list(map(self._rollout_values, *chunks))).view(obs.shape[:2])

@@ -39,8 +39,7 @@ class Horizon(BatchSpec):
         """Play until the horizon or the end of the budget."""
         rows = min(self.steps, math.ceil(max_steps / collector.envs.num_columns))
         collector.begin(rows, max_steps)
-        while collector.rows < self.steps and collector.has_budget():
-            collector.step()
+        collector.play(self.steps)
         return collector.finish()
 
     @property

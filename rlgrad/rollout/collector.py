@@ -1,8 +1,8 @@
 """Playing the environments with the current policy to fill a rollout."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,10 +13,12 @@ from rlgrad.envs.base import Envs, Step
 from rlgrad.envs.episodes import Episode, EpisodeStats
 from rlgrad.errors import DivergedError
 from rlgrad.nets.agent import Agent
+from rlgrad.replay.replayer import Replayer
 from rlgrad.rollout.actor import Actor
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.rollout.carry_over import CarryOver
 from rlgrad.rollout.fixed_policy import FixedPolicy
+from rlgrad.rollout.recorded_rollout import RecordedRollout
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.rollout.storage import RolloutStorage
 from rlgrad.system.stopwatch import Stopwatch
@@ -40,7 +42,7 @@ class Collector:
         agent: Agent,
         rewards: RewardScaling,
         seed: int,
-        capture: Callable[..., Any] | None = None,
+        replayer: Replayer,
         cost_keys: Sequence[str] = (),
     ) -> None:
         self.teacher: FixedPolicy | None = None  # whose actions replace the agent's in the rollout
@@ -51,9 +53,12 @@ class Collector:
         self._generator = self._noise = torch.Generator().manual_seed(seed)
         if agent.device.type != "cpu":
             self._noise = torch.Generator(agent.device)
-        self.actor = Actor(agent, envs, self._noise, capture)
+        self.actor = Actor(agent, envs, self._noise, replayer)
         self._storage = RolloutStorage(self.actor.example(), _example_step(envs))
         self._stats = EpisodeStats(envs)
+        self._recorded: RecordedRollout | None = None
+        if replayer.is_gpu and envs.mask.device == agent.device:
+            self._recorded = RecordedRollout(envs, replayer, self._play_from_start)
         logged = list(envs.options.log_info)
         self._cost_columns = [1 + logged.index(key) for key in cost_keys]
 
@@ -93,6 +98,20 @@ class Collector:
         is_early = self.rows * self.envs.num_columns < self._max_steps
         return is_early or self.envs.steps_taken < self._last_step
 
+    def play(self, rows: int) -> None:
+        """Fill a rollout that has just begun up to this many rows, or to the end of the budget."""
+        fits = rows * self.envs.num_columns <= self._max_steps
+        if self._recorded and fits and not (self._recorded.is_plain or self.teacher):
+            self._recorded(rows, self._storage.capacity)
+            self._storage.length = rows
+        while self.rows < rows and self.has_budget():
+            self.step()
+
+    def _play_from_start(self, rows: int) -> None:
+        self._storage.length = 0
+        for _ in range(rows):
+            self.step()
+
     def step(self, active: Tensor | None = None) -> Step:
         """Act once in the environments that are `active`, [num_envs], or in all, and store it."""
         decision, outcome = self._storage.next_row()
@@ -101,8 +120,7 @@ class Collector:
             decision.actions.copy_(self.teacher.act()["actions"])
         self._stopwatch.lap("inference")
         step = self.envs.step(actions, active)
-        for place, tensor in zip(outcome, step, strict=True):
-            place.copy_(tensor)
+        torch._foreach_copy_(outcome, step)
         if self.teacher:
             self.teacher.follow(step)
         self.actor.write_final_values(step, decision)
@@ -120,7 +138,7 @@ class Collector:
         size = max(_VALUES_AT_ONCE, self.envs.num_columns)
         if self._agent.has_separate_critic:
             values = self.actor.batched_values(decisions.obs, decisions.states, size)
-        last_values = self.actor.values(self.actor.observe(), self.actor.state)
+        last_values = self.actor.current_values()
         following = torch.cat([values[1:], last_values[None]])
         costs = None
         if self._cost_columns:

@@ -34,6 +34,11 @@ class RolloutStorage:
         self.length = 0
         self._allocate(Decision(*(x[None] for x in decision)), Step(*(x[None] for x in step)), 0)
 
+    @property
+    def capacity(self) -> int:
+        """The rows that are allocated. The tensors move only when it grows."""
+        return len(self._rows)
+
     def begin(self, capacity: int) -> None:
         """Start a rollout that is expected to need this many rows."""
         self.length = 0

@@ -1,9 +1,8 @@
 """Building the parts of a run, each from the values of the config that it needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -25,13 +24,13 @@ from rlgrad.rollout.opponents import OpponentPool
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.runs.trackers.feed import check_installed
 from rlgrad.system import device as hardware
-from rlgrad.system import graphs
 from rlgrad.system.ranks import ALONE, Ranks
 from rlgrad.system.seeding import Stream, derive_seed, seeded
 from rlgrad.system.torch_settings import denormals_flushed, kernels, torch_threads
 from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_envs, training_envs
 from rlgrad.training.finished_agent import FinishedAgent
+from rlgrad.training.replays import build_replayer
 from rlgrad.training.scores import Scores
 from rlgrad.training.stages import Imitation, Learning
 from rlgrad.training.stopping import StopRule
@@ -101,9 +100,9 @@ def _assemble(
     if env.bootstrap_terminations == "auto":
         env = env.changed(bootstrap_terminations=envs.bootstraps_terminations)
     rewards = RewardScaling(env, algorithm.discount, agent.return_scale, ranks)
-    capture = _capture(config, agent.device)
+    replayer = build_replayer(config, agent)
     limited = list(config.constraints)
-    collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS), capture, limited)
+    collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS), replayer, limited)
     teacher, demonstrations = _teacher(config, envs, agent, seed(Stream.TEACHER))
 
     constraints = None
@@ -114,7 +113,7 @@ def _assemble(
             constraints = Constraints(config, agent, algorithm.discount, seed(Stream.COSTS), ranks)
     if head is not None:
         head = head.to(agent.device).eval()
-    learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head, capture, ranks)
+    learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head, replayer, ranks)
 
     max_window = max(config.train.stop_window, config.checkpoint.best_window)
     scores = Scores(target, max_window, config.log.running_return_smoothing, config.constraints)
@@ -127,21 +126,13 @@ def _assemble(
         collector=collector,
         algorithm=algorithm,
         learner=learner,
+        replayer=replayer,
         scores=scores,
         stop_rule=StopRule(config.train, scores),
         learning=Learning(*shared, collector, scores, RareLosses(agent), constraints),
         imitation=Imitation(*shared, demonstrations, teacher) if demonstrations else None,
         pool=pool,
     )
-
-
-def _capture(config: Config, device: torch.device) -> Callable[..., Any] | None:
-    """Return a function that records CUDA graphs, or None if the network cannot be recorded."""
-    choice = config.device.cuda_graphs
-    is_wanted = config.network.target.startswith("rlgrad.") if choice == "auto" else choice
-    if not (is_wanted and device.type in graphs.DEVICES):
-        return None
-    return partial(graphs.Captured, verify=choice == "auto")
 
 
 def _teacher(

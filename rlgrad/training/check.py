@@ -28,11 +28,18 @@ from rlgrad.training.agents import load_first_weights
 from rlgrad.training.build import open_trainer
 from rlgrad.training.callbacks import Callbacks
 from rlgrad.training.memory import check_fits
+from rlgrad.training.replays import describe_replays
+from rlgrad.training.trainer import Trainer
 
 _SECONDS = 1.5  # of random play, and about as many of training
 Line = tuple[str, str]  # a label and its text
 _MAX_STEPS = 20_000
 _MAX_EPISODES = 100
+_TRIAL_STEPS = 4096
+# Of the trial of replays:
+_UPDATES = 4
+_MIN_STEPS = 2048
+_MAX_SAMPLES = 1024
 _REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
 
 
@@ -82,6 +89,32 @@ def check(config: Config) -> Iterator[Line]:
     yield from _try_training(config, trial.speed)
 
 
+def replay_lines(config: Config) -> Iterator[Line]:
+    """Yield what a run would replay, and why the rest is plain, by trying a few tiny updates."""
+    if config.policy:
+        return
+    algo = config.algo
+    rows = 1
+    if isinstance(algo.options.get("horizon"), int):
+        samples = algo.options.get("minibatch_size") or _MAX_SAMPLES
+        rows = min(algo.options["horizon"], math.ceil(samples / config.env.num_envs))
+        algo = algo.changed(horizon=rows)
+    if "epochs" in algo.options:
+        algo = algo.changed(epochs=1)
+    steps = max(_MIN_STEPS, 2 * _UPDATES * rows * config.env.num_envs)  # calibration may take half
+    with open_trainer(
+        config.changed(algo=algo, train=config.train.changed(total_steps=steps))
+    ) as trainer:
+        replayer = trainer.replayer
+        first_step = replayer.first_step
+        replayer.first_step = 0
+        # A GPU has more plain calls before it records.
+        updates = 0 if replayer.reason else _UPDATES if replayer.is_gpu else 2
+        while updates and not trainer.done:
+            updates -= bool(trainer.advance()[1])
+    yield from describe_replays(replayer, first_step)
+
+
 def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
     for part in envs.converter.parts:
         low = trial.low[part.columns]
@@ -110,7 +143,7 @@ def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
 
 def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     total = config.train.total_steps
-    steps = min(total, 2048, max(4 * config.env.num_envs, int(_SECONDS * env_speed)))
+    steps = min(total, _TRIAL_STEPS, max(4 * config.env.num_envs, int(_SECONDS * env_speed)))
     short = config.changed(train=config.train.changed(total_steps=steps))
     with open_trainer(short) as trainer:
         envs = trainer.collector.envs
@@ -119,11 +152,8 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
         load_first_weights(trainer.agent, config)
         if trainer.agent.calibration_steps and not config.init_from:
             trainer.advance()
-        first = trainer.steps
-        start = time.perf_counter()
-        while not trainer.done and time.perf_counter() < start + _SECONDS:
-            trainer.advance()
-        speed = max(1, trainer.steps - first) / (time.perf_counter() - start)
+        trainer.replayer.first_step = 0
+        speed = _fastest_update(trainer)
     device = trainer.config.device
     weights = sum(p.numel() for p in trainer.agent.parameters())
     yield "Network", f"{weights:,} weights, on {device.name} ({device.precision})"
@@ -132,9 +162,22 @@ def _try_training(config: Config, env_speed: float) -> Iterator[Line]:
     yield "Expected time", f"{bound} {duration} for {total:,} steps, at {number(speed)} steps/s"
     grows = ", and more with long episodes" if isinstance(algorithm.wish, WholeEpisodes) else ""
     yield "Expected memory", f"about {gigabytes(least + psutil.Process().memory_info().rss)}{grows}"
+    yield from replay_lines(config)
     settings = flatten(config, resolved=True)
     for sentence in idle_settings(settings, trainer.scores.target is not None):
         yield "Note", sentence
+
+
+def _fastest_update(trainer: Trainer) -> float:
+    """Train briefly, and return the best steps/s, since the first updates also record."""
+    speed = 0.0
+    deadline = time.perf_counter() + _SECONDS
+    while not speed or (not trainer.done and time.perf_counter() < deadline):
+        before = trainer.steps
+        start = time.perf_counter()
+        trainer.advance()
+        speed = max(speed, max(1, trainer.steps - before) / (time.perf_counter() - start))
+    return speed
 
 
 def play_at_random(envs: Envs, seed: int) -> Trial:

@@ -1,5 +1,6 @@
 """Scoring a frozen policy on whole episodes."""
 
+import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -23,8 +24,10 @@ from rlgrad.rollout.fixed_policy import FixedPolicy
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.torch_settings import torch_threads
 from rlgrad.training.agents import acts_greedily, fixed_opponent
+from rlgrad.training.replays import build_replayer
 from rlgrad.training.scores import excess
 
+_PLAIN_STEPS = 256  # a shorter evaluation would not win the time for recording back
 _SIMULATOR_WIDTH = 32  # a simulator plays this many episodes at once, whatever `env.num_envs`
 
 
@@ -279,6 +282,14 @@ def _player(
         name = config.policy if agent and config.policy else "random"
         policy = FixedPolicy("policy", name, envs, seed)
         return lambda: policy.act()["actions"], policy.follow
-    generator = None if acts_greedily(agent, config) else torch.Generator().manual_seed(seed)
-    actor = Actor(agent, envs, generator)
-    return actor.act, actor.follow
+    replayer = build_replayer(config, agent)
+    generator = torch.Generator(agent.device if replayer.is_gpu else "cpu").manual_seed(seed)
+    actor = Actor(agent, envs, None if acts_greedily(agent, config) else generator, replayer)
+    calls = itertools.count()
+
+    def act() -> torch.Tensor:
+        if next(calls) == _PLAIN_STEPS:
+            replayer.begin_update(replayer.first_step)
+        return actor.act()
+
+    return act, actor.follow

@@ -9,6 +9,7 @@ from rlgrad.config.schema import Config
 from rlgrad.config.types import Metrics, State
 from rlgrad.envs.episodes import Episode, interleaved
 from rlgrad.nets.agent import Agent
+from rlgrad.replay.replayer import Replayer
 from rlgrad.rollout.batch_specs import BatchSpec
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.rollout.collector import Collector
@@ -36,6 +37,7 @@ class Trainer:
     collector: Collector
     algorithm: Algorithm
     learner: Learner
+    replayer: Replayer
     scores: Scores
     stop_rule: StopRule
     learning: Learning
@@ -70,6 +72,7 @@ class Trainer:
         if self.pool:
             self.pool.keep(self.agent, self.steps)
 
+        self.replayer.begin_update(self.steps)
         stage = self.imitation if self.imitation and self.is_imitating else self.learning
         progress = self.progress
         self.collector.teacher = stage.teacher
@@ -125,6 +128,7 @@ class Trainer:
             "pool": self.pool and self.pool.state_dict(),
             "rare_losses": self.learning.rare_losses.state_dict(),
             "teacher": None,
+            "replay": self.replayer.state_dict(),
         }
         if self.imitation and self.imitation.teacher and self.is_imitating:
             own["demonstrations"] = self.imitation.demonstrations.batches
@@ -156,4 +160,5 @@ class Trainer:
                 )
         if self.pool:
             self.pool.load_state_dict(own["pool"], self.agent)
+        self.replayer.load_state_dict(own["replay"])
         return 0 if is_new else self.collector.load_state_dict(own["collector"])

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from rlgrad import make_config
+from rlgrad.algos.minibatches import MinibatchSampler
 from rlgrad.algos.schedules import scheduled
 from rlgrad.functional.distributions import Categorical
 from rlgrad.rollout.buffer import Rollout
@@ -19,15 +20,16 @@ class FixedLearner:
 
     def __init__(self, progress=0.0):
         self.progress, self.losses = progress, []
+        self.sampler = MinibatchSampler(None, seed=0)
 
     def scheduled(self, start, schedule):
         return scheduled(start, schedule, 1 - self.progress, 0)
 
-    def captured(self, method):
+    def replayed(self, name, method, **options):
         return method
 
-    def minibatches(self, rollout, size):
-        yield torch.arange(2), rollout.batch(torch.arange(2))
+    def replayed_epoch(self, method, reason):
+        return method
 
     def predict(self, batch):
         return Categorical(torch.tensor([[0.75, 0.25]] * 2).log()), torch.ones(2)

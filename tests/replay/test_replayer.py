@@ -15,7 +15,7 @@ X = torch.tensor([1.0, -2.0, 3.0])
 
 
 def started(state=None):
-    replayer = Replayer(torch.device("cpu"))
+    replayer = Replayer(torch.nn.Identity(), torch.device("cpu"))
     replayer.load_state_dict(state or {})
     replayer.begin_update(FIRST_STEP)
     return replayer
@@ -31,7 +31,7 @@ def warm(replayer, name, function, *arguments, **options):
 
 def test_python_runs_only_until_the_first_step_and_for_the_recording():
     calls = []
-    replayer = Replayer(torch.device("cpu"))
+    replayer = Replayer(torch.nn.Identity(), torch.device("cpu"))
     double = replayer.wrap("double", lambda x: calls.append(1) or {"y": (x * 2, "text")})
     for steps in (0, FIRST_STEP - 1, FIRST_STEP, FIRST_STEP + 1, FIRST_STEP + 2):
         replayer.begin_update(steps)
@@ -181,9 +181,15 @@ def test_a_users_tensor_may_be_replaced():
 def test_a_deferred_call_follows_each_replay_unless_its_effect_is_needed(reads_afterwards):
     weight, gradient, replayer = torch.ones(3), torch.zeros(3), started()
 
+    def apply():
+        weight.add_(gradient.sort().values)
+
     def step(x):
         gradient.copy_(weight * x)
-        replayer.defer(lambda: weight.add_(gradient.sort().values), [weight])
+        if replayer.is_recording:
+            replayer.defer(apply, [weight])
+        else:
+            apply()
         return weight + 0 if reads_afterwards else gradient + 0
 
     function = warm(replayer, "step", step)

@@ -131,6 +131,7 @@ def pretend_gpu():
         mock.patch("torch.optim.sgd._device_dtype_check_for_fused"),
         mock.patch("rlgrad.training.environments.check_fits"),  # which needs the real `meta`
         mock.patch("rlgrad.rollout.collector.torch", WithGenerator()),
+        mock.patch("rlgrad.training.evaluation.torch", WithGenerator()),
         Renaming(),
         Kernels() as kernels,
     ):
@@ -202,5 +203,5 @@ def pretend_graphs():
 
         return replay, result
 
-    with mock.patch.multiple("rlgrad.system.graphs", record=record, DEVICES=[DEVICE.type]):
+    with mock.patch.multiple("rlgrad.replay.cuda", record=record, DEVICES=[DEVICE.type]):
         yield replays

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rlgrad import make_config, resume, train
-from rlgrad.system import graphs
+from rlgrad.replay import cuda
 from rlgrad.system.torch_settings import kernels
 from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
 from tests.simulators import Drift
@@ -55,12 +55,12 @@ def test_the_gradient_is_the_cpus(case):
 def test_graphs_are_used_and_give_the_plain_weights(env, tmp_path, capsys):
     settings = ("algo.horizon=8", "algo.clip_schedule=linear", "device.deterministic=true")
     settings += ("train.total_steps=1280", "device.precision=fp32", "eval.episodes=0")
-    with mock.patch.object(graphs, "record", wraps=graphs.record) as record:
+    with mock.patch.object(cuda, "record", wraps=cuda.record) as record:
         for choice in ("auto", "false"):
             own = make_config(*settings, f"device.cuda_graphs={choice}", env=env)
             assert train(own, tmp_path / choice)["device"] == "cuda"
     assert record.call_count >= 3
-    assert "without a CUDA graph" not in capsys.readouterr().err
+    assert "No CUDA graph" not in capsys.readouterr().err
     replayed, plain = (checkpoint(tmp_path / choice)["agent"] for choice in ("auto", "false"))
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
 

@@ -4,12 +4,12 @@ from functools import partial
 
 import pytest
 import torch
+from rlgrad.system.graphs import Captured
 
 from rlgrad import make_config
 from rlgrad.algos.learner import Learner
 from rlgrad.algos.schedules import scheduled
 from rlgrad.system import graphs
-from rlgrad.system.graphs import Captured
 from rlgrad.training.build import resolve_hardware
 from tests.helpers import open_trainer
 from tests.research_envs import Predicting

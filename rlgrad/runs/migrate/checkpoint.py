@@ -128,6 +128,7 @@ def _with_averages(state: State) -> State:
     for own in state["ranks"]:
         own["rare_losses"] = {"kept": {}, "count": 0, "steps": 0, "last": 0}
         own["teacher"] = None
+        own["replay"] = None
     scores = state["scores"] | {"lengths": [], "costs": {}}
     stop_rule = state["stop_rule"] | {
         "next_confirmation": state["stop_rule"]["next_confirmation"][0]
