@@ -12,6 +12,7 @@ GRAVITY, POLE_MASS, TOTAL_MASS, HALF_LENGTH, FORCE, SECONDS = 9.8, 0.1, 1.1, 0.5
 class Pole(VecEnv):
     """The equations are those of Barto, Sutton and Anderson (1983), with a continuous force."""
 
+    is_recordable = True  # so rlgrad may put whole rollouts into a CUDA graph
     num_actions = 1
     max_episode_length = 500
 

@@ -25,7 +25,7 @@ class RecordedRollout:
             watched=[envs.first_env],
             is_periodic=False,
         )
-        if not getattr(envs, "is_recordable", False):
+        if not envs.is_recordable:
             self._replayed.rule_out("the simulator does not declare is_recordable = True")
         elif replayer.has_foreign_network and replayer.verifies:
             self._replayed.rule_out("a network of your own is checked step by step")
@@ -37,7 +37,7 @@ class RecordedRollout:
 
     def __call__(self, rows: int, capacity: int) -> None:
         """Play this many steps. A storage of another capacity has moved, and gets a new graph."""
-        with self._envs.isolated():  # type: ignore[attr-defined]
+        with self._envs.isolated():
             if self._carried is not None and self._carried.come_home():
                 self._replayed(rows, capacity)
                 return

@@ -1,16 +1,18 @@
 """Training that stays on a device, and its graphs, on the pretend GPU."""
 
 from functools import partial
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
-from rlgrad.system.graphs import Captured
 
 from rlgrad import make_config
-from rlgrad.algos.learner import Learner
-from rlgrad.algos.schedules import scheduled
-from rlgrad.system import graphs
+from rlgrad.algos.schedules import Schedules, scheduled
+from rlgrad.replay import cuda
+from rlgrad.replay.replayer import Replayer
 from rlgrad.training.build import resolve_hardware
+from rlgrad.training.evaluation import evaluate
 from tests.helpers import open_trainer
 from tests.research_envs import Predicting
 from tests.simulators import Drift
@@ -21,15 +23,52 @@ SMALL = ("device=mps", "env.num_envs=4", "network.hidden=[4]", "algo.epochs=1", 
 FALLING = ("algo.clip_schedule=linear", "algo.clip=0.02", "optimizer.lr=0.03")
 
 
-def weights_after(updates, *settings, env=None):
+class Recordable(Drift):
+    """It also draws random numbers, and changes a tensor in place."""
+
+    is_recordable = True
+    wind = 0.0
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.distance = torch.zeros_like(self.starts)
+
+    def step(self, actions):
+        self.distance += self.position.abs()
+        gust = 0.1 * torch.rand_like(self.position) + self.wind
+        self.position = self.position + gust + 0.01 * self.distance
+        return super().step(actions)
+
+    def set_wind(self, wind):
+        self.wind = wind
+
+
+class Counting(Recordable):
+    calls = 0
+
+    def step(self, actions):
+        self.calls += 1
+        self.position = self.position + 0.01 * self.calls
+        return super().step(actions)
+
+
+def train_for(updates, *settings, env=None, after_update=None):
+    """The weights, the names of what ended up replayed, and the launches of the last update."""
     steps = f"train.total_steps={8 * updates}"
     env = env or partial(Drift, 4, "mps")
     config = make_config(*SMALL, *FALLING, "algo.minibatch_size=4", steps, *settings, env=env)
     with pretend_gpu(), pretend_graphs() as replays, open_trainer(config) as trainer:
         while not trainer.done:
+            replays.clear()
             trainer.advance()
+            if after_update:
+                after_update(trainer)
         weights = torch.cat([p.detach().cpu().flatten() for p in trainer.agent.parameters()])
-    return weights, len(replays)
+    functions = trainer.replayer.functions
+    replayed = {
+        name for name in functions if functions[name].replays and not functions[name].reason
+    }
+    return weights, replayed, replays.total()
 
 
 @pytest.mark.parametrize("is_discrete", [False, True])
@@ -55,56 +94,115 @@ def test_the_agent_follows_a_simulator_to_its_device():
         )
 
 
-def test_twenty_updates_by_replay_give_the_plain_weights_unless_a_float_is_frozen(monkeypatch):
-    plain, _ = weights_after(20, "device.cuda_graphs=false")
-    replayed, count = weights_after(20, "device.cuda_graphs=auto")
-    assert count == 4  # acting, values, targets and the gradient step
-    assert torch.equal(replayed, plain)
+def test_ten_updates_by_replay_give_the_plain_weights_unless_a_float_is_frozen(monkeypatch):
+    plain, replayed, _ = train_for(10, "device.cuda_graphs=false")
+    assert not replayed
+    weights, replayed, _ = train_for(10)
+    assert replayed >= {"acting", "a step's values", "the targets", "the whole epoch"}
+    assert torch.equal(weights, plain)
 
     def as_a_float(self, start, schedule):
         return scheduled(start, schedule, self._remaining, 0)
 
-    monkeypatch.setattr(Learner, "scheduled", as_a_float)
-    assert not torch.allclose(weights_after(20, "device.cuda_graphs=true")[0], plain, atol=1e-4)
+    monkeypatch.setattr(Schedules, "weight", as_a_float)
+    assert not torch.allclose(train_for(10, "device.replay=true")[0], plain, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_a_rollout_and_an_epoch_are_one_launch_each(is_discrete):
+    env = partial(Recordable, 4, "mps", is_discrete)
+    settings = ("algo.epochs=2", "env.log_info.error=mean")
+    plain, *_ = train_for(7, *settings, "device.replay=false", env=env)
+    weights, replayed, launches = train_for(7, *settings, env=env)
+    assert torch.equal(weights, plain)
+    assert {"the whole rollout", "the whole epoch"} <= replayed
+    assert launches <= 7  # the rollout, two kinds of values, and each epoch with its targets
+
+
+def blow(trainer):
+    if trainer.steps == 48:
+        trainer.collector.envs.call("set_wind", [0.3], {})
+
+
+def reset(trainer):
+    if trainer.steps == 40:
+        trainer.collector.restart(1, np.ones(4, int))
 
 
 @pytest.mark.parametrize(
-    ("settings", "env", "captured"),
-    [
-        ([], Dot, 3),
-        ([], partial(Drift, 4, "mps", is_discrete=True), 4),
-        (["network=gru", "network.memory_size=2"], None, 3),
-        (["algo.max_kl=1"], None, 3),
-        (["optimizer=rmsprop"], None, 2),
-        ([{"algo._target_": Predicting}], None, 2),
-    ],
-    ids=["cnn", "masks", "gru", "max_kl", "an optimizer that is not fused", "a subclass"],
+    ("kind", "change", "is_replayed"),
+    [(Counting, None, False), (Recordable, blow, False), (Recordable, reset, True)],
 )
-def test_whatever_cannot_be_captured_runs_plainly(settings, env, captured):
-    plain, _ = weights_after(10, *settings, "device.cuda_graphs=false", env=env)
-    replayed, count = weights_after(10, *settings, env=env)
-    assert torch.equal(replayed, plain)
-    assert count == captured
+def test_a_simulators_graph_never_misses_a_change(kind, change, is_replayed):
+    options = {"env": partial(kind, 4, "mps"), "after_update": change}
+    weights, replayed, _ = train_for(8, **options)
+    assert torch.equal(weights, train_for(8, "device.replay=false", **options)[0])
+    assert ("the whole rollout" in replayed) == is_replayed
 
 
-@pytest.mark.parametrize("fault", ["a frozen value", "a wait"])
+@pytest.mark.parametrize(
+    ("settings", "env", "learning"),
+    [
+        ([], Dot, "the whole epoch"),
+        (["network=gru", "network.memory_size=2"], None, None),
+        (["algo.max_kl=1"], None, None),
+        (["optimizer=rmsprop"], None, "the gradient step"),
+        ([{"algo._target_": Predicting}], None, "the gradient step"),
+    ],
+    ids=["cnn", "gru", "max_kl", "an optimizer that is not fused", "a subclass"],
+)
+def test_whatever_cannot_be_captured_runs_plainly(settings, env, learning):
+    plain, *_ = train_for(6, *settings, "device.replay=false", env=env)
+    weights, replayed, _ = train_for(6, *settings, env=env)
+    assert torch.equal(weights, plain)
+    assert "acting" in replayed
+    assert replayed & {"the whole epoch", "the gradient step"} == {learning} - {None}
+
+
+def test_an_evaluation_acts_by_a_graph(monkeypatch):
+    monkeypatch.setattr("rlgrad.training.evaluation._PLAIN_STEPS", 1)
+    results = []
+    for mode in ("auto", "false"):
+        settings = ("eval.episodes=4", "eval.greedy=false", f"device.replay={mode}")
+        config = make_config(*SMALL, *settings, env=partial(Drift, 4, "mps"))
+        with pretend_gpu(), pretend_graphs() as replays, open_trainer(config) as trainer:
+            results.append(evaluate(trainer.agent, trainer.config).returns)
+        assert bool(replays) == (mode == "auto")
+    assert results[0] == results[1]
+
+
+def wrapped(function):
+    replayer = Replayer(torch.nn.Identity(), DEVICE)
+    replayer.begin_update(0)
+    return replayer.wrap("adding", function)
+
+
+@pytest.mark.parametrize("fault", ["a wrong graph", "a failed capture"])
 def test_a_graph_that_is_wrong_or_fails_changes_nothing(fault, capsys):
-    with pretend_gpu(), pretend_graphs():
-        total, calls = torch.zeros(1).to("mps"), []
+    def record(work, generators):
+        result = work()
+        if fault == "a failed capture":
+            raise RuntimeError("called a synchronizing CUDA operation")
+        return lambda: None, result
 
-        def add(x):
-            total.add_(x * (len(calls) if fault == "a frozen value" else x.item()))
-            return total.clone()
-
-        captured = Captured(add, verify=True, state=lambda: [total])
+    with pretend_gpu(), pretend_graphs(), mock.patch.object(cuda, "record", record):
+        total = torch.zeros(1).to("mps")
+        add = wrapped(lambda x: total.add_(x).clone())
         for number in range(1, 8):
-            calls.append(number)
-            result = captured(torch.full((1,), float(number)).to("mps"))
-        assert result.item() == sum(number**2 for number in range(1, 8))
-    assert capsys.readouterr().err.count("add runs without a CUDA graph") == 1
+            result = add(torch.full((1,), float(number)).to("mps"))
+        assert result.item() == sum(range(1, 8))
+    assert capsys.readouterr().err.count("No CUDA graph for adding") == 1
 
 
-def test_a_cpu_gets_no_graph(monkeypatch):
-    monkeypatch.setattr(graphs, "record", None)
-    with open_trainer(make_config("device.cuda_graphs=true", "algo.horizon=8")) as trainer:
-        assert "loss/total" in trainer.advance()[1]
+def test_an_argument_is_read_in_place_until_it_moves_and_is_never_overwritten():
+    with pretend_gpu() as kernels, pretend_graphs():
+        first, second, total = (torch.full((2,), x).to("mps") for x in (1.0, 10.0, 0.0))
+        add = wrapped(lambda x, total: total.add_(x).sum())
+        for _ in range(3):
+            add(first, total)
+        kernels.used.clear()
+        add(first, total)
+        assert not kernels.used[torch.ops.aten.copy_.default]
+        other = total.clone()
+        assert [add(x, other).item() for x in (second, first, second)] == [28, 30, 50]
+        assert [x[0].item() for x in (first, second, total, other)] == [1, 10, 4, 25]
