@@ -75,7 +75,8 @@ class Actor:
         self._obs.copy_(self.observe() if self._needs_packing else envs.obs[0])
         if self._has_masks:
             self._mask.copy_(to_device(envs.mask, self._device))
-        actions, log_probs, values, next_state = self._decide()
+        decided: tuple[Tensor, ...] = self._decide()
+        actions, log_probs, values, next_state = decided
         if self._agent.state_size:
             self._next_state.copy_(next_state)
         if envs.pending is not None:

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from rlgrad.algos.minibatches import MinibatchSampler
 from rlgrad.algos.schedules import scheduled
 from rlgrad.functional.distributions import Categorical
 from rlgrad.rollout.buffer import Rollout
-from tests.helpers import SHORT_PONG, collect, finish, open_trainer, toy_config
+from tests.helpers import SHORT_PONG, finish, open_trainer, toy_config
 
 ONE_STEP = ("algo.epochs=1", "algo.minibatch_size=null")
 QUICK = ("algo.horizon=16", "optimizer.lr=5e-3", "train.total_steps=6000")
@@ -150,19 +151,20 @@ def test_standardised_targets():
 @pytest.mark.parametrize(
     ("overrides", "tolerance"),
     [
-        (["env=cartpole"], 1e-6),
-        (["env=gym", "env.id=Pendulum-v1"], 1e-5),
+        (["env=cartpole", "env.normalize_observations=false"], 1e-6),
+        (["env=Pendulum-v1", "env.normalize_observations=false"], 1e-5),
         (SHORT_PONG, 1e-5),
         ([*SHORT_PONG, "network=small_cnn", "device.precision=fp32"], 1e-5),
         ([*SHORT_PONG, "network=small_cnn", "device.precision=bf16"], 1e-2),
     ],
 )
-def test_the_first_minibatch_has_ratio_one(overrides, tolerance):
-    with open_trainer(make_config(*overrides)) as trainer:
+def test_without_a_normaliser_the_first_minibatch_of_training_has_ratio_one(overrides, tolerance):
+    with open_trainer(make_config(*overrides, "algo.epochs=1")) as trainer:
         for _ in range(3):
             trainer.advance()
-        rollout, _ = collect(trainer)
-        _, batch = next(trainer.learner.minibatches(rollout, 16))
+        with mock.patch.object(trainer.learning, "update"):  # all else that precedes an update
+            trainer.advance()
+        _, batch = next(trainer.learner.minibatches(trainer.rollout, 16))
         policy, _ = trainer.learner.predict(batch)
     assert (policy.log_prob(batch.actions) - batch.log_probs).abs().max() < tolerance
 

@@ -130,18 +130,32 @@ def test_an_adaptive_rate_finds_the_target_kl(algo):
     config = make_config(*algo.split(), *settings, "env.num_envs=8", "algo.horizon=32")
     kls = []
     with open_trainer(config) as trainer, torch.no_grad():
-        update = trainer._update
+        update = trainer.learning.update
 
-        def measured(rollout):
+        def measured(experience):
+            rollout = experience.rollout
             before = trainer.agent(rollout.obs.flatten(0, 1))[0].log_probs
             with torch.enable_grad():
-                metrics = update(rollout)
+                metrics = update(experience)
             after = trainer.agent(rollout.obs.flatten(0, 1))[0].log_probs
             kls.append((before.exp() * (before - after)).sum(1).mean().item())
             return metrics
 
-        trainer._update = measured
+        trainer.learning.update = measured
         followed = [trainer.advance()[1]["train/update_kl"] for _ in range(25)]
     assert followed == pytest.approx(kls, rel=0.3)  # it is estimated from the sampled actions
     assert kls[0] < 1e-4
     assert 4e-4 < sorted(kls[-9:])[4] < 2.5e-3
+
+
+def test_the_adaptive_rate_measures_valid_samples_only():
+    """With whole episodes, the last rows are mostly idle environments at a first observation."""
+    config = make_config("algo=reinforce", "env=cartpole", "optimizer.schedule=adaptive")
+    with open_trainer(config) as trainer, torch.no_grad():
+        with torch.enable_grad():
+            kl = trainer.advance()[1]["train/update_kl"]
+        rollout = trainer.rollout
+        policy = trainer.agent(rollout.packed_obs[rollout.valid])[0]
+    assert rollout.valid.float().mean() < 0.8
+    log_ratios = policy.log_prob(rollout.actions[rollout.valid]) - rollout.log_probs[rollout.valid]
+    assert kl == pytest.approx((log_ratios.expm1() - log_ratios).mean().item(), rel=1e-3)
