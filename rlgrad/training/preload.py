@@ -10,12 +10,10 @@ def preload_training() -> None:
 
     Torch makes countless objects that live for ever, so looking for garbage there is wasted.
     """
-    if "torch._dynamo" in sys.modules:
+    if "rlgrad.training.loop" in sys.modules:
         return
     gc.disable()
     try:
-        import torch._dynamo  # noqa: F401 (every optimizer imports it)
-
         import rlgrad.training.resume  # noqa: F401
     finally:
         gc.freeze()
