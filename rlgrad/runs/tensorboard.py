@@ -13,7 +13,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2
@@ -83,6 +82,8 @@ class Board:
 
     def add_gif(self, step: int, tag: str, gif: bytes) -> None:
         """Write a video for the Images tab."""
+        from PIL import Image  # here, since few runs have a video
+
         width, height = Image.open(io.BytesIO(gif)).size
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
         self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
