@@ -11,6 +11,7 @@ defaults:
   - preset: auto  # or none, or a name such as ppo_cartpole
   # No file has this name. It asks rlgrad for the sections in presets/ that suit these choices.
   - tuned: preset=${preset}|algo=${algo}|env=${env}|network=${network}|optimizer=${optimizer}|experiment=${experiment}
+  - hydra/engine: null  # rlgrad's settings for a launcher, which it adds when that is chosen
   - experiment: null
   - search: null  # a search space for hydra/sweeper=optuna
   - override hydra/job_logging: none
@@ -21,4 +22,4 @@ hydra:
     dir: runs/${hydra.runtime.choices.algo}_${hydra.runtime.choices.env}_${now:%Y-%m-%d_%H-%M-%S}_${unique:}
   sweep:
     dir: runs/sweep_${now:%Y-%m-%d_%H-%M-%S}_${unique:}
-    subdir: ${hydra.job.num}  # unless the command line sets this, rlgrad names each job's folder
+    subdir: ''  # empty: rlgrad names each job's folder by its swept values

@@ -1,95 +1,86 @@
-"""What rlgrad's sweeper needs from Hydra: the sweep's settings, its overrides and its launcher."""
+"""Having Hydra compose a sweep: its own settings, and the config of each job."""
 
-import itertools
-import logging
-import math
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Transformer
-from hydra.core.plugins import Plugins
 from hydra.errors import InstantiationException
+from hydra.types import RunMode
 from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from pydantic import BaseModel, PositiveInt
 
-from rlgrad.config.keys import choices, flatten
-from rlgrad.config.parsing import validate
+from rlgrad.config.keys import CONF, declared_key, flatten
+from rlgrad.config.parsing import COMPONENTS, validate
+from rlgrad.config.schema import Config
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
-from rlgrad.frontend.arguments import is_swept, key_of, parse
-from rlgrad.frontend.compose import left_to_fit, plain, to_config
+from rlgrad.frontend.arguments import Command, parse
+from rlgrad.frontend.compose import left_to_fit, origins, plain, to_config
 from rlgrad.frontend.errors import plain_errors
+from rlgrad.frontend.source import serving
+from rlgrad.frontend.sweep_values import SEARCH
 
-SEARCH = "hydra/sweeper=optuna"
-# For each choice of an engine: its module, and the extra that installs it.
-_ENGINES = {
-    "hydra/launcher=joblib": ("hydra_plugins.hydra_joblib_launcher", "joblib"),
+SLURM_SETTINGS = "hydra/engine=submitit_slurm"
+LOCAL_LAUNCHERS = ("basic", "joblib", "local")
+SUBMITIT_LAUNCHERS = ("submitit_local", "submitit_slurm")
+# For each choice that needs an extra: its module, and the name of the extra.
+_EXTRAS = {
     "hydra/launcher=submitit_local": ("hydra_plugins.hydra_submitit_launcher", "slurm"),
     "hydra/launcher=submitit_slurm": ("hydra_plugins.hydra_submitit_launcher", "slurm"),
     SEARCH: ("optuna", "optuna"),
 }
-# The keys from which `Config.fitted` chooses the batch.
-_BATCH_INPUTS = {
-    "env.num_envs",
-    "train.total_steps",
-    "train.total_episodes",
-    "algo.episodes_per_update",
-}
 
 
-def prepare_engines(arguments: list[str]) -> list[str]:
-    """Check the launcher and the sweeper that a command chooses, and add rlgrad's settings."""
-    engines = [argument for argument in arguments if argument in _ENGINES]
-    for engine in engines:
-        module, extra = _ENGINES[engine]
+def check_installed(choices: Sequence[str]) -> None:
+    """Raise `InputError` if a launcher or a sweeper among these overrides lacks its extra."""
+    for choice in filter(_EXTRAS.__contains__, choices):
+        module, extra = _EXTRAS[choice]
         if not _is_installed(module):
             raise InputError(
-                f'{engine} needs an extra. In rlgrad\'s clone: pip install ".[{extra}]"'
+                f'{choice} needs an extra. In rlgrad\'s clone: pip install ".[{extra}]"'
             )
-        name = engine.partition("=")[2]
-        if name in choices("hydra/engine"):  # Hydra takes overrides only in one unbroken stretch
-            arguments.insert(arguments.index(engine), f"+hydra/engine=[{name}]")
-    if SEARCH in engines and _is_installed("hydra_plugins.hydra_optuna_sweeper"):
+    if SEARCH in choices and _is_installed("hydra_plugins.hydra_optuna_sweeper"):
         raise InputError(
             f"Hydra's own plug-in also claims {SEARCH}. Run: pip uninstall hydra-optuna-sweeper"
         )
-    return engines
+
+
+def with_launcher_settings(arguments: Sequence[str]) -> list[str]:
+    """Return the arguments with rlgrad's settings for Slurm, or for a pool with no plug-in."""
+    arguments = list(arguments)
+    joblib = "hydra/launcher=joblib"
+    if joblib in arguments and not _is_installed("hydra_plugins.hydra_joblib_launcher"):
+        arguments[arguments.index(joblib)] = "hydra/launcher=local"
+    if "hydra/launcher=submitit_slurm" in arguments:  # Hydra needs the overrides side by side
+        arguments.insert(arguments.index("hydra/launcher=submitit_slurm"), SLURM_SETTINGS)
+    may_add = "hydra.launcher.n_jobs", "hydra.launcher.batch_size"
+    return [f"++{a}" if a.partition("=")[0] in may_add else a for a in arguments]
 
 
 def _is_installed(module: str) -> bool:
     return bool(find_spec(module.partition(".")[0]) and find_spec(module))
 
 
-def count_values(override: str) -> int:
-    """Count the values without listing them, which takes minutes for a long range."""
-    parsed = parse(override)
-    sweep: Any = parsed.value()
-    if parsed.is_range_sweep():
-        return max(0, math.ceil((sweep.stop - sweep.start) / (sweep.step or 1)))
-    return len(sweep.list) if parsed.is_choice_sweep() else 1
-
-
-def list_seeds(override: str) -> list[str]:
-    parsed = parse(override)
-    if not (parsed.is_choice_sweep() or parsed.is_range_sweep()):
-        raise InputError(f"{override} should list the seeds, such as seed=0,1,2.")
-    return [f"seed={seed}" for seed in parsed.sweep_string_iterator()]
+def is_option(override: str) -> bool:
+    """Tell whether an override sets a key that some choices of its group may lack."""
+    section, dot, _ = override.partition("=")[0].partition(".")
+    return section in COMPONENTS and bool(dot)
 
 
 class SearchSettings(BaseModel, extra="forbid", coerce_numbers_to_str=True):
-    """`conf/hydra/sweeper/optuna.yaml` explains each key."""
+    """The keys under `hydra.sweeper`, which `conf/hydra/sweeper/optuna.yaml` explains."""
 
     direction: Literal["maximize", "minimize"]
     n_trials: PositiveInt
-    n_jobs: PositiveInt
+    n_jobs: PositiveInt | None
     storage: str | None
     study_name: str | None
     sampler: Settings
@@ -97,161 +88,191 @@ class SearchSettings(BaseModel, extra="forbid", coerce_numbers_to_str=True):
     pruners: dict[str, Settings]
 
     def make_sampler(self, trial: int) -> Any:
-        """With a seed for each trial, a search that goes on does not repeat its first proposals."""
+        """Return one trial's sampler. Its own seed keeps a search from repeating its proposals."""
         settings = dict(self.sampler)
         if settings.get("seed") is not None:
             settings["seed"] = random.Random(f"{settings['seed']} {trial}").getrandbits(32)
-        return _made(settings, "sampler")
+        return _instantiate(settings, "sampler")
 
     def make_pruner(self) -> Any:
+        """Return the Optuna pruner that `pruner` names."""
         if self.pruner not in self.pruners:
             hint = suggest(self.pruner, self.pruners)
             raise InputError(f"hydra.sweeper.pruner: there is no '{self.pruner}'. {hint}")
-        return _made(self.pruners[self.pruner], f"pruners.{self.pruner}")
+        return _instantiate(self.pruners[self.pruner], f"pruners.{self.pruner}")
 
 
-def _made(settings: Settings, key: str) -> Any:
+def _instantiate(settings: Settings, key: str) -> Any:
     try:
         return instantiate(settings)
     except InstantiationException as error:
         raise InputError(f"hydra.sweeper.{key}: {error.__cause__ or error}") from None
 
 
-class Sweep:
-    """A sweep that Hydra has composed. Its overrides keep each `${...}` as it was written."""
+class SweepSettings(NamedTuple):
+    """What a command and its files say under `hydra`."""
 
-    def __init__(self, config: DictConfig, context: Any) -> None:
-        self._config = config
-        self._context = context
-        self.folder = Path(config.hydra.sweep.dir)
-        self.is_quiet = str(OmegaConf.select(config, "log.quiet")).lower() in ("true", "yes", "on")
-        self.parallel_jobs: int | None = config.hydra.launcher.get("n_jobs")
-        self.is_search = "n_trials" in config.hydra.sweeper
+    folder: Path
+    params: list[str]  # the overrides under `hydra.sweeper.params`
+    names_jobs: bool  # the user has set `hydra.sweep.subdir`
+    launcher: str
+    launcher_options: Settings
+    max_jobs: int | None  # at once, by `hydra.sweeper.max_batch_size`
+    variables: dict[str, str]  # for each job's environment
+    search: SearchSettings | None
 
-        settings = plain(config.hydra)
-        params = settings["sweeper"].get("params") or {}
-        given = [f"{key}={value}" for key, value in params.items()] + settings["overrides"]["task"]
-        self.overrides: dict[str, str] = {key_of(override): override for override in given}
-        self.swept = {key: text for key, text in self.overrides.items() if is_swept(text)}
 
-    def search_settings(self) -> SearchSettings:
-        values = plain(self._config.hydra.sweeper, resolve=True)
-        del values["params"]
-        return validate(SearchSettings, values, "hydra.sweeper")
+class Composer:
+    """Composes the configs of one command. Only `config` imports the user's code."""
 
-    def grid(self) -> list[tuple[str, ...]]:
-        """Every combination of the swept values, as overrides."""
-        axes = []
-        for override in self._parsed():
-            if not override.is_discrete_sweep():
-                raise InputError(
-                    f"{override.input_line} needs hydra/sweeper=optuna. Add that, or list values."
-                )
-            key = override.get_key_element()
-            axes.append([f"{key}={value}" for value in override.sweep_string_iterator()])
-        return list(itertools.product(*axes))
+    def __init__(self, command: Command, config_name: str = "config") -> None:
+        self._command = command
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._origins: dict[tuple[str, ...], dict[str, str]] = {}
+        # This keeps apart the folders of sweeps that start in the same second.
+        OmegaConf.register_new_resolver(
+            "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
+        )
+        with (
+            serving(command.folder, True),
+            hydra.initialize_config_dir(str(CONF), "rlgrad", version_base="1.3"),
+        ):
+            self._loader = GlobalHydra.instance().config_loader()
+        # The default choice of a swept group may lack an option. Each job checks its own.
+        lenient = [f"++{a}" if is_option(a) else a for a in command.arguments]
+        with self._plain_errors(command.arguments):
+            self._sweep = self._loader.load_configuration(config_name, lenient, RunMode.MULTIRUN)
 
-    def search_space(self) -> dict[str, Any]:
-        """An Optuna distribution for each swept key, which keeps its leading `+`."""
-        return {override.get_key_element(): _distribution(override) for override in self._parsed()}
+    def is_multirun(self) -> bool:
+        """Tell whether a file has set `hydra.mode` to that."""
+        return bool(self._sweep.hydra.mode == RunMode.MULTIRUN)
 
-    def compose(self, overrides: Sequence[str]) -> DictConfig:
-        config = self._context.config_loader.load_sweep_config(self._config, list(overrides))
-        return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    def settings(self) -> SweepSettings:
+        """Return the sweep's own settings. Raises `InputError` if they cannot be used."""
+        node = self._sweep.hydra
+        launcher = node.runtime.choices["hydra/launcher"]
+        sweeper = node.runtime.choices["hydra/sweeper"]
+        with self._plain_errors(self._command.arguments), _as_current(self._sweep):
+            params = plain(node.sweeper).get("params") or {}
+            search = None
+            if "n_trials" in node.sweeper:
+                keys = _keys(node.sweeper, but="params")
+                values = {key: _plain_value(node.sweeper[key]) for key in keys}
+                search = validate(SearchSettings, values, "hydra.sweeper")
+            elif sweeper != "basic":
+                raise InputError(f"rlgrad cannot use hydra/sweeper={sweeper}. Use basic or optuna.")
+            limit = node.sweeper.get("max_batch_size")
+            return SweepSettings(
+                folder=Path(node.sweep.dir),
+                params=[f"{key}={value}" for key, value in params.items()],
+                names_jobs=bool(plain(node.sweep)["subdir"]),
+                launcher=launcher,
+                launcher_options=plain(node.launcher, resolve=True),
+                max_jobs=limit if isinstance(limit, int) and limit > 0 else None,
+                variables=plain(node.job.env_set, resolve=True),
+                search=search,
+            )
 
     def keys(self, overrides: Sequence[str]) -> set[str]:
-        return set(flatten(plain(self.compose(overrides))))
+        """Return the keys that a job with the choices among these overrides has."""
+        return set(flatten(plain(_without_hydra(self._compose(self._choices(overrides))))))
 
-    def with_one_batch(self, jobs: Sequence[Sequence[str]]) -> list[list[str]]:
-        """Each job's overrides, such that a preset's batch does not follow the swept values.
+    def choices(self, overrides: Sequence[str]) -> dict[str, str]:
+        """Return the file that each group has in a job with these overrides."""
+        return chosen_files(self._compose(self._choices(overrides)))
 
-        A grid takes the smallest that any of its jobs would get, and a search that of a short run.
-        """
-        completed = [list(overrides) for overrides in jobs]
-        if not self.swept.keys() & _BATCH_INPUTS:
-            return completed
-        sizes: dict[str, list[int]] = {"horizon": [], "minibatch_size": []}
-        following = []
-        for overrides in completed:
-            config = self.compose(overrides)
-            with suppress(InputError), plain_errors():  # a faulty config fails its own job
-                keys = left_to_fit(plain(config))
-                options = to_config(config, overrides).algo.options if keys else {}
-                for key in keys:
-                    sizes[key].append(options[key])
-                    following.append((overrides, key))
-        if self.is_search:
-            sizes = {"horizon": [128], "minibatch_size": [256]}
-        for overrides, key in following:
-            if f"algo.{key}" not in self.overrides:
-                overrides.append(f"algo.{key}={min(sizes[key])}")
-        return completed
+    def origins(self, overrides: Sequence[str]) -> dict[str, str]:
+        """Return the file that has the last word on each key, before other overrides apply."""
+        chosen = self._choices(overrides)
+        if chosen not in self._origins:
+            with self._plain_errors(chosen):
+                self._origins[chosen] = origins(Command([*chosen, "-m"], self._command.folder))
+        return self._origins[chosen]
 
-    def launcher(self, task: Any) -> Any:
-        for name in ("hydra", "hydra_plugins"):  # they would list the jobs a second time
-            logging.getLogger(name).setLevel(logging.WARNING)
-        return Plugins.instance().instantiate_launcher(self._context, task, self._config)
+    def folder_name(self, overrides: Sequence[str], number: int) -> str:
+        """Return a job's `hydra.sweep.subdir`."""
+        job = self._compose(tuple(overrides))
+        with self._plain_errors(overrides), _as_current(job, number):
+            return str(job.hydra.sweep.subdir)
 
-    def launch(self, launcher: Any, jobs: Sequence[Sequence[str]], first_index: int) -> list[Any]:
-        """What the task has returned for each job."""
-        size = self._config.hydra.sweeper.get("max_batch_size") or -1
-        if size < 0:
-            size = max(1, len(jobs))
-        results = []
-        for start in range(0, len(jobs), size):
-            results += launcher.launch(jobs[start : start + size], first_index + start)
-        return [result.return_value for result in results]
+    def check(self, overrides: Sequence[str]) -> None:
+        """Raise `InputError` if Hydra cannot apply these overrides, which spoils the sweep."""
+        self._compose(_without_seed(overrides))
 
-    def record(self) -> None:
-        """Write `multirun.yaml`, from which a report learns the command."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        OmegaConf.save(self._config, self.folder / "multirun.yaml")
+    def config(self, overrides: Sequence[str], number: int, run: Path) -> tuple[Config, list[str]]:
+        """Return a job's checked config, and the options in it that were fitted to the batch."""
+        job = self._compose(_without_seed(overrides))  # composing is slow, so seeds share it
+        uses_hydra = "${hydra:" in str(plain(_without_hydra(job)))
+        if uses_hydra:
+            job = self._compose(tuple(overrides))
+        values = _without_hydra(job)
+        for override in overrides:
+            if override.startswith("seed="):
+                values.seed = parse(override).value()
+        with plain_errors(), _as_current(job if uses_hydra else None, number, run):
+            return to_config(values, overrides), left_to_fit(plain(values))
 
-    def _parsed(self) -> list[Override]:
-        parser = OverridesParser.create(self._context.config_loader)
-        return parser.parse_overrides(list(self.swept.values()))
+    def derived_keys(self, overrides: Sequence[str]) -> set[str]:
+        """Return the keys whose values follow from other keys or from the environment."""
+        values = flatten(plain(_without_hydra(self._compose(_without_seed(overrides)))))
+        return {declared_key(key) for key, value in values.items() if "${" in str(value)}
 
+    def _choices(self, overrides: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self._command._replace(arguments=list(overrides)).choices)
 
-def _distribution(override: Override) -> Any:
-    from optuna import distributions  # here, since it is an extra
+    def _compose(self, overrides: tuple[str, ...]) -> DictConfig:
+        if overrides not in self._composed:
+            with self._plain_errors(overrides):
+                self._composed[overrides] = self._loader.load_sweep_config(
+                    self._sweep, list(overrides)
+                )
+        return self._composed[overrides]
 
-    sweep: Any = override.value()
-    if override.is_interval_sweep():
-        bounds = [sweep.start, sweep.end]
-        options = {"log": "log" in sweep.tags}
-    elif override.is_range_sweep() and not sweep.shuffle:
-        bounds = [sweep.start, sweep.stop]
-        options = {"step": sweep.step}
-    else:
-        values: Any = list(override.sweep_iterator(Transformer.encode))
-        return distributions.CategoricalDistribution(values)
-    is_integer = all(isinstance(number, int) for number in [*bounds, *options.values()])
-    kind: Any = distributions.IntDistribution if is_integer else distributions.FloatDistribution
-    try:
-        return kind(*bounds, **options)
-    except ValueError as error:
-        raise InputError(f"{override.input_line} cannot be searched: {error}") from None
+    def _plain_errors(self, overrides: Sequence[str]) -> Any:
+        return plain_errors(Command([*overrides, "-m"], self._command.folder))
 
 
-def job_index() -> int:
-    """The index, within its sweep, of the job that Hydra is running."""
-    return int(HydraConfig.get().job.num)
+def chosen_files(config: DictConfig | None = None) -> dict[str, str]:
+    """Return each group's choice in a composed config, or else in the job that Hydra is running."""
+    choices = (HydraConfig.get() if config is None else config.hydra).runtime.choices
+    return {
+        str(group): str(name)
+        for group, name in sorted(choices.items())
+        if name is not None and not str(group).startswith(("hydra", "tuned", "search"))
+    }
+
+
+def _without_seed(overrides: Sequence[str]) -> tuple[str, ...]:
+    return tuple(override for override in overrides if not override.startswith("seed="))
+
+
+def _keys(config: DictConfig, but: str) -> list[str]:
+    return [str(key) for key in config if key != but]
+
+
+def _without_hydra(config: DictConfig) -> DictConfig:
+    masked = OmegaConf.masked_copy(config, _keys(config, but="hydra"))
+    OmegaConf.copy_cache(config, masked)  # which holds the time that the sweep began
+    return masked
+
+
+def _plain_value(value: Any) -> Any:
+    return plain(value, resolve=True) if isinstance(value, DictConfig) else value
 
 
 @contextmanager
-def sweeper_replaced(run: Callable[[Sweep], None]) -> Iterator[None]:
-    """Hydra builds sweepers only from its `hydra_plugins` package, so this stands in for that."""
-
-    def build(*, config: DictConfig, hydra_context: Any, **_: Any) -> Any:
-        choice = config.hydra.runtime.choices["hydra/sweeper"]
-        sweep = Sweep(config, hydra_context)
-        if choice != "basic" and not sweep.is_search:
-            raise InputError(f"rlgrad cannot use hydra/sweeper={choice}. Use basic or optuna.")
-        return SimpleNamespace(sweep=lambda arguments: run(sweep))
-
-    attributes = vars(Plugins.instance())
-    attributes["instantiate_sweeper"] = build
+def _as_current(job: DictConfig | None, number: int = 0, run: Path | None = None) -> Iterator[None]:
+    """Let `${hydra:...}` and `${hydra.job.num}` see this job."""
+    current = HydraConfig.instance()
+    before = current.cfg
+    if job is not None:
+        with read_write(job.hydra):
+            job.hydra.job.num = number
+            job.hydra.job.id = str(number)
+            if run:
+                job.hydra.runtime.output_dir = str(run.absolute())
+        current.set_config(job)
     try:
         yield
     finally:
-        del attributes["instantiate_sweeper"]
+        current.cfg = before

@@ -31,6 +31,7 @@ class Job(BaseModel):
     choices: dict[str, str] = {}  # the name of each group's file, such as {"algo": "spo"}
     own_keys: list[str] = []  # that the user's files set
     fitted: list[str] = []  # the algorithm's options that follow the number of environments
+    extensions: list[Settings] = []  # the later budgets of a run that it repeats
     error: str | None = None  # why its config is faulty
     trial: int | None = None  # in a search
 
@@ -49,6 +50,7 @@ class Trial(BaseModel):
     index: int
     params: dict[str, Any]
     key: str  # by which a study knows it
+    jobs: list[str] = []  # their names. Trials with equal settings share their jobs.
 
 
 class Plan(BaseModel):
@@ -66,7 +68,7 @@ class Plan(BaseModel):
     def budgets_of(self, job: Job) -> list[Settings]:
         """Return the budgets that a job spends in turn. Late jobs, too, begin with the first."""
         budgets = [{key: job.settings.get(key) for key in BUDGET_KEYS}]
-        for extension in self.budgets:
+        for extension in (*job.extensions, *self.budgets):
             if not covers(budgets[-1], budgets[-1] | extension):
                 budgets.append(budgets[-1] | extension)
         return budgets
@@ -131,17 +133,29 @@ def job_states(folder: Path, plan: Plan) -> dict[str, JobState]:
 
 def has_spent(run: Path, summary: Summary, budget: Settings) -> bool:
     """Tell whether a run has finished with this budget, or with a larger one."""
-    return summary.get("status") == "finished" and covers(present_budget(run, summary), budget)
+    if summary.get("status") != "finished":
+        return False
+    present = present_budget(run, summary)
+    if covers(present, budget):
+        return True
+    # No budget extends a run that was told to stop once it is solved.
+    is_short = summary.get("steps", 0) < (present["train.total_steps"] or 0)
+    is_solved = summary.get("solved") or (is_short and not summary.get("gave_up"))
+    return bool(is_solved and _stored_settings(run).get("train.stop_when_solved"))
 
 
 def present_budget(run: Path, summary: Summary) -> Settings:
     """Return the budget that a run had when it wrote this summary."""
     if summary.get("budgets"):
-        return dict(summary["budgets"][-1])
-    settings = {}
-    with suppress(InputError):
-        settings = flatten(read_config(run))
+        return {key: summary["budgets"][-1].get(key) for key in BUDGET_KEYS}
+    settings = _stored_settings(run)
     return {key: settings.get(key) for key in BUDGET_KEYS}
+
+
+def _stored_settings(run: Path) -> Settings:
+    with suppress(InputError):
+        return flatten(read_config(run))
+    return {}
 
 
 def covers(budget: Settings, other: Settings) -> bool:

@@ -56,10 +56,11 @@ class Provenance:
         """Return what to tell a user who resumes the run after an edit, or None."""
         if not self._edited:
             return None
-        names = {"env": "the environment", "algo": "the algorithm", "network": "the network"}
-        parts = ", ".join(names.get(part, part) for part in self._edited)
+        names = {"env": "environment", "algo": "algorithm", "imitate": "teacher", "policy": "rule"}
+        parts = dict.fromkeys(part.partition(".")[0] for part in self._edited)
+        owners = " and ".join(f"{names.get(part, part)}'s" for part in parts)
         return (
-            f"The code or data of {parts} has changed since this checkpoint. "
+            f"The {owners} code or data has changed since this checkpoint. "
             "Reports will keep this run apart from those before and after the edit."
         )
 

@@ -16,6 +16,7 @@ from rlgrad.config.keys import flatten
 from rlgrad.config.types import Row, Settings, Summary
 from rlgrad.errors import InputError
 from rlgrad.runs.migrate.settings import upgrade_config, upgrade_summary
+from rlgrad.runs.migrate.summary import with_ways_to_act
 
 WINDOW = 20  # the episodes whose mean counts as a run's current score
 ERROR_FILE = "error.txt"  # why a job of a sweep failed: one line, then any traceback
@@ -28,6 +29,12 @@ _MAX_NAME_LENGTH = 120
 def holds_a_run(path: Path) -> bool:
     """Tell whether a folder holds any of a run's files."""
     return any((path / name).exists() for name in _RUN_FILES)
+
+
+def is_sweep_folder(folder: Path) -> bool:
+    """Tell whether a folder holds a sweep, of this release or of an earlier one."""
+    has_record = any((folder / name).is_file() for name in (PLAN_FILE, "multirun.yaml"))
+    return has_record or any(folder.glob("trial=*/config.yaml"))
 
 
 def read_config(folder: Path) -> Settings:
@@ -62,7 +69,7 @@ def read_summary(folder: Path) -> Summary:
 
     with suppress(OSError, ValueError):
         if isinstance(summary := json.loads((folder / "summary.json").read_bytes()), dict):
-            return upgrade_summary(summary, stored_config)
+            return with_ways_to_act(upgrade_summary(summary, stored_config), stored_config)
     return {}
 
 

@@ -1,136 +1,104 @@
-"""Each job's own process, and its share of the machine's cores and GPUs."""
+"""How many jobs fit on this machine, and each one's share of its cores, GPUs and memory."""
 
-import multiprocessing
 import os
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-import filelock
-from tqdm import tqdm
+import psutil
 
-from rlgrad.errors import TrainingError
+from rlgrad.config.types import Settings
+from rlgrad.errors import InputError
 from rlgrad.system import processes
-from rlgrad.system.processes import Interrupted, interrupt, stops_handled
 from rlgrad.system.text import warn
 
-
-def in_own_process(work: Callable[[], Any]) -> Any:
-    """Fork, and pass signals on to the child. Raises `TrainingError` if the child dies."""
-    processes.preload_training()  # once, and not in every job
-    context: Any = multiprocessing.get_context("fork")  # which the stubs for Windows lack
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(work, sender, os.getpid()))
-    received = []
-
-    def pass_on(number: int, _: object) -> None:
-        received.append(number)
-        os.kill(child.pid, number)
-
-    result = None
-    child.start()
-    try:
-        sender.close()
-        with stops_handled(pass_on), receiver, suppress(EOFError):
-            result = receiver.recv()
-    finally:
-        child.kill()  # a thread that the job has left behind must not hold up the sweep
-        child.join()
-    if received:
-        raise Interrupted(received[0])
-    if isinstance(result, Interrupted):
-        raise result
-    if result is not None:
-        return result
-    if child.exitcode >= 0:
-        raise TrainingError(f"Its process died with exit code {child.exitcode}.")
-    name = signal.Signals(-child.exitcode).name
-    hint = ", perhaps for lack of memory" if name == "SIGKILL" else ""
-    raise TrainingError(f"Its process died with signal {name}{hint}.")
+_JOBS_ON_A_GPU = 4  # each holds its own copy of CUDA's libraries
+_LARGE_BATCH = 256  # environments. A simulator with so many may fill a GPU alone.
+_BYTES_UNTIL_MEASURED = 4e9  # what a job is taken to need before any has been seen to train
+_MARGIN = 1.2
 
 
-def _serve(work: Callable[[], Any], sender: Any, parent: int) -> None:
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which the kill would leak
-    processes.end_with(parent)  # or it would keep the sweep's next start out
-    try:
-        with stops_handled(interrupt):
-            result = work()
-    except Interrupted as stop:
-        result = stop
-    sys.stdout.flush()
-    sender.send(result)
+class Shares(NamedTuple):
+    """The slots that jobs run in."""
+
+    slots: int
+    cores: int  # for each
+    gpus: Sequence[str]  # as CUDA_VISIBLE_DEVICES names them
+
+    def variables(self, slot: int) -> dict[str, str]:
+        """Return the environment that holds a job, and its simulator, to this slot's share."""
+        variables = {"OMP_NUM_THREADS": str(self.cores)}
+        if self.gpus and self.slots > 1:
+            variables["CUDA_VISIBLE_DEVICES"] = self.gpus[slot % len(self.gpus)]
+            name = "XLA_PYTHON_CLIENT_PREALLOCATE"  # JAX would take most of a GPU for itself
+            variables[name] = os.environ.get(name, "false")
+        return variables
 
 
-class Share(NamedTuple):
-    jobs: int  # that run at once
-    cores: int  # for each job
-    locks: Path  # a folder in which each running job holds one of `jobs` locks
-    parent: int  # the process that started the sweep
+def visible_gpus() -> list[str]:
+    """Return the name of each CUDA device. Counting may start CUDA, so do not fork afterwards."""
+    import torch
 
-    @property
-    def stop_file(self) -> Path:
-        """No signal reaches a worker's job, so it saves and stops once this file exists."""
-        return self.locks / "stop"
-
-    @property
-    def in_worker(self) -> bool:
-        """False in the sweep's own process, where joblib runs its jobs if one runs at a time."""
-        return os.getpid() != self.parent
-
-    def ask_to_save(self) -> None:
-        self.stop_file.touch()
-        os.write(2, b"Saving the jobs that are running. To stop at once, press Ctrl-C again.\n")
-
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        with processes.cores_limited(self.cores), ExitStack() as stack:
-            if self.in_worker:
-                is_over = threading.Event()
-                threading.Thread(target=self._await_stop, args=[is_over], daemon=True).start()
-                stack.callback(is_over.set)
-                # Several jobs' progress bars would overwrite each other.
-                stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
-            self._take_a_gpu(stack)
-            yield
-
-    def _await_stop(self, is_over: threading.Event) -> None:
-        while not is_over.wait(0.5):
-            if self.stop_file.exists():
-                signal.raise_signal(signal.SIGTERM)
-                return
-
-    def _take_a_gpu(self, stack: ExitStack) -> None:
-        import torch
-
-        gpus = torch.cuda.device_count()
-        if gpus < 2:
-            return
-        for index in range(self.jobs):
-            with suppress(filelock.Timeout):
-                stack.enter_context(filelock.FileLock(self.locks / str(index), timeout=0))
-                torch.cuda.set_device(index % gpus)
-                return
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = listed.split(",") if listed else map(str, range(count))
+    return [name.strip() for name in names][:count]
 
 
-def share_out(n_jobs: int | None, configs: Sequence[Any], locks: Path) -> Share:
-    """Limit joblib's `n_jobs`, so that the jobs' threads together never exceed the cores."""
+def share_out(n_jobs: object, jobs: Sequence[Settings], count: int, gpus: Sequence[str]) -> Shares:
+    """Return the slots for `count` jobs like these. Their threads never exceed the cores."""
+    if not isinstance(n_jobs, int) or not n_jobs:
+        raise InputError(
+            f"hydra.launcher.n_jobs={n_jobs} should be a number of jobs, or -1 for all that fit."
+        )
     cores = processes.allocated_cores()
-    n_jobs = n_jobs or 1
-    counts = [n for config in configs for n in (config.train.torch_threads, config.env.processes)]
-    need = max([1, *(count for count in counts if isinstance(count, int))])
-    wanted = min(len(configs), n_jobs if n_jobs > 0 else cores + 1 + n_jobs)
-    jobs = max(1, min(wanted, cores // need))
-    if n_jobs > 0 and jobs < wanted:
-        warn(f"hydra.launcher.n_jobs={n_jobs} is more than {cores} cores can serve. Using {jobs}.")
-    return Share(jobs, cores // jobs, locks, os.getpid())
+    counts = [job.get(key) for job in jobs for key in ("train.torch_threads", "env.processes")]
+    need = max([1, *(number for number in counts if isinstance(number, int))])
+    wanted = min(count, n_jobs if n_jobs > 0 else cores + 1 + n_jobs)
+    slots = max(1, min(wanted, cores // need))
+    if n_jobs > 0 and slots < wanted:
+        warn(f"hydra.launcher.n_jobs={n_jobs} is more than {cores} cores can serve. Using {slots}.")
+    limits = list(filter(None, map(_jobs_on_a_gpu, jobs)))
+    if n_jobs < 0 and gpus and limits:
+        slots = min(slots, min(limits) * len(gpus))
+    return Shares(slots, min(cores // slots, processes.usable_cores()), gpus)
 
 
-def become_worker(parent: int) -> None:
-    """Ctrl-C reaches every process. An idle worker that died of it would end the busy ones."""
-    # joblib starts its workers from threads that may end sooner than they do.
-    processes.end_with(parent, even_if_stuck=False)
-    processes.ignore_stops()
+def _jobs_on_a_gpu(job: Settings) -> int | None:
+    """None for a job that is not likely to use one."""
+    num_envs = job.get("env.num_envs")
+    if job.get("env.vectorized") or (isinstance(num_envs, int) and num_envs >= _LARGE_BATCH):
+        return 1
+    device = job.get("device.name")
+    is_light = str(job.get("network._target_")).endswith((".MLP", ".SparseMLP"))
+    return None if device == "cpu" or (device == "auto" and is_light) else _JOBS_ON_A_GPU
+
+
+class MemoryWatch:
+    """Says whether one more job fits, by the most that any job of the sweep has used."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit  # the machine's or the container's
+        self._peak = 0.0
+        self._is_measured = False
+
+    def room(self, running: Mapping[int, bool]) -> int:
+        """Return how many more jobs fit. `running` says of each process whether it trains yet."""
+        used = list(map(_bytes_used, running))
+        self._peak = max([self._peak, *used])
+        self._is_measured = self._is_measured or any(running.values())
+        need = self._peak * _MARGIN
+        if not (self._is_measured and need):
+            need = max(need, _BYTES_UNTIL_MEASURED)
+        free = min(psutil.virtual_memory().available, self._limit - sum(used))
+        still_to_come = sum(need - amount for amount in used)
+        return max(0, int((free - still_to_come) // need))
+
+
+def _bytes_used(pid: int) -> float:
+    total = 0
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for each in (process, *process.children(recursive=True)):
+            total += each.memory_info().rss
+    return total

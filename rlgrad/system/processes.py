@@ -1,8 +1,6 @@
 """This process and its helpers: signals to stop, ending with a parent, and shares of the cores."""
 
-import atexit
 import ctypes
-import gc
 import os
 import signal
 import subprocess
@@ -11,14 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
-from functools import partial
-from importlib import import_module
 from typing import Any, Self
 
 import psutil
 
-from rlgrad.errors import temporarily_set
 from rlgrad.system.text import warn
 
 # Slurm, `timeout` and a closing terminal send their signal twice, which is no sign of impatience.
@@ -34,10 +28,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 def under_submitit() -> bool:
+    """Tell whether submitit has started this process."""
     return "SUBMITIT_EXECUTOR" in os.environ
 
 
 def stop_signals() -> list[int]:
+    """Return the signals that ask a run to save and stop."""
     names = {"INT", "TERM", "BREAK"}  # the last is Ctrl-Break on Windows
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         names.add("HUP")  # under nohup it is ignored, and stays so
@@ -56,11 +52,12 @@ def stops_handled(handler: Callable[[int, Any], Any]) -> ExitStack:
 
 
 def interrupt(number: int, _: object) -> None:
+    """Raise `Interrupted`, as a signal's handler."""
     raise Interrupted(number)
 
 
 class StopRequest:
-    """The first signal only sets a flag. A later one stops at once, for a run that hangs."""
+    """A flag that the first stop signal sets. A later one stops at once, for a run that hangs."""
 
     def __init__(self, on_first: Callable[[], Any] | None = None) -> None:
         self._reminder = threading.Timer(_SECONDS_BEFORE_A_WORD, _explain_the_wait)
@@ -81,17 +78,19 @@ class StopRequest:
         return self._signal_number is not None
 
     def set(self, number: int = signal.SIGTERM) -> None:
+        """Request a stop, as if this signal had come."""
         if not self:
             self._first_at = time.monotonic()
             self._signal_number = number
 
     def raise_if_set(self) -> None:
+        """Raise `Interrupted` if a stop has been requested."""
         if self._signal_number is not None:
             raise Interrupted(self._signal_number)
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """For long work during which there is nothing to save."""
+        """Let the first signal stop the block, for long work with nothing to save."""
         self._at_once = True
         try:
             self.raise_if_set()
@@ -119,12 +118,10 @@ def _explain_the_wait() -> None:
 
 _NEW_PROCESS_GROUP = 0x200  # from Windows' winbase.h
 _SET_PARENT_DEATH_SIGNAL = 1  # from Linux's prctl.h
-_limit: ContextVar[int | None] = ContextVar("core_limit", default=None)
-cores_limited = partial(temporarily_set, _limit)
 
 
 def start_helper(code: str, *arguments: str, **options: Any) -> Any:
-    """A new Python, out of the reach of the terminal's Ctrl-C.
+    """Start a new Python, out of the reach of the terminal's Ctrl-C.
 
     Unlike `multiprocessing`, it never imports the user's main script again.
     """
@@ -135,16 +132,17 @@ def start_helper(code: str, *arguments: str, **options: Any) -> Any:
 
 
 def ignore_stops() -> None:
-    """A scheduler signals every process of a job. A handler, unlike SIG_IGN, is not inherited."""
-    stops_handled(lambda *_: None)
+    """Ignore the stop signals, which a scheduler sends to every process of a job."""
+    stops_handled(lambda *_: None)  # a handler, unlike SIG_IGN, is not inherited
 
 
-def end_with(parent: int, even_if_stuck: bool = True) -> None:
-    """A thread watches the parent, but cannot run while hung C code holds Python's lock.
+def end_with(parent: int) -> None:
+    """Make this process end when its parent does.
 
+    A thread watches the parent, but cannot run while hung C code holds Python's lock.
     Linux ends even such a process, as soon as the thread that started it has ended.
     """
-    if sys.platform == "linux" and even_if_stuck:
+    if sys.platform == "linux":
         with suppress(AttributeError, OSError):
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
 
@@ -159,12 +157,12 @@ def end_with(parent: int, even_if_stuck: bool = True) -> None:
 
 
 def under_torchrun() -> bool:
-    """Whether this process is one of several ranks."""
+    """Tell whether this process is one of several ranks."""
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 def allocated_cores() -> int:
-    """By the affinity, a container's quota and Slurm's allocation."""
+    """Return the cores to use, by the affinity, a container's quota and Slurm's allocation."""
     import joblib  # here, since it is slow to import and workers never need it
 
     slurm = _count_in("SLURM_CPUS_PER_TASK") or _count_in("SLURM_CPUS_ON_NODE")
@@ -178,23 +176,10 @@ def ranks_on_machine() -> int:
 
 def usable_cores() -> int:
     """Return the cores for one run, or for one rank of it."""
-    share = _limit.get() or max(1, allocated_cores() // ranks_on_machine())
+    share = max(1, allocated_cores() // ranks_on_machine())
     return min(share, _count_in("OMP_NUM_THREADS") or share)
 
 
 def _count_in(variable: str) -> int | None:
     first = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP takes a list
     return int(first) if first.isdecimal() else None
-
-
-def preload_training() -> None:
-    """Torch makes countless objects that live for ever, so looking for garbage there is wasted."""
-    if "torch._dynamo" not in sys.modules:  # every optimizer imports it
-        gc.disable()
-        try:
-            for module in ("rlgrad.training.resume", "torch._dynamo"):
-                import_module(module)
-        finally:
-            gc.freeze()
-            atexit.register(gc.unfreeze)  # or Triton reports its objects as leaks
-            gc.enable()

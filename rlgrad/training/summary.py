@@ -9,11 +9,10 @@ from rlgrad.config.keys import evaluation_changes, flatten
 from rlgrad.config.types import Row, State, Summary
 from rlgrad.diagnostics.diagnose import diagnose
 from rlgrad.diagnostics.history import History
-from rlgrad.envs.make import env_factory
 from rlgrad.runs import reading
-from rlgrad.runs.code_hash import source_hash
 from rlgrad.runs.folder import RunFolder
 from rlgrad.runs.migrate import FORMAT
+from rlgrad.runs.provenance import Provenance
 from rlgrad.system.device import cpu_name
 from rlgrad.system.text import warn
 from rlgrad.training.callbacks import Callbacks
@@ -37,10 +36,8 @@ class Summarizer:
         self._trainer = trainer
         self._folder = folder
         self._callbacks = callbacks
-        self._origin = origin
         self._versions = {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES}
-        source = source_hash(trainer.collector.envs.first_env, env_factory(trainer.config.env))
-        self._env_sources = [source] if source else []  # a resumed run adds one for each edit
+        self._provenance = Provenance(trainer.config, reading.read_summary(folder.path), origin)
         self._next_look = 0
         self._findings: list[Row] = []
         self._told: set[str] = set()
@@ -93,7 +90,7 @@ class Summarizer:
             "python_callbacks": self._callbacks.from_python,
             "cpu": cpu_name(),
             "versions": self._versions,
-            "env_sources": self._env_sources,
+            **self._provenance.summary(),
         }
 
     def _look(self, summary: Summary) -> None:
@@ -108,12 +105,10 @@ class Summarizer:
         self._next_look = max(_FIRST_LOOK, 2 * steps)
 
     def state_dict(self) -> State:
-        """Return what a checkpoint needs."""
-        return {"env_sources": self._env_sources}
+        """Return what a checkpoint needs, which is nothing that the summary does not hold."""
+        return {}
 
     def load_state_dict(self, state: State) -> None:
-        """Restore that, and warn if the user's code has changed since."""
-        earlier = state["env_sources"]
-        if earlier and self._env_sources and self._env_sources != earlier[-1:]:
-            warn("The environment's code or data has changed since this checkpoint.")
-        self._env_sources = [s for s in earlier if s not in self._env_sources] + self._env_sources
+        """Warn if the user's code or data has changed since the run last wrote its summary."""
+        if warning := self._provenance.edit_warning():
+            warn(warning)

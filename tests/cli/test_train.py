@@ -9,10 +9,19 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import yaml
 
 from rlgrad import InputError, resume
 from rlgrad.cli.train import main
-from tests.helpers import COMMAND, SHORT_PONG, checkpoint, contents, run_command, summary
+from tests.helpers import (
+    COMMAND,
+    SHORT_PONG,
+    assert_same_run,
+    checkpoint,
+    contents,
+    run_command,
+    summary,
+)
 
 SHORT = ("train.total_steps=300", "eval.episodes=2")
 
@@ -133,6 +142,58 @@ def test_the_printed_command_resumes_and_no_second_process_can_write_the_run(tmp
     result = run_command(*arguments, f"train.total_steps={steps}", cwd=tmp_path)
     assert (program, result.returncode, result.stderr) == ("rlgrad-train", 0, "")
     assert (summary(folder)["status"], summary(folder)["steps"]) == ("finished", steps)
+
+
+def test_a_run_is_repeated_with_its_budgets_and_says_where_it_came_from(call, tmp_path):
+    first, again, seeds = (tmp_path / name for name in ("lr=1,seed=3", "again", "seeds"))
+    tiny = ("env.num_envs=2", "algo.horizon=16", "algo.epochs=1", "eval.episodes=1", "seed=3")
+    labels = ("tags=[a,b]", "note=A first try")
+    arguments = ("algo=ppo", *tiny, *labels, "train.total_steps=64", f"hydra.run.dir={first}")
+    assert call(*arguments, main=main)[0] == 0
+    resume(first, "train.total_steps=128")
+    found = summary(first)
+    assert (found["command"], found["choices"]["algo"]) == (["rlgrad-train", *arguments], "ppo")
+    assert (found["tags"], found["note"]) == (["a", "b"], "A first try")
+
+    assert call(f"repeat={first}", f"hydra.run.dir={again}", main=main)[0] == 0
+    assert_same_run(first, again)
+    assert call(f"repeat={first}", f"hydra.run.dir={again}", main=main)[0] == 2
+    assert call("-m", f"repeat={first}", "seed=3,4", f"hydra.sweep.dir={seeds}", main=main)[0] == 0
+    assert_same_run(first, seeds / "seed=3")
+    assert summary(seeds / "seed=4")["steps"] == 128
+
+    code, _, errors = call("--config-dir", first, "--config-name", "config", main=main)
+    assert (code, f"repeat={first}" in errors) == (2, True)
+    code, _, errors = call(f"repeat={first}", "sed=1", main=main)
+    assert (code, "Did you mean 'seed'?" in errors) == (2, True)
+
+
+def test_cfg_shows_one_package_and_each_job_of_a_sweep(call):
+    code, output, _ = call("--cfg", "job", "-p", "optimizer", main=main)
+    assert (code, yaml.safe_load(output)["_target_"]) == (0, "torch.optim.Adam")
+    code, output, _ = call("-m", "algo=ppo,a2c", "algo.clip=0.1", "--cfg", "job", main=main)
+    assert (code, [job["algo"].get("clip") for job in yaml.safe_load_all(output)]) == (
+        0,
+        [0.1, None],
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "offers"),
+    [
+        ("env=Acrobot-v1 algo=p", ["algo=ppo"]),
+        ("env=Acrobot-v1 algo.gamm", ["algo.gamma="]),
+        ("-m optimizer=adam,", ["optimizer=adam,rmsprop", "optimizer=adam,sgd"]),
+        ("--config-dir . algo=s", ["algo=spo"]),
+        ("--config-dir nowhere algo=s", []),
+    ],
+)
+def test_completion_offers_the_choices(line, offers, call, tmp_path, monkeypatch):
+    (tmp_path / "algo").mkdir()
+    (tmp_path / "algo" / "spo.yaml").write_text("defaults: [ppo]")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COMP_LINE", f"rlgrad-train {line}")
+    assert call("-sc", "query=bash", main=main)[1].split() == offers
 
 
 def state_and_parent(stat):

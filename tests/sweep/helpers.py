@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import yaml
@@ -16,3 +17,22 @@ def names(folder):
 
 def saved_config(run):
     return yaml.safe_load((run / "config.yaml").read_text())
+
+
+def own_file(folder, name, text):
+    """Writes one of the user's config files, and returns the flag that finds it."""
+    file = folder / ".conf" / f"{name}.yaml"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return f"--config-dir={folder / '.conf'}"
+
+
+class Notes:
+    """A callback that notes the environment variables of each run that it is made for."""
+
+    def __init__(self, file):
+        with open(file, "a") as notes:
+            print(os.environ["OMP_NUM_THREADS"], os.environ["COLOUR"], file=notes)
+
+    def __call__(self, row, run):
+        pass

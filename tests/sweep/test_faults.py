@@ -1,7 +1,6 @@
 """Sweeps that lose nothing and waste nothing."""
 
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -11,12 +10,10 @@ import pytest
 import torch
 
 from rlgrad import InputError, resume, train
-from rlgrad.frontend.presets import bundled_presets
-from rlgrad.system.processes import usable_cores
-from tests.helpers import COMMAND, after_updates, checkpoint, contents, summary, toy_config
-from tests.sweep.helpers import ROOT, SHORT, saved_config, toy
-
-pytestmark = pytest.mark.slow
+from rlgrad.runs.plan import job_states, read_plan
+from rlgrad.system.processes import allocated_cores, usable_cores
+from tests.helpers import COMMAND, after_updates, checkpoint, summary, toy_config
+from tests.sweep.helpers import ROOT, SHORT, toy
 
 two_linux_cores = pytest.mark.skipif(
     usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores"
@@ -25,20 +22,57 @@ TWO_JOBS = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
 
 
 @two_linux_cores
-@pytest.mark.parametrize("launcher", [(), TWO_JOBS], ids=["serial", "joblib"])
-def test_a_job_that_is_killed_is_named_and_the_others_finish(launcher, tmp_path):
-    jobs = ("-m", *toy("Killed"), "+env.dies=0,1,2,3,4,5", f"hydra.sweep.dir={tmp_path}")
-    command = [*COMMAND, *jobs, *launcher, *SHORT]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (
-        1,
-        "Error: 1 of 6 jobs failed, as listed above.\n",
-    )
-    assert "env.dies=1: Its process died with signal SIGKILL" in result.stdout
-    assert [summary(tmp_path / f"env.dies={n}")["status"] for n in "02345"] == ["finished"] * 5
+def test_the_pool_outlives_a_killed_job_and_says_little(tmp_path):
+    jobs = ("-m", *toy("Killed"), "+env.dies=0,1,2,3", "seed=0,1,2", f"hydra.sweep.dir={tmp_path}")
+    result = subprocess.run([*COMMAND, *jobs, *SHORT], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.endswith("Error: 3 of 12 jobs failed, as listed above.\n")
+    progress, _, ending = result.stdout.partition("Failures:")
+    assert progress.startswith(f"Training 12 jobs, {min(12, allocated_cores())} at a time.")
+    assert len(progress.splitlines()) <= 13
+    assert "env.dies=1,seed=0: Its process died with signal SIGKILL" in ending
+    assert "Best run" in ending
+    assert "http://localhost:6006" in ending
+    states = list(job_states(tmp_path, read_plan(tmp_path)).values())
+    assert states == ["finished"] * 3 + ["failed"] * 3 + ["finished"] * 6
+
+
+SIGNAL_AT_THE_FORK = """
+import os, signal, sys
+from rlgrad.cli.train import main
+def stop_if_planned():
+    if os.path.exists(os.path.join(sys.argv[-1].partition("=")[2], "sweep.json")):
+        os.kill(os.getpid(), signal.SIGTERM)
+os.register_at_fork(after_in_parent=stop_if_planned)
+main()
+"""
 
 
 @two_linux_cores
+@pytest.mark.slow
+def test_sigterm_at_the_start_of_a_job_stops_the_sweep(tmp_path):
+    jobs = ("-m", "seed=0,1,2", "train.total_steps=1e9", f"hydra.sweep.dir={tmp_path}")
+    result = subprocess.run([sys.executable, "-c", SIGNAL_AT_THE_FORK, *jobs], timeout=200)
+    assert result.returncode == 143
+    assert set(job_states(tmp_path, read_plan(tmp_path)).values()) <= {"waiting", "stopped"}
+
+
+@two_linux_cores
+@pytest.mark.slow
+def test_two_commands_share_one_search_and_each_job_gets_its_variables(tmp_path):
+    search = ("-m", "hydra/sweeper=optuna", "optimizer.lr=interval(1e-4,1e-2)", *SHORT)
+    search += ("hydra.sweeper.n_trials=8", f"hydra.sweep.dir={tmp_path}", "hydra.launcher.n_jobs=2")
+    search += (f"train.callbacks=[{{_target_:tests.sweep.helpers.Notes,file:{tmp_path}/notes}}]",)
+    search += ("+hydra.job.env_set.COLOUR=red",)
+    both = [subprocess.Popen([*COMMAND, *search], cwd=ROOT) for _ in range(2)]
+    assert [process.wait(300) for process in both] == [0, 0]
+    assert list(job_states(tmp_path, read_plan(tmp_path)).values()) == ["finished"] * 8
+    share = min(allocated_cores() // 2, usable_cores())
+    assert (tmp_path / "notes").read_text().splitlines() == [f"{share} red"] * 8
+
+
+@two_linux_cores
+@pytest.mark.slow
 def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
     command = [*COMMAND, "-m", "seed=0,1,2", *TWO_JOBS, "train.total_steps=1e9"]
     logs = [tmp_path / f"seed={seed}" / "metrics.jsonl" for seed in (0, 1)]
@@ -58,29 +92,6 @@ def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
         assert summary(run)["status"] == "interrupted"
         assert checkpoint(run)["steps"] == summary(run)["steps"] > 0
     assert not (tmp_path / "seed=2" / "config.yaml").exists()
-
-
-def test_a_changed_default_is_named_with_the_override_that_keeps_it(sweep, tmp_path, monkeypatch):
-    sweep("seed=0,1", *SHORT, "algo.epochs=3")
-    before = contents(tmp_path / "seed=0")
-    (_, values), _ = bundled_presets()["ppo_cartpole"][0]
-    monkeypatch.setitem(values["algo"], "gamma", 0.5)
-
-    code, _, errors = sweep("seed=0,1,2", *SHORT)
-    kept = shlex.split(errors.partition("by giving:")[2])
-    assert (code, kept) == (2, ["++algo.epochs=3", "++algo.gamma=0.98"])
-    assert sweep("seed=0,1,2", *SHORT, *kept)[0] == 0
-    assert contents(tmp_path / "seed=0") == before
-    assert saved_config(tmp_path / "seed=2")["algo"]["gamma"] == 0.98
-
-
-def test_an_edit_of_the_users_own_file_is_no_new_default(sweep, tmp_path):
-    file = tmp_path / ".conf" / "experiment" / "mine.yaml"
-    file.parent.mkdir(parents=True)
-    for gamma, code in ((0.9, 0), (0.8, 2)):
-        file.write_text(f"algo: {{gamma: {gamma}}}")
-        own = (f"--config-dir={file.parents[1]}", "experiment=mine")
-        assert sweep(*own, "seed=0,1", *SHORT)[0] == code
 
 
 def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):

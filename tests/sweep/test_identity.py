@@ -16,7 +16,7 @@ FILES = {
     "lab/constants.py": "RATE = 1\nUNUSED = 1\n",
     "lab/late.py": "def bonus():\n    return 1\n",
     "lab/maze.py": "class Maze:\n    size = 1\n",
-    "lab/registry.py": "import gymnasium as gym\ngym.register('M-v0', entry_point='lab.maze:Maze')\n",
+    "lab/registry.py": "import gymnasium as gym\ngym.register('M-v0', 'lab.maze:Maze')\n",
     "lab/variants.py": '''\
 """Variants."""
 from rlgrad.algos import PPO
@@ -112,7 +112,7 @@ def test_a_resumed_run_records_each_version_and_a_log_file_is_no_data(lab):
 
     edit(lab / "lab/late.py", "1", "2")
     resumed = Provenance(config, first)
-    assert "the algorithm has changed" in resumed.edit_warning()
+    assert "algorithm's code or data has changed" in resumed.edit_warning()
     assert resumed.summary()["code"]["algo"].split("+") == [
         first["code"]["algo"],
         code_of(config)["algo"],

@@ -7,6 +7,8 @@ from functools import partial
 
 import pytest
 
+from rlgrad import InputError
+from rlgrad.sweep.request import read_request, without_password
 from tests.helpers import after_updates, contents, summary
 from tests.sweep.helpers import SHORT, names, toy
 from tests.toy_envs import Counter
@@ -43,7 +45,7 @@ def test_a_sweep_holds_and_shows_only_the_reference(is_search, sweep, tmp_path):
     assert MARKER not in output + errors
     files = contents(tmp_path)
     holders = {path.name for path, content in files.items() if b"${oc.env:BAD}" in content}
-    assert holders >= {"error.txt", "a.db" if is_search else "multirun.yaml"}
+    assert holders >= {"error.txt", "a.db" if is_search else "sweep.json"}
     assert [path for path in files if MARKER.encode() in bytes(path) + files[path]] == []
 
 
@@ -70,3 +72,10 @@ def test_a_search_goes_on_with_references(sweep, tmp_path, monkeypatch):
     code, output, _ = sweep(*command, "hydra.sweeper.sampler.seed=3")
     assert (code, "Resuming at step 64" in output, names(tmp_path)) == (0, True, before)
     assert [summary(tmp_path / name)["steps"] for name in before] == [128, 128]
+
+
+def test_a_databases_password_is_not_stored():
+    stored = without_password("hydra.sweeper.storage=postgresql://me:p@ss@localhost/studies")
+    assert stored == "hydra.sweeper.storage=postgresql://me:***@localhost/studies"
+    with pytest.raises(InputError, match="stores no password"):
+        read_request([stored, "hydra/sweeper=optuna"])

@@ -4,22 +4,17 @@ import subprocess
 import sys
 import time
 from functools import partial
-from pathlib import Path
 from unittest import mock
 
 import pytest
-import torch
 
-import rlgrad
 from rlgrad import make_config, train
 from rlgrad.cli.train import main
-from rlgrad.config.keys import flatten
 from rlgrad.frontend import sweeping
-from rlgrad.sweep import resources
 from rlgrad.system import processes
 from rlgrad.system.processes import usable_cores
 from tests.helpers import COMMAND, after_updates, assert_same_run, contents, summary
-from tests.sweep.helpers import SHORT, names, saved_config, toy
+from tests.sweep.helpers import SHORT, names, own_file, saved_config, toy
 
 
 def test_sweeps_that_start_together_get_folders_of_their_own(call, tmp_path, monkeypatch):
@@ -35,18 +30,6 @@ def test_sweeps_that_start_together_get_folders_of_their_own(call, tmp_path, mon
     ] * 2
 
 
-def test_a_value_with_a_slash_or_a_long_one_gets_a_folder_of_its_own(sweep, tmp_path):
-    values = ("'a/b'", "a_b", "x" * 300, "x" * 301)
-    assert sweep(*toy("Counter"), f"+env.point_at={','.join(values)}", *SHORT)[0] == 0
-    found = {saved_config(tmp_path / name)["env"]["point_at"] for name in names(tmp_path)}
-    assert found == {value.strip("'") for value in values}
-
-
-def test_the_users_own_folder_names_are_kept(sweep, tmp_path):
-    assert sweep("seed=3,4", "hydra.sweep.subdir=${hydra.job.num}", *SHORT)[0] == 0
-    assert names(tmp_path) == ["0", "1"]
-
-
 def test_failed_jobs_are_named_and_do_not_stop_the_others(sweep, tmp_path):
     code, output, errors = sweep(*toy("Faulty"), "+env.fault=raise,a,b,quit,c,d", *SHORT)
     assert (code, errors) == (1, "Error: 2 of 6 jobs failed, as listed above.\n")
@@ -56,22 +39,14 @@ def test_failed_jobs_are_named_and_do_not_stop_the_others(sweep, tmp_path):
     assert "toy_envs.py" in (tmp_path / "env.fault=raise" / "error.txt").read_text()
 
 
-def test_a_key_applies_to_the_swept_choices_that_have_it(sweep, tmp_path):
-    code, output, _ = sweep(
-        "algo=ppo,reinforce", "algo.clip=0.1,0.3", "algo.baseline=value", *SHORT
-    )
-    assert names(tmp_path) == ["algo=ppo,algo.clip=0.1", "algo=ppo,algo.clip=0.3", "algo=reinforce"]
-    assert saved_config(tmp_path / "algo=reinforce")["algo"]["baseline"] == "value"
-    assert (code, output.count("algo=reinforce has no algo.clip")) == (0, 1)
-    code, _, errors = sweep("algo=ppo,reinforce", "algo.clp=0.1")
-    assert (code, "Did you mean 'algo.clip'?" in errors) == (2, True)
-
-
 def test_a_repeated_sweep_skips_resumes_and_matches_runs_made_alone(sweep, tmp_path):
     with after_updates(3, partial(os.kill, os.getpid(), signal.SIGTERM)):
         code, output, _ = sweep("seed=0,1,2", *SHORT)
     assert code == 143
-    assert f"repeat the command with hydra.sweep.dir={tmp_path}" in output
+    assert (
+        f"1 of 3 jobs finished, 1 stopped, 1 waiting.\nTo go on: rlgrad-train resume={tmp_path}"
+        in output
+    )
     finished = contents(tmp_path / "seed=0")
 
     code, output, _ = sweep("seed=0,1,2", *SHORT)
@@ -82,16 +57,13 @@ def test_a_repeated_sweep_skips_resumes_and_matches_runs_made_alone(sweep, tmp_p
         assert_same_run(tmp_path / f"seed={seed}", tmp_path / f"alone{seed}")
 
 
-@pytest.mark.parametrize("folders", [(), ("hydra.sweep.subdir=${seed}",)])
-def test_a_job_with_another_config_is_never_mixed_in(folders, sweep, tmp_path):
-    sweep("seed=0,1", *SHORT, *folders)
-    before = [contents(tmp_path / name) for name in names(tmp_path)]
-    seeds = "seed=0,1" if folders else "seed=2,1"
-    code, output, errors = sweep(seeds, *SHORT, *folders, "algo.gamma=0.5")
-    assert code != 0
-    assert "algo.gamma=0.98, but this sweep has algo.gamma=0.5" in output + errors
-    assert [contents(tmp_path / name) for name in names(tmp_path)] == before
-    assert folders or "seed=0,1" in (tmp_path / "multirun.yaml").read_text()
+def test_a_budget_only_grows_and_leaves_a_solved_run_as_it_is(sweep, command, tmp_path):
+    stop = ("env.target_score=1,1000", "train.stop_when_solved=true", "train.stop_window=1")
+    sweep(*stop, *SHORT)
+    assert command(f"resume={tmp_path}", "train.total_steps=0.192k")[0] == 0
+    assert [summary(tmp_path / name)["steps"] for name in names(tmp_path)] == [64, 192]
+    code, _, errors = command(f"resume={tmp_path}", "train.total_steps=150")
+    assert (code, "can only grow" in errors) == (2, True)
 
 
 @pytest.mark.parametrize("override", ["-m", "hydra/launcher=joblib"])
@@ -106,35 +78,30 @@ def test_a_missing_engine_is_answered_with_its_install_command(sweep, monkeypatc
     assert 'pip install ".[optuna]"' in sweep("hydra/sweeper=optuna")[2]
 
 
-@pytest.mark.parametrize(
-    ("asked", "jobs", "threads", "expected"),
-    [
-        (-1, 20, "auto", (8, 1)),
-        (-1, 3, "auto", (3, 2)),
-        (2, 20, "auto", (2, 4)),
-        (99, 20, "auto", (8, 1)),
-        (-1, 20, 3, (2, 4)),
-        (-2, 20, 1, (7, 1)),
-    ],
-)
-def test_parallel_jobs_never_exceed_eight_cores(asked, jobs, threads, expected, monkeypatch):
-    monkeypatch.setattr(processes, "allocated_cores", lambda: 8)
-    configs = [make_config(f"train.torch_threads={threads}")] * jobs
-    share = resources.share_out(asked, configs, Path())
-    assert (share.jobs, share.cores) == expected
+def test_the_joblib_launchers_keys_need_no_plug_in(sweep, monkeypatch):
+    monkeypatch.setattr(sweeping, "find_spec", lambda _: None)
+    keys = ("hydra.launcher.n_jobs=2", "hydra.launcher.batch_size=1")
+    assert sweep("seed=0,1", "hydra/launcher=joblib", *keys, "--explain")[0] == 0
 
 
-def test_jobs_that_run_together_get_different_gpus(tmp_path, monkeypatch):
-    chosen = []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
-    share = resources.Share(jobs=3, cores=1, locks=tmp_path, parent=os.getpid())
-    with share.taken():
-        with share.taken():
-            pass
-        with share.taken(), share.taken():
-            assert usable_cores() == 1
-    assert chosen == [0, 1, 1, 0]
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_slurm_gets_one_array_with_rlgrads_settings(in_a_file, sweep, tmp_path, monkeypatch):
+    executor = mock.Mock()
+    executor().map_array.side_effect = RuntimeError("sbatch: error\nmore")
+    monkeypatch.setattr("submitit.AutoExecutor", executor)
+    chosen = ["hydra/launcher=submitit_slurm", "hydra.launcher.partition=big"]
+    if in_a_file:
+        text = "defaults: [override /hydra/launcher: submitit_slurm]\n"
+        text += "hydra: {launcher: {partition: big}}"
+        chosen = [own_file(tmp_path, "experiment/big", text), "experiment=big"]
+    code, _, errors = sweep("seed=0,1,2", *chosen)
+    assert (code, errors) == (1, "Error: The launcher stopped the sweep: sbatch: error\n")
+    assert executor.call_args == mock.call(
+        f"{tmp_path}/.submitit/%j", "slurm", slurm_max_num_timeout=50
+    )
+    options = executor().update_parameters.call_args.kwargs
+    assert (options["slurm_partition"], options["cpus_per_task"]) == ("big", 2)
+    assert len(executor().map_array.call_args.args[1]) == 3
 
 
 @pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two Linux cores")
@@ -143,7 +110,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
     large = ("network.hidden=[320,320]", "algo.epochs=1", "algo.horizon=32", "env.num_envs=4")
     overrides = (*large, "train.total_steps=2400", "checkpoint.every_steps=300", "eval.episodes=1")
     two_cores = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))]
-    command = [*two_cores, *COMMAND, "-m", "seed=0,1", "hydra/launcher=joblib", *overrides]
+    command = [*two_cores, *COMMAND, "-m", "seed=0,1", *overrides]
     command.append(f"hydra.sweep.dir={tmp_path}")
 
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -155,8 +122,7 @@ def test_a_parallel_sweep_that_is_killed_ends_like_runs_made_alone(tmp_path):
     assert summary(tmp_path / "seed=1")["status"] == "running"
 
     result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert "Job 2 of 2, seed=1: resuming" in result.stdout
+    assert (result.returncode, "2 at a time" in result.stdout) == (0, True)
     for seed in range(2):
         run, alone = tmp_path / f"seed={seed}", tmp_path / f"alone{seed}"
         assert saved_config(run)["train"]["torch_threads"] == 1  # alone it would take two
@@ -181,46 +147,3 @@ def test_a_job_that_submitit_requeues_or_that_gets_sigterm_saves_and_goes_on(swe
     train(make_config("+env.signal_name=SIGTERM", *env), tmp_path / "alone")
     for name in ("SIGUSR2", "SIGTERM"):
         assert_same_run(tmp_path / f"env.signal_name={name}", tmp_path / "alone")
-
-
-GYM = ("env=gym", "env.id=CartPole-v1", "eval.episodes=1")
-
-
-@pytest.fixture
-def horizons(sweep, tmp_path, monkeypatch):
-    """Each job's horizon, from a sweep in which no job trains."""
-    found = []
-
-    def record(config, *_):
-        found.append(flatten(config)["algo.horizon"])
-        return {"status": "finished", "seconds": 60, "eval": {"mean": 0}}
-
-    def run(*overrides):
-        assert sweep(*GYM, *overrides)[0] == 0
-        return found
-
-    monkeypatch.setattr(rlgrad, "train", record, raising=False)
-    return run
-
-
-@pytest.mark.parametrize(
-    ("overrides", "expected"),
-    [
-        ("env.num_envs=4,8,16 train.total_steps=5e5", [128] * 3),
-        ("env.num_envs=8 train.total_steps=1e4,5e5,1e7", [128] * 3),
-        ("env.num_envs=4,8 train.total_steps=1e7,2e7", [512] * 4),
-        ("env.num_envs=8 train.total_steps=1e7 train.total_episodes=null,9", [128] * 2),
-        ("env.num_envs=8 train.total_steps=5e5 seed=0,1", [256] * 2),
-        ("env.num_envs=4,8,16 train.total_steps=5e5 algo.horizon=by_budget", [512, 256, 128]),
-        ("env.num_envs=4,8,16 hydra/sweeper=optuna hydra.sweeper.n_trials=4", [128] * 4),
-    ],
-)
-def test_a_sweep_varies_only_what_it_names(overrides, expected, horizons):
-    assert horizons(*overrides.split()) == expected
-
-
-def test_a_sweep_counts_its_jobs_and_estimates_the_time_for_all(horizons, sweep):
-    output = sweep("seed=0,1,2,3", "hydra.sweeper.max_batch_size=3")[1]
-    assert "Job 2 of 4, seed=1: finished, about 02:00 left for all\n" in output
-    assert "Job 4 of 4, seed=3: finished\n" in output
-    assert "#" not in output

@@ -95,9 +95,9 @@ def test_submitits_own_choice_of_signal_saves_a_run(monkeypatch):
     ("more", "hanging"),
     [
         (["env.processes=2", "+env.in_c=true"], 2),
-        (["-m", "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], 0),
+        (["-m", "seed=0,1", "+env.in_c=true"], 1),
     ],
-    ids=["a hung worker", "joblib's start"],
+    ids=["a hung worker", "a sweep's hung job"],
 )
 def test_no_process_outlives_a_kill(more, hanging, tmp_path):
     (notes := tmp_path / "notes").mkdir()
@@ -106,9 +106,7 @@ def test_no_process_outlives_a_kill(more, hanging, tmp_path):
     run = psutil.Popen([*COMMAND, *more, *env, *folders], cwd=ROOT, stdout=subprocess.DEVNULL)
     started = []
     try:
-        while len(os.listdir(notes)) < hanging or not any(
-            hanging or "LokyProcess" in str(child.cmdline()) for child in started
-        ):
+        while len(os.listdir(notes)) < hanging or not started:
             assert run.poll() is None
             time.sleep(0.02)
             started = run.children(recursive=True)

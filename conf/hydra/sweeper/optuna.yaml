@@ -5,8 +5,8 @@ defaults:
 
 direction: maximize
 n_trials: 20
-n_jobs: 2         # trials that are proposed together, and so can run side by side
-storage: null     # a database URL, such as sqlite:///study.db
+n_jobs: null      # the most trials at once. null: all that fit on this machine, or 2 on Slurm
+storage: null     # a database URL, such as sqlite:///study.db, for several sweeps to share
 study_name: null  # in that storage
 params: null      # the search space; see conf/search/
 pruner: null      # one of those below, which ends trailing runs early

@@ -7,7 +7,7 @@ from typing import Any
 from rlgrad.config.keys import flatten
 from rlgrad.runs.atomic import write_atomically
 from rlgrad.runs.migrate import FORMAT
-from rlgrad.runs.reading import read_config
+from rlgrad.runs.reading import is_sweep_folder, read_config
 
 
 class Link:
@@ -19,11 +19,12 @@ class Link:
         self.name = folder.name
         self.settings = flatten(read_config(folder))
         self.sweep = self.group = None
-        if (folder.parent / "multirun.yaml").exists() or folder.name.startswith("trial="):
+        if is_sweep_folder(folder.parent):
             self.sweep = folder.parent.name
             varied = (part for part in folder.name.split(",") if not part.startswith("seed="))
             self.group = ",".join(varied) or "all"  # which the seeds of one setting share
 
     def save(self, **values: Any) -> None:
+        """Store these values in the run's folder, beside the earlier ones."""
         self.saved |= {"format": FORMAT, **values}
         write_atomically(self._file, json.dumps(self.saved).encode())
