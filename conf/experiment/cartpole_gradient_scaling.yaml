@@ -15,6 +15,8 @@ train:
 log:
   print_every_episodes: 50
   running_return_smoothing: 0.99
+eval:
+  greedy: false
 algo:
   episodes_per_update: 1
   loss: squared_error

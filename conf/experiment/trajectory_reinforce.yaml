@@ -11,6 +11,8 @@ train:
   total_steps: 1_000_000
   stop_when_solved: true
   stop_window: 100  # CartPole-v0's own rule: 195 over 100 episodes
+eval:
+  greedy: false
 algo:
   episodes_per_update: 32
   returns: trajectory

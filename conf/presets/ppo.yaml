@@ -39,7 +39,6 @@ env=pong network=sparse_mlp:
     total_steps: 600_000
     final_temperature: 0.25  # the trying of other shots, which training needs, costs a few points
     average_weights: 0.25
-  eval: {greedy: false}
   env:
     actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
     frame_stack: 3

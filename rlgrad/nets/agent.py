@@ -33,9 +33,9 @@ class Agent(nn.Module):
 
     Unless `network.shared`, the value has an encoder and a memory of its own.
 
-    An encoder's class may declare two things, which are false if it does not:
-    `wants_normalized_input` decides `env.normalize_observations=auto`, and `is_recordable` says
-    that its forward pass on a CPU can be traced once and replayed, and gains by that.
+    An encoder's class may declare two things. `wants_normalized_input = True` turns
+    `env.normalize_observations=auto` on. `is_recordable = False` says that on a CPU its forward
+    pass cannot be traced once and replayed, or would gain nothing by that.
     """
 
     def __init__(
@@ -142,6 +142,8 @@ class Agent(nn.Module):
         """Return an agent for a set of this many slots, which shares its weights with this one."""
         if self.items is None or self._rebuild is None:
             raise InputError("Only an agent with network=set can take another number of slots.")
+        if slots < 1:
+            raise InputError(f"A set cannot have {slots} slots. Give it 1 or more.")
         if slots == self.items.slots:
             return self
         spaces = self.items.resized(self.spaces, slots)

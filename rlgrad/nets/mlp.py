@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict
 from torch import Tensor, nn
 from torch.autograd import Function
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from rlgrad.envs.spaces import holds_bytes
 from rlgrad.nets.cnn import CNN, UnitScale, image_shape
@@ -43,7 +44,8 @@ class Tanh(nn.Module):
     def forward(self, x: Tensor) -> Any:
         """Return tanh(x), by the form that is faster for its size."""
         is_large = not torch.compiler.is_exporting() and x.numel() >= _MANY_NUMBERS
-        if is_large and x.is_cpu and x.dtype == torch.float32:
+        # A replay has a fast tanh of its own.
+        if is_large and x.is_cpu and x.dtype == torch.float32 and not is_in_torch_dispatch_mode():
             return _FastTanh.apply(x)  # type: ignore[no-untyped-call]
         return x.tanh()
 

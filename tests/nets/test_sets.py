@@ -5,14 +5,17 @@ from functools import cache
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlgrad import InputError, make_config, resume, train
+from rlgrad import InputError, load_agent, make_config, resume, train
 from rlgrad.envs.spec import EnvSpaces
+from rlgrad.inference.export import to_onnx
+from rlgrad.inference.load import load_trained
 from rlgrad.nets.items import Items, mismatch
 from rlgrad.training.agents import build_agent
 from tests.helpers import assert_same_run
@@ -192,3 +195,51 @@ def test_a_set_survives_resuming(algo, tmp_path):
     stop_after(2, config, tmp_path / "broken")
     resume(tmp_path / "broken")
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.fixture(scope="module", params=["padded", "sequence"])
+def learned(request, tmp_path_factory):
+    """A run with 6 slots, and the form of its observations."""
+    run = tmp_path_factory.mktemp(request.param)
+    env = ("env=gym", f"env._target_={__name__}.Nearest", f"env.kwargs.form={request.param}")
+    train(make_config(*env, *SHORT, "train.total_steps=3072", "eval.greedy=true"), run)
+    return run, request.param
+
+
+def test_an_agent_acts_well_with_more_slots_on_one_observation_or_a_batch(learned):
+    run, form = learned
+    agent = load_agent(run, trust=True)
+    envs = [Nearest(15, form) for _ in range(40)]
+    observations = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)]
+    actions = [agent.act(obs) for obs in observations]
+    assert max(actions) >= 6
+    regrets = [env.step(action)[1] for env, action in zip(envs, actions, strict=True)]
+    assert np.mean(regrets) > -0.05  # random play has -0.37
+    assert agent.act(observations).tolist() == actions
+
+
+def test_an_export_with_more_slots_acts_as_the_agent_does(learned):
+    run, form = learned
+    trained = load_trained(run, None, trust=True, builds_env=False)
+    wider = trained._replace(agent=trained.agent.with_slots(15))
+    session = onnxruntime.InferenceSession(to_onnx(wider).SerializeToString())
+    agent = load_agent(run, trust=True)
+    for seed in range(10):
+        obs = Nearest(15).reset(seed=seed)[0]
+        points = obs["points"]
+        mask = obs["action_mask"].astype(np.int64)
+        given = Nearest(15, form).reset(seed=seed)[0]
+        inputs = {"observation.wants_low": obs["wants_low"]}
+        if form == "padded":
+            inputs |= {"observation.points": points, "observation.action_mask": mask}
+        else:
+            inputs |= {"observation.points.items": points, "observation.points.mask": mask}
+            inputs["action_mask"] = mask != 0
+        (action,) = session.run(["action"], {k: np.asarray(v)[None] for k, v in inputs.items()})
+        assert action.item() == agent.act(given)
+
+
+def test_an_evaluation_may_have_more_slots(tmp_path):
+    env = ("env=gym", f"env._target_={__name__}.Nearest", "eval.env.kwargs.slots=15")
+    config = make_config(*env, *SHORT[:2], "train.total_steps=256", "eval.episodes=8")
+    assert train(config, tmp_path)["eval"]["mean"] < 0
