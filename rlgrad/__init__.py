@@ -30,6 +30,8 @@ __all__ = [
 # Torch's threads otherwise spin while they wait for each other, which makes a run several times
 # slower beside any busy program. This counts only if it is set before torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# ONNX Runtime, which replays the training step, would otherwise send usage data to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `--help` and environment workers do not wait for torch.
 _LAZY = {

@@ -167,9 +167,10 @@ class DeviceConfig(Section):
     # auto: bf16 where it gains, else fp32. tf32 is for NVIDIA's GPUs.
     precision: Annotated[Literal["auto", "fp32", "tf32", "bf16"], MACHINE] = "auto"
     deterministic: Annotated[bool, MACHINE] = False  # slower GPU kernels, which repeat exactly
-    # auto: for rlgrad's own networks, once a replay has matched the plain computation.
+    # As `replay`, on a GPU only. It counts while `replay` is auto.
     cuda_graphs: Annotated[bool | AutoChoice, MACHINE] = "auto"
-    # Whether acting and learning are recorded once and then replayed. auto: where that matches.
+    # Whether acting and learning are recorded once and then replayed. auto: where that matches the
+    # plain call. true: unchecked, from the first step.
     replay: Annotated[bool | AutoChoice, MACHINE] = "auto"
 
 

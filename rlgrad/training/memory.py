@@ -2,9 +2,11 @@
 
 import math
 import sys
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlgrad.algos import Algorithm
 from rlgrad.config.components import options_schema
@@ -24,6 +26,7 @@ _MIN_SAMPLE_BYTES = 40  # for all but its observation
 _MIN_PROCESS_BYTES = 30_000_000
 _COPIES_OF_A_WEIGHT = 4  # itself, its gradient and Adam's two moments
 _EXAMPLES = 2
+_FEW_NUMBERS = 2**22
 
 
 def check_fits(config: Config, spaces: EnvSpaces, columns: int, algorithm: Algorithm) -> int:
@@ -69,11 +72,42 @@ def _check_room(needs: dict[tuple[str, str], int], where: str, available: float)
         )
 
 
-def _network_bytes(config: Config, env: EnvSpaces, has_values: bool) -> tuple[str, int, int, int]:
-    """Its device, and the bytes of its weights, of a recurrent state and of a sample's activations.
+class _TooLargeError(Exception):
+    pass
 
-    Torch's meta device has shapes but no data. What cannot run there counts as nothing.
+
+class _SmallTensorsOnly(TorchDispatchMode):
+    """Stops before the tensors that are made from nothing add up to a large size."""
+
+    numbers = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and isinstance(args[0], list) and all(type(size) is int for size in args[0]):
+            self.numbers += math.prod(args[0])
+        if self.numbers > _FEW_NUMBERS:
+            raise _TooLargeError
+        return func(*args, **kwargs or {})
+
+
+def _network_bytes(config: Config, env: EnvSpaces, has_values: bool) -> tuple[str, int, int, int]:
+    """Return its device, and the bytes of its weights, of a state and of a sample's activations.
+
+    A large network is built on torch's meta device, which has shapes but no data. What cannot run
+    there counts as nothing. A small one is really built, as that device takes a second to load.
     """
+    try:
+        with _SmallTensorsOnly():  # type: ignore[no-untyped-call]
+            return _measure(config, env, has_values)
+    except _TooLargeError:
+        with torch.device("meta"):
+            return _measure(config, env, has_values)
+
+
+def _measure(config: Config, env: EnvSpaces, has_values: bool) -> tuple[str, int, int, int]:
     device = "cpu"
     weights = 0
     state = 0
@@ -85,13 +119,15 @@ def _network_bytes(config: Config, env: EnvSpaces, has_values: bool) -> tuple[st
         return tensor
 
     try:
-        with torch.random.fork_rng(devices=[]), torch.device("meta"):
+        with torch.random.fork_rng(devices=[]):
             agent = Agent(env, config.network, has_values, **config.env.agent_options)
             device = choose_device(agent, config.device.name, "fp32", config.env.num_envs)[0]
             weights = sum(p.nbytes for p in agent.parameters())
             state = 4 * agent.state_size
             with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
                 agent(agent.converter.blank(_EXAMPLES))
+    except _TooLargeError:
+        raise
     except Exception as error:
         if isinstance(error, MemoryError) or "overflow" in str(error).lower():
             weights = sys.maxsize  # more than torch can count

@@ -85,7 +85,9 @@ def test_sparse_and_dense_products_give_one_gradient():
 def test_a_recurrent_backward_pass_never_runs_in_eval_mode():
     """cuDNN refuses it, and gradient noise is measured in that mode."""
     modes = []
-    with open_trainer(config(*CASES["reinforce, gru"], device="cpu")) as trainer:
+    with open_trainer(
+        config(*CASES["reinforce, gru"], "network.memory=lstm", device="cpu")
+    ) as trainer:
         trainer.agent.memory.rnn.register_forward_hook(lambda rnn, *_: modes.append(rnn.training))
         while not trainer.done:
             trainer.advance()
