@@ -4,7 +4,7 @@ import json
 import secrets
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -188,15 +188,26 @@ def _explain(arguments: list[str]) -> None:
             rows.append((key, json.dumps(value, ensure_ascii=False), sources[key]))
     say(table(rows, left=3))
 
+    from rlgrad.training.check import replay_lines  # here, so that --help does not wait for torch
+
+    try:
+        _say_lines(replay_lines(config))
+    except InputError as error:  # the config may be meant for another machine
+        _say_lines([("Replay", f"not tried. {error}")])
+
 
 def _check(arguments: list[str]) -> None:
     config = rlgrad.make_config(*arguments)
 
     from rlgrad.training.check import check  # here, so that --help does not wait for torch
 
-    for label, text in check(config):
-        say(f"{label + ':':<17}{printable(text)}")
+    _say_lines(check(config))
     say("Nothing was written. Leave out --check to train.")
+
+
+def _say_lines(lines: Iterable[tuple[str, str]]) -> None:
+    for label, text in lines:
+        say(f"{label + ':':<17}{printable(text)}")
 
 
 def _alone(flag: str, arguments: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf, read_write
 from pydantic import BaseModel, PositiveInt
 
-from rlgrad.config.keys import CONF, declared_key, flatten
+from rlgrad.config.keys import CONF, flatten
 from rlgrad.config.parsing import COMPONENTS, validate
 from rlgrad.config.schema import Config
 from rlgrad.config.types import Settings
@@ -128,6 +128,8 @@ class Composer:
     def __init__(self, command: Command, config_name: str = "config") -> None:
         self._command = command
         self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._configs: dict[tuple[str, ...], tuple[Config, list[str]]] = {}
+        self._derived: dict[tuple[str, ...], Settings] = {}
         self._origins: dict[tuple[str, ...], dict[str, str]] = {}
         # This keeps apart the folders of sweeps that start in the same second.
         OmegaConf.register_new_resolver(
@@ -175,11 +177,12 @@ class Composer:
 
     def keys(self, overrides: Sequence[str]) -> set[str]:
         """Return the keys that a job with the choices among these overrides has."""
-        return set(flatten(plain(_without_hydra(self._compose(self._choices(overrides))))))
+        return set(_values(self._compose(self._choices(overrides))))
 
     def choices(self, overrides: Sequence[str]) -> dict[str, str]:
         """Return the file that each group has in a job with these overrides."""
-        return chosen_files(self._compose(self._choices(overrides)))
+        composed = self._composed.get(_without_seed(overrides))
+        return chosen_files(composed or self._compose(self._choices(overrides)))
 
     def origins(self, overrides: Sequence[str]) -> dict[str, str]:
         """Return the file that has the last word on each key, before other overrides apply."""
@@ -201,21 +204,28 @@ class Composer:
 
     def config(self, overrides: Sequence[str], number: int, run: Path) -> tuple[Config, list[str]]:
         """Return a job's checked config, and the options in it that were fitted to the batch."""
-        job = self._compose(_without_seed(overrides))  # composing is slow, so seeds share it
-        uses_hydra = "${hydra:" in str(plain(_without_hydra(job)))
-        if uses_hydra:
+        setting = _without_seed(overrides)
+        seeds = [parse(override).value() for override in overrides if override not in setting]
+        derived = str(list(self._derived_values(setting).values()))
+        is_plain_seed = len(seeds) == 1 and type(seeds[0]) is int and seeds[0] >= 0
+        if not is_plain_seed or "seed" in derived or "${hydra:" in derived:
             job = self._compose(tuple(overrides))
-        values = _without_hydra(job)
-        for override in overrides:
-            if override.startswith("seed="):
-                values.seed = parse(override).value()
-        with plain_errors(), _as_current(job if uses_hydra else None, number, run):
-            return to_config(values, overrides), left_to_fit(plain(values))
+            with _as_current(job, number, run):
+                return _checked(job, overrides)
+        if setting not in self._configs:  # composing is slow, so the seeds share it
+            self._configs[setting] = _checked(self._compose(setting), setting)
+        config, fitted = self._configs[setting]
+        return config.changed(seed=seeds[0]), fitted
 
     def derived_keys(self, overrides: Sequence[str]) -> set[str]:
         """Return the keys whose values follow from other keys or from the environment."""
-        values = flatten(plain(_without_hydra(self._compose(_without_seed(overrides)))))
-        return {declared_key(key) for key, value in values.items() if "${" in str(value)}
+        return set(self._derived_values(_without_seed(overrides)))
+
+    def _derived_values(self, setting: tuple[str, ...]) -> Settings:
+        if setting not in self._derived:
+            values = _values(self._compose(setting))
+            self._derived[setting] = {k: v for k, v in values.items() if "${" in str(v)}
+        return self._derived[setting]
 
     def _choices(self, overrides: Sequence[str]) -> tuple[str, ...]:
         return tuple(self._command._replace(arguments=list(overrides)).choices)
@@ -250,10 +260,17 @@ def _keys(config: DictConfig, but: str) -> list[str]:
     return [str(key) for key in config if key != but]
 
 
-def _without_hydra(config: DictConfig) -> DictConfig:
-    masked = OmegaConf.masked_copy(config, _keys(config, but="hydra"))
-    OmegaConf.copy_cache(config, masked)  # which holds the time that the sweep began
-    return masked
+def _values(job: DictConfig) -> Settings:
+    return {
+        key: value for key, value in flatten(plain(job)).items() if not key.startswith("hydra.")
+    }
+
+
+def _checked(job: DictConfig, overrides: Sequence[str]) -> tuple[Config, list[str]]:
+    values = OmegaConf.masked_copy(job, _keys(job, but="hydra"))
+    OmegaConf.copy_cache(job, values)  # which holds the time that the sweep began
+    with plain_errors():
+        return to_config(values, overrides), left_to_fit(plain(values))
 
 
 def _plain_value(value: Any) -> Any:
@@ -261,17 +278,16 @@ def _plain_value(value: Any) -> Any:
 
 
 @contextmanager
-def _as_current(job: DictConfig | None, number: int = 0, run: Path | None = None) -> Iterator[None]:
+def _as_current(job: DictConfig, number: int = 0, run: Path | None = None) -> Iterator[None]:
     """Let `${hydra:...}` and `${hydra.job.num}` see this job."""
     current = HydraConfig.instance()
     before = current.cfg
-    if job is not None:
-        with read_write(job.hydra):
-            job.hydra.job.num = number
-            job.hydra.job.id = str(number)
-            if run:
-                job.hydra.runtime.output_dir = str(run.absolute())
-        current.set_config(job)
+    with read_write(job.hydra):
+        job.hydra.job.num = number
+        job.hydra.job.id = str(number)
+        if run:
+            job.hydra.runtime.output_dir = str(run.absolute())
+    current.set_config(job)
     try:
         yield
     finally:

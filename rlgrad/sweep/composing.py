@@ -183,7 +183,8 @@ class _JobMaker:
 
     def job(self, point: Point, overrides: list[str], number: int) -> WantedJob:
         name = self._name(point, overrides, number)
-        sources = self._composer.origins(overrides)
+        needs_sources = self._request.config_dir or self._plan.jobs
+        sources = self._composer.origins(overrides) if needs_sources else {}
         own_keys = {key for key, source in sources.items() if not is_bundled(source)}
         try:
             job = Job(name=name, overrides=overrides, trial=point.trial)

@@ -31,6 +31,7 @@ _START = "import sys; from rlgrad.runs.trackers.feed import follow; follow(*sys.
 
 
 def check_installed(names: Iterable[str]) -> None:
+    """Raise `InputError` if one of these loggers lacks its library."""
     for name in names:
         # A folder named wandb, as W&B itself leaves behind, is found too, but has no origin.
         if name in SERVICES and not getattr(find_spec(name), "origin", None):
@@ -40,16 +41,20 @@ def check_installed(names: Iterable[str]) -> None:
 
 
 class Feed:
+    """The run's end of the pipe to one logger's process."""
+
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
         env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         self._process = start_helper(_START, name, str(folder), stdout=subprocess.DEVNULL, env=env)
 
     def send(self, status: str, size: int) -> None:
+        """Tell the logger the run's status, and how many bytes of the metrics are final."""
         with suppress(OSError):  # it has died, and has said why
             os.write(self._process.stdin.fileno(), f"{status} {size}\n".encode())
 
     def close(self) -> None:
+        """Wait a while for the logger to catch up, and then end its process."""
         try:
             self._process.communicate(b"end\n", timeout=_SECONDS_TO_FINISH)
         except subprocess.TimeoutExpired:

@@ -10,11 +10,14 @@ from rlgrad.system.text import csv_text, no_formula
 
 
 class Table:
+    """The `csv` logger, which keeps `metrics.csv` in the run's folder."""
+
     def __init__(self, folder: Path) -> None:
         self._file = folder / "metrics.csv"
         self._columns: list[str] = []
 
     def add(self, rows: list[dict[str, Any]]) -> None:
+        """Add these rows, with a new column for each new metric."""
         columns = list(dict.fromkeys(["step", *self._columns, *(k for row in rows for k in row)]))
         if columns != self._columns:
             self._widen(columns)
@@ -29,4 +32,4 @@ class Table:
         self._columns = columns
 
     def end(self, status: str) -> None:
-        return
+        """Do nothing, since each row is in the file already."""

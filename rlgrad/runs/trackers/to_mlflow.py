@@ -31,6 +31,8 @@ _MAX_BATCH = 1000
 
 
 class MLflow:
+    """The `mlflow` logger, which keeps one tracked run for a run's folder."""
+
     def __init__(self, folder: Path) -> None:
         # The first client makes a local store's tables, and two at once would damage them.
         local = re.match(r"sqlite:///([^?]+)", get_tracking_uri())
@@ -51,6 +53,7 @@ class MLflow:
         self._milliseconds = 0
 
     def add(self, rows: list[Row]) -> None:
+        """Log the metrics in these rows."""
         metrics = []
         for row in rows:
             # A store drops a value that equals another in its step and its time.
@@ -66,6 +69,7 @@ class MLflow:
             self._client.log_batch(self._id, metrics[start : start + _MAX_BATCH])
 
     def end(self, status: str) -> None:
+        """Give the tracked run its final status."""
         self._client.set_terminated(self._id, _STATUSES[status])
 
     def _find(self, id: str | None) -> Any:

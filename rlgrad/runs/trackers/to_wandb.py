@@ -14,7 +14,7 @@ _SECONDS_TO_CONNECT = 20
 
 
 class WandB:
-    """W&B buffers rows, so they count as sent only once `finish` has returned."""
+    """The `wandb` logger. W&B buffers rows, so they count as sent only after `finish`."""
 
     def __init__(self, folder: Path) -> None:
         self._link = link = Link(folder, "wandb")
@@ -44,11 +44,13 @@ class WandB:
         self._seen = 0
 
     def add(self, rows: list[dict[str, Any]]) -> None:
+        """Log these rows."""
         for row in rows:
             if self._seen >= self._sent:
                 self._run.log(row, step=self._seen, commit=True)
             self._seen += 1
 
     def end(self, status: str) -> None:
+        """Finish the tracked run, which sends the rows that it holds."""
         self._run.finish(exit_code=int(status == "failed"))
         self._link.save(rows=max(self._sent, self._seen), unfinished=None)
