@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -54,7 +55,7 @@ class Sweep:
 
     def call(self, work: Callable[[], _Result]) -> _Result:
         """Call a function that imports the user's code or starts CUDA, apart from any job."""
-        return call_in_child(work) if self.options.forks else work()
+        return call_in_child(work, self._load_more) if self.options.forks else work()
 
     def compose(self, points: Sequence[Point], is_tried_only: bool = False) -> list[WantedJob]:
         """Return the job of each point."""
@@ -99,6 +100,11 @@ class Sweep:
                 f"The sweep's folder {self.folder} cannot be written: {error.strerror}. "
                 "Choose another with hydra.sweep.dir=PATH."
             ) from None
+
+    def _load_more(self) -> None:
+        """Torch imports this when a run first needs it, which would cost every job a second."""
+        if not self.options.is_preview:
+            import_module("torch._dynamo")
 
     def _plan_of_runs(self) -> Plan:
         arguments = stored_arguments(self.folder) or []
