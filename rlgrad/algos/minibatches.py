@@ -56,7 +56,9 @@ class MinibatchSampler:
         if count * size != len(order):
             order = order[torch.arange(count * size) % len(order)]
         order = order.view(count, size)
-        starts = [self._starts(indices, ends) for indices in order]
+        starts: list[Tensor | None] = [None] * count
+        if self._sequence_length:
+            starts = [self._starts(indices, ends) for indices in order]
         return Epoch(to_device(order, rollout.valid.device), starts)
 
     def shuffled(self, rollout: Rollout, size: int | None) -> Iterator[tuple[Tensor, Batch]]:

@@ -55,7 +55,7 @@ class Gaussian:
         return Gaussian(scale_gradient(self.mean, scales), scale_gradient(self.log_std, scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        noise = torch.randn(self.mean.shape, generator=generator, device=generator.device)
+        noise = torch.empty(self.mean.shape, device=generator.device).normal_(generator=generator)
         return self.mean + self.log_std.exp() * noise.to(self.mean.device)
 
     def mode(self) -> Tensor:

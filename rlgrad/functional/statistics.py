@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -90,11 +91,11 @@ def inlier_moments(samples: Tensor) -> tuple[Tensor, Tensor]:
     their 90th percentile. Each distinct value counts once in these quantiles, so a sentinel may be
     as common as it likes.
     """
-    ordered = samples.sort(0).values
+    ordered = _sorted(samples)
     is_new = torch.cat([torch.ones_like(ordered[:1]), ordered.diff(dim=0)]) > 0
-    median = _quantile(ordered.where(is_new, torch.inf).sort(0).values, 0.5)
+    median = _quantile(_sorted(ordered.where(is_new, torch.inf)), 0.5)
     shifted = ordered - median
-    gaps = shifted.abs().where(is_new & (shifted != 0), torch.inf).sort(0).values
+    gaps = _sorted(shifted.abs().where(is_new & (shifted != 0), torch.inf))
     is_last = (gaps >= _quantile(gaps, 0.5)) & (gaps.roll(-1, 0) > _JUMP * gaps)
     fence = gaps.where(is_last, torch.inf).amin(0)
     limit = _TAIL * _quantile(gaps.where(gaps <= fence, torch.inf), 0.9)
@@ -104,6 +105,13 @@ def inlier_moments(samples: Tensor) -> tuple[Tensor, Tensor]:
     mean = shifted.where(is_inlier, 0).sum(0) / count
     variance = (shifted - mean).where(is_inlier, 0).square().sum(0) / count
     return median + mean, variance.sqrt()
+
+
+def _sorted(samples: Tensor) -> Tensor:
+    """Sort along the first axis. On a CPU, numpy is several times as fast as torch."""
+    if samples.device.type != "cpu":
+        return samples.sort(0).values
+    return torch.from_numpy(np.sort(samples.numpy(), axis=0))
 
 
 def _quantile(ordered: Tensor, share: float) -> Tensor:

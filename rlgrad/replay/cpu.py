@@ -118,8 +118,8 @@ class CpuProgram:
 
     def _constant(self, tensor: Tensor, name: str) -> Value:
         element_types(tensor.dtype)
-        if "empty" in name:  # whatever lay in that memory must not become part of the model
-            tensor = torch.zeros_like(tensor)
+        if "empty" in name or "zeros" in name:  # what lay in empty memory must not be kept
+            return self._graph.zeros(tensor.shape, tensor.dtype)
         return self._graph.constant(tensor.numpy(), tensor.dtype)
 
     def _draw(self, call: Call, view: View) -> Value:
@@ -133,7 +133,7 @@ class CpuProgram:
         # Torch fills a tensor in the order of its memory, so the strides must be as they were.
         like = torch.empty_strided(view.shape, view.strides, dtype=view.dtype)
         if operator.written and like.is_contiguous():
-            self._draws.append(partial(call.function, noise, *rest, **call.kwargs))
+            self._draws.append(partial(getattr(noise, operator.name), *rest, **call.kwargs))
         else:
             draw = partial(call.function, *([like] if takes_tensor else []), *rest, **call.kwargs)
             self._draws.append(lambda: noise.copy_(draw()))

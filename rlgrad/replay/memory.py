@@ -137,6 +137,8 @@ def _in_memory_order(view: View, value: Value) -> Value:
 
 def _extract(view: View, source: Value, start: int) -> Value:
     """Return a view's content from `source`, whose elements are the storage's from `start` on."""
+    if source.name in source.graph.zero_names:
+        return source.graph.zeros(view.shape, view.dtype)
     axes = _axes(view)
     sizes = [view.shape[axis] for axis in axes]
     if math.prod(sizes) == math.prod(source.shape) and _is_dense(view):

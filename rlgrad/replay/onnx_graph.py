@@ -96,6 +96,9 @@ class Value:
         return self.graph.node("Where", [condition, self, other], self.dtype)
 
     def __add__(self, other: Any) -> "Value":
+        is_zero = self.name in self.graph.zero_names
+        if is_zero and isinstance(other, Value) and other.known_shape == self.known_shape:
+            return other
         return self.op("Or" if self.dtype == torch.bool else "Add", other)
 
     def __sub__(self, other: Any) -> "Value":
@@ -123,6 +126,7 @@ class Graph:
         # What a value was made from, so that a chain of such steps can be cut short.
         self.reshaped: dict[str, Value] = {}
         self.transposed: dict[str, Value] = {}
+        self.zero_names: set[str] = set()
         self._nodes: dict[tuple[str, tuple[str, ...], str], tuple[str, dict[str, Any]]] = {}
         self._constants: dict[tuple[Any, ...], tuple[str, np.ndarray]] = {}
         self._inputs: list[Value] = []
@@ -139,6 +143,12 @@ class Graph:
         key = dtype, array.shape, array.tobytes()
         name, _ = self._constants.setdefault(key, (f"constant{len(self._constants)}", array))
         return Value(self, name, dtype, array.shape)
+
+    def zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Value:
+        """Add zeros, which cost nothing if they are only added to, as gradients are."""
+        zeros = self.constant(0, dtype).expand(shape)
+        self.zero_names.add(zeros.name)
+        return zeros
 
     def operand(self, value: Any, dtype: torch.dtype) -> Value:
         """Return a value as it is, a list as an int64 constant, and a number as one of `dtype`."""

@@ -173,7 +173,7 @@ OPERATORS.update(
     where=lambda out, condition, x, y: x.to(out.dtype).where(condition, y.to(out.dtype)),
     clone=lambda out, x, **layout: x,
     _to_copy=lambda out, x, **layout: x,
-    zero=lambda out, x: x.graph.constant(np.zeros(out.shape), out.dtype),
+    zero=lambda out, x: x.graph.zeros(out.shape, out.dtype),
 )
 
 
@@ -227,6 +227,9 @@ def _reduce(
     x = x.to(torch.int32 if out.dtype == torch.bool else out.dtype)
     if not axes:
         return x.reshape(out.shape)
+    if kind == "ReduceSum" and axes == [0] and len(x.shape) == 2 and x.dtype == torch.float32:
+        ones = x.graph.constant(np.ones((1, x.shape[0])), x.dtype)  # thrice as fast, for a bias
+        return ones.op("MatMul", x).with_shape([1, x.shape[1]]).reshape(out.shape)
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
     if tuple(kept) == out.shape:
         return x.op(kind, axes, keepdims=0)
@@ -472,7 +475,7 @@ def _embedding_backward(
 ) -> Value:
     if padding >= 0 or by_frequency:
         raise NotReplayableError("it uses an embedding with options")
-    zeros = gradient.graph.constant(0, out.dtype).expand(out.shape)
+    zeros = gradient.graph.zeros(out.shape, out.dtype)
     return _index_put(out, zeros, [index], gradient, accumulate=True)
 
 
