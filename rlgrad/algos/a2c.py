@@ -29,10 +29,12 @@ class A2C(Algorithm):
 
     @property
     def wish(self) -> Horizon:
+        """A short horizon."""
         return Horizon(self.horizon)
 
     @property
     def uses_values(self) -> bool:
+        """Whether the agent needs a value head."""
         return True
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
@@ -69,6 +71,7 @@ class A2C(Algorithm):
         return {key: value.detach() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        """Return what the samples at `indices` add to the actor's loss."""
         return self._actor_loss(rollout, indices, policy, self._advantages(rollout))
 
     def weight_per_reward(self, rollout: Rollout) -> float:

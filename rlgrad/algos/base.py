@@ -14,7 +14,7 @@ from rlgrad.rollout.buffer import Rollout
 
 
 class Algorithm(ABC):
-    """It holds no logic: its defaults only spare an algorithm the parts that it does not need."""
+    """A way to improve an agent from rollouts. Its defaults spare it the parts that it lacks."""
 
     @property
     @abstractmethod
@@ -40,14 +40,14 @@ class Algorithm(ABC):
         return
 
     def make_head(self, width: int, observations: Any, actions: Any) -> nn.Module | None:
-        """Further weights, which are optimised and saved with the run, as `learner.head`.
+        """Return further weights, which are optimised and saved with the run as `learner.head`.
 
         `width` is that of the policy's features, and the other two are the environment's spaces.
         """
         return None
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
-        """What the samples at `indices` add to a loss whose gradient is the policy gradient.
+        """Return what the samples at `indices` add to the loss behind the policy gradient.
 
         `policy` is the prediction for those samples. The gradient diagnostics call this.
         """
@@ -61,7 +61,9 @@ class Algorithm(ABC):
         return None
 
     def state_dict(self) -> State:
+        """Return what a checkpoint needs of the algorithm's own state."""
         return {}
 
     def load_state_dict(self, state: State) -> None:
+        """Restore what `state_dict` returned."""
         return

@@ -15,6 +15,7 @@ from rlgrad.system.ranks import Ranks
 
 
 def check_measurable(algorithm: Algorithm, num_envs: int, ranks: Ranks) -> None:
+    """Raise `InputError` if this run's gradient noise cannot be measured."""
     if ranks.count > 1:
         raise InputError("diagnostics.gradient_noise needs one process. Run it without torchrun.")
     if type(algorithm).policy_loss is Algorithm.policy_loss:
@@ -42,7 +43,7 @@ def check_measurable(algorithm: Algorithm, num_envs: int, ranks: Ranks) -> None:
 def gradient_noise(
     algorithm: Algorithm, rollout: Rollout, learner: Learner, max_groups: int
 ) -> dict[str, float]:
-    """For the whole batch's gradient. It touches no weight, gradient or random stream."""
+    """Return the signal and noise of the batch's gradient, and change no weight or generator."""
     if isinstance(wish := algorithm.wish, WholeEpisodes):
         units, unit_count = _number_episodes(rollout, wish.group_size)
     else:
@@ -70,7 +71,7 @@ def gradient_noise(
 
 
 def _number_episodes(rollout: Rollout, group_size: int = 1) -> tuple[Tensor, int]:
-    """Each step's episode, [T, N], counted column by column so that length plays no part.
+    """Return each step's episode, [T, N], counted by column so that length plays no part.
 
     Episodes that share a baseline are not independent, and count as one.
     """

@@ -36,13 +36,16 @@ class GradientScaling(Algorithm):
 
     @property
     def wish(self) -> BatchSpec:
+        """Finished returns, or whole episodes."""
         return finished_experience(self.episodes_per_update, self.horizon)
 
     @property
     def uses_values(self) -> bool:
+        """Whether the agent needs a value head."""
         return self.signal == "advantage"
 
     def check_actions(self, space: Space) -> None:
+        """Refuse continuous actions for the squared error."""
         if self.loss == "squared_error" and discrete_and_continuous(space)[1] is not None:
             raise InputError(
                 "algo.loss=squared_error compares probabilities with a one-hot action, but this "
@@ -50,6 +53,7 @@ class GradientScaling(Algorithm):
             )
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
+        """Take one step on the whole rollout, and return its metrics."""
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
         supervised = self.policy_loss(rollout, indices, policy)
@@ -68,7 +72,7 @@ class GradientScaling(Algorithm):
         return {key: value.item() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
-        """Its value is the plain supervised loss. Only its gradient knows of the signal."""
+        """Return the plain supervised loss, of which only the gradient knows of the signal."""
         labels = rollout.actions.flatten(0, 1)[indices]
         policy = policy.with_scaled_gradient(self.signals(rollout).flatten()[indices])
         if self.loss == "cross_entropy":
@@ -79,7 +83,7 @@ class GradientScaling(Algorithm):
         return losses.sum() * rollout.step_share(self.reduction)
 
     def signals(self, rollout: Rollout) -> Tensor:
-        """The factor for each step's gradient, [T, N]."""
+        """Return the factor for each step's gradient, [T, N]."""
         signals = self._raw_signals(rollout)
         return rollout.standardized(signals) if self.standardize else signals
 

@@ -16,7 +16,7 @@ _LAMBDA = 0.95
 
 
 def imitation_loss(policy: Distribution, actions: Tensor, entropy_weight: float) -> Tensor:
-    """Its minimum leaves the policy some noise to explore with. [B, ...] -> scalar.
+    """Return a loss whose minimum leaves some noise to explore with. [B, ...] -> scalar.
 
     choices: L = -log p(action) - entropy_weight * entropy
     numbers: L = |action - mean|^2 / (2 std^2), with std held fixed
@@ -34,7 +34,7 @@ def imitation_loss(policy: Distribution, actions: Tensor, entropy_weight: float)
 def imitate(
     shown: Rollout, played: Rollout | None, learner: Learner, gamma: float, entropy_weight: float
 ) -> Metrics:
-    """One update. `shown` has the teacher's actions, and `played` is for the critic, if any."""
+    """Fit the policy to the teacher's actions in `shown`, and any critic to `played`."""
     copy_teacher = learner.replayed("imitation", _copy_teacher)
     fit_critic = learner.replayed("imitation's critic", _fit_critic)
     metrics = {}

@@ -139,7 +139,7 @@ class PPO(Algorithm):
         return "algo.max_kl reads each step's KL" if self.max_kl else self._why_shapes_vary()
 
     def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
-        """The critic's targets and the policy's advantages, each [T * N]."""
+        """Return the critic's targets and the policy's advantages, each [T * N]."""
         targets = self.value_targets(rollout)
         advantages = targets - rollout.values
         if self.standardize_advantages:
@@ -155,7 +155,7 @@ class PPO(Algorithm):
         auxiliary_loss: Callable[[], Tensor | None],
         max_kl: float | None,
     ) -> GradientStep | None:
-        """One optimizer step on a minibatch, unless the policy has moved beyond `max_kl`."""
+        """Take one step on a minibatch, unless the policy has moved beyond `max_kl`."""
         clip = learner.scheduled(self.clip, self.clip_schedule)
         entropy_weight = learner.scheduled(self.entropy_weight, self.entropy_schedule)
         policy, values = learner.predict(batch)
@@ -179,22 +179,22 @@ class PPO(Algorithm):
         return GradientStep(values.detach(), log_ratios.detach(), metrics)
 
     def surrogate(self, ratios: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
-        """The policy's loss, for a variant to replace. [B], [B] -> scalar."""
+        """Return the policy's loss. A variant may replace it. [B], [B] -> scalar."""
         return clipped_surrogate_loss(ratios, advantages, clip)
 
     def auxiliary_loss(self, rollout: Rollout, indices: Tensor, learner: Learner) -> Tensor | None:
-        """For a variant to add, from the minibatch's `learner.features` and `learner.head`."""
+        """Return a variant's further loss, from `learner.features` and `learner.head`."""
         return None
 
     def value_targets(self, rollout: Rollout) -> Tensor:
-        """What the value of each observation should have been, [T, N]."""
+        """Return what the value of each observation should have been, [T, N]."""
         if self.targets == "monte_carlo":
             returns = discounted_returns(rollout.rewards, rollout.ends, self.gamma)
             return rollout.standardized(returns) if self.standardize_targets else returns
         return rollout.values + rollout.advantages(self.gamma, self.gae_lambda)
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
-        """At a ratio of 1, the clipped surrogate has REINFORCE's gradient with advantages."""
+        """Return REINFORCE's loss with advantages, which has PPO's gradient at a ratio of 1."""
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
         advantages = self.prepare(rollout)[1][indices]
         return reinforce_loss(log_probs, advantages) / rollout.valid.sum()
@@ -208,12 +208,14 @@ class PPO(Algorithm):
 
     @property
     def wish(self) -> Horizon | WholeEpisodes:
+        """A horizon, or whole episodes."""
         if self.episodes_per_update is None:
             return Horizon(self.horizon)
         return WholeEpisodes(self.episodes_per_update)
 
     @property
     def uses_values(self) -> bool:
+        """Whether the agent needs a value head."""
         return True
 
     def __post_init__(self) -> None:

@@ -37,15 +37,18 @@ class Reinforce(Algorithm):
 
     @property
     def wish(self) -> BatchSpec:
+        """Finished returns, or whole episodes."""
         if self.baseline == "leave_one_out":
             return WholeEpisodes(self.episodes_per_update or 4 * self.group_size, self.group_size)
         return finished_experience(self.episodes_per_update, self.horizon)
 
     @property
     def uses_values(self) -> bool:
+        """Whether the agent needs a value head."""
         return self.baseline == "value"
 
     def update(self, rollout: Rollout, learner: Learner) -> Metrics:
+        """Take one step on the whole rollout, and return its metrics."""
         indices, batch = next(learner.minibatches(rollout, None))
         policy, values = learner.predict(batch)
         actor = self.policy_loss(rollout, indices, policy)
@@ -65,12 +68,13 @@ class Reinforce(Algorithm):
         return {key: value.item() for key, value in metrics.items()}
 
     def policy_loss(self, rollout: Rollout, indices: Tensor, policy: Distribution) -> Tensor:
+        """Return what the samples at `indices` add to the policy's loss."""
         log_probs = policy.log_prob(rollout.actions.flatten(0, 1)[indices])
         weights = self.weights(rollout).flatten()[indices]
         return reinforce_loss(log_probs, weights) * rollout.step_share(self.reduction)
 
     def weights(self, rollout: Rollout) -> Tensor:
-        """How much each action is reinforced, [T, N]."""
+        """Return how much each action is reinforced, [T, N]."""
         weights = self._less_baseline(rollout)
         return rollout.standardized(weights) if self.standardize is True else weights
 

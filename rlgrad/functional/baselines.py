@@ -9,7 +9,7 @@ _EPSILON = 1e-8
 def leave_one_out(
     returns: Tensor, episode_ends: Tensor, valid: Tensor, size: int, by_step: bool, scaled: bool
 ) -> Tensor:
-    """Each return less the mean of the other episodes in its group. All tensors are [T, N].
+    """Subtract from each return the mean of its group's other episodes. All tensors are [T, N].
 
         A[i, t] = G[i, t] - mean(G[j, t] for j != i)      RLOO (Kool et al. 2019)
         A[i]    = (G[i] - mean(G)) / std(G)               `scaled`: GRPO (Shao et al. 2024)
@@ -47,7 +47,7 @@ def leave_one_out(
 def without_constant(
     rewards: Tensor, ends: Tensor, steps_left: Tensor, constant: float, gamma: float
 ) -> Tensor:
-    """Rewards whose returns are lower by a baseline that depends on the episode's age alone.
+    """Return rewards whose returns are lower by a baseline of the episode's age alone.
 
         b[t]  = constant * (1 + gamma + ... + gamma^steps_left[t])
         r'[t] = r[t] - b[t] + gamma * b[t+1],  with b = 0 after an end

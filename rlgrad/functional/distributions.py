@@ -13,7 +13,7 @@ _NEVER = -1e30
 
 
 def masked(logits: Tensor, allowed: Tensor) -> Tensor:
-    """A choice that is not allowed gets no probability and no gradient."""
+    """Return logits in which a choice that is not allowed has no probability and no gradient."""
     return logits.masked_fill(~allowed, _NEVER)
 
 
@@ -25,22 +25,25 @@ class Categorical:
         self.log_probs = logits.log_softmax(-1)
 
     def with_scaled_gradient(self, scales: Tensor) -> "Categorical":
+        """Return the same distribution, with each sample's gradient scaled."""
         return Categorical(scale_gradient(self.logits, scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
-        """argmax(log p + Gumbel noise) is distributed as p."""
+        """Draw actions, as argmax(log p + Gumbel noise)."""
         noise = torch.empty(self.log_probs.shape, device=generator.device)
         noise.exponential_(generator=generator).log_()
         return (self.log_probs - noise.to(self.log_probs.device)).argmax(-1)
 
     def mode(self) -> Tensor:
+        """Return the most likely actions."""
         return self.log_probs.argmax(-1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """Return the log-probability of each action, [B]."""
         return _sum_each(self.log_probs.gather(-1, actions.unsqueeze(-1)))
 
     def entropy(self) -> Tensor:
-        """-sum(p log p)"""
+        """Return -sum(p log p), [B]."""
         return -_sum_each(self.log_probs.exp() * self.log_probs)
 
 
@@ -52,22 +55,25 @@ class Gaussian:
         self.log_std = log_std.expand_as(mean)
 
     def with_scaled_gradient(self, scales: Tensor) -> "Gaussian":
+        """Return the same distribution, with each sample's gradient scaled."""
         return Gaussian(scale_gradient(self.mean, scales), scale_gradient(self.log_std, scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
+        """Draw actions, as mean + std * noise."""
         noise = torch.empty(self.mean.shape, device=generator.device).normal_(generator=generator)
         return self.mean + self.log_std.exp() * noise.to(self.mean.device)
 
     def mode(self) -> Tensor:
+        """Return the most likely actions."""
         return self.mean
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        """sum(-z^2 / 2 - log std - log sqrt(2 pi)), with z = (action - mean) / std"""
+        """Return sum(-z^2 / 2 - log std - log sqrt(2 pi)), with z = (action - mean) / std."""
         z = (actions - self.mean) / self.log_std.exp()
         return _sum_each(-0.5 * z**2 - self.log_std - _LOG_SQRT_2PI)
 
     def entropy(self) -> Tensor:
-        """sum(1/2 + log std + log sqrt(2 pi))"""
+        """Return sum(1/2 + log std + log sqrt(2 pi)), [B]."""
         return _sum_each(0.5 + self.log_std + _LOG_SQRT_2PI)
 
 
@@ -79,23 +85,28 @@ class Joint:
         self.numbers = numbers
 
     def with_scaled_gradient(self, scales: Tensor) -> "Joint":
+        """Return the same distribution, with each sample's gradient scaled."""
         choices = self.choices
         numbers = self.numbers
         return Joint(choices.with_scaled_gradient(scales), numbers.with_scaled_gradient(scales))
 
     def sample(self, generator: torch.Generator) -> Tensor:
+        """Draw the choices, and then the numbers."""
         choices = self.choices.sample(generator)
         numbers = self.numbers.sample(generator)
         return torch.cat([choices.float(), numbers], 1)
 
     def mode(self) -> Tensor:
+        """Return the most likely actions."""
         return torch.cat([self.choices.mode().float(), self.numbers.mode()], 1)
 
     def log_prob(self, actions: Tensor) -> Tensor:
+        """Return the log-density of each action, [B]."""
         choices, numbers = actions.tensor_split([self.choices.logits.shape[1]], 1)
         return self.choices.log_prob(choices.long()) + self.numbers.log_prob(numbers)
 
     def entropy(self) -> Tensor:
+        """Return the sum of both parts' entropies, [B]."""
         return self.choices.entropy() + self.numbers.entropy()
 
 

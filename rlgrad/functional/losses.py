@@ -10,19 +10,19 @@ Reduction = Literal["mean", "sum"]
 
 
 def reinforce_loss(log_probs: Tensor, weights: Tensor) -> Tensor:
-    """L = -sum(weight * log p(action)) (Williams 1992). [B], [B] -> scalar."""
+    """Return -sum(weight * log p(action)) (Williams 1992). [B], [B] -> scalar."""
     assert log_probs.shape == weights.shape
     return -(weights * log_probs).sum()
 
 
 def squared_errors(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """|p - one_hot(label)|^2 / 2 for each sample. [B, ..., choices], [B, ...] -> [B]."""
+    """Return |p - one_hot(label)|^2 / 2 for each sample. [B, ..., choices], [B, ...] -> [B]."""
     one_hot = functional.one_hot(labels, probabilities.shape[-1])
     return (probabilities - one_hot).square().flatten(1).sum(-1) / 2
 
 
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: Tensor | float) -> Tensor:
-    """PPO's policy loss (Schulman et al. 2017, equation 7). [B], [B] -> scalar.
+    """Return PPO's policy loss (Schulman et al. 2017, equation 7). [B], [B] -> scalar.
 
         L = -mean(min(ratio * A, clamp(ratio, 1 - clip, 1 + clip) * A))
 
@@ -34,7 +34,7 @@ def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: Tensor | fl
 
 
 def kl_penalty(log_ratios: Tensor) -> Tensor:
-    """KL(new || old) from the old policy's samples. [B] -> scalar.
+    """Estimate KL(new || old) from the old policy's samples. [B] -> scalar.
 
         L = mean(ratio * log ratio - ratio + 1)
 
@@ -45,6 +45,6 @@ def kl_penalty(log_ratios: Tensor) -> Tensor:
 
 
 def value_loss(values: Tensor, targets: Tensor, kind: Literal["mse", "smooth_l1"]) -> Tensor:
-    """The mean of e^2, or of e^2 / 2 below |e| = 1 and |e| - 1/2 above. [B], [B] -> scalar."""
+    """Return the mean of e^2, or of e^2 / 2 below |e| = 1 and |e| - 1/2 above. [B] -> scalar."""
     loss = functional.mse_loss if kind == "mse" else functional.smooth_l1_loss
     return loss(values, targets)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
-    """Reward-to-go. `ends` is true where step t is the last of its return. All are [T, N].
+    """Return the reward-to-go. `ends` marks the last step of each return. All are [T, N].
 
     G[t] = r[t] + discount * G[t+1], with nothing carried across an end
 
@@ -23,7 +23,7 @@ def discounted_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor
 
 
 def running_returns(rewards: Tensor, ends: Tensor, discount: float, before: Tensor) -> Tensor:
-    """The same sum, looking back: R[t] = r[t] + discount * R[t-1], from R[-1] = `before`.
+    """Return the sum that looks back: R[t] = r[t] + discount * R[t-1], from R[-1] = `before`.
 
     It is as large as a return, but known at once. [T, N], [T, N], [N] -> [T, N].
     """
@@ -33,7 +33,7 @@ def running_returns(rewards: Tensor, ends: Tensor, discount: float, before: Tens
 
 
 def trajectory_returns(rewards: Tensor, ends: Tensor, discount: float) -> Tensor:
-    """For each step, the reward-to-go of its trajectory's first step. All tensors are [T, N]."""
+    """Return for each step the reward-to-go of its trajectory's first step. All are [T, N]."""
     is_first = torch.cat([torch.ones_like(ends[:1]), ends[:-1]])
     rows = torch.arange(len(rewards), device=rewards.device).unsqueeze(1)
     first_rows = (rows * is_first).cummax(0).values
@@ -49,7 +49,7 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Tensor:
-    """GAE (Schulman et al. 2016, equation 16). All tensors are [T, N].
+    """Return GAE (Schulman et al. 2016, equation 16). All tensors are [T, N].
 
         delta[t] = r[t] + gamma * V(s[t+1]) - V(s[t])
         A[t]     = delta[t] + gamma * lambda * A[t+1]

@@ -12,18 +12,20 @@ _TAIL = 4
 
 
 class Moments(NamedTuple):
+    """The count, the mean and the variance of some samples."""
+
     samples: Tensor  # how many, as a scalar
     mean: Tensor
     variance: Tensor
 
 
 def standardize(samples: Tensor, moments: Moments) -> Tensor:
-    """(x - mean) / (std + epsilon). One sample, or equal ones, turn into zeros."""
+    """Return (x - mean) / (std + epsilon). One sample, or equal ones, turn into zeros."""
     return (samples - moments.mean) / (moments.variance.sqrt() + _EPSILON)
 
 
 def signal_and_variance(estimates: Tensor) -> tuple[Tensor, Tensor]:
-    """From K >= 2 independent estimates g of one vector. [K, D] -> scalar, scalar.
+    """Return both from K >= 2 independent estimates g of one vector. [K, D] -> scalar, scalar.
 
         variance = sum(|g - mean(g)|^2) / (K - 1)      estimates E|g - E g|^2
         signal   = |mean(g)|^2 - variance / K          estimates |E g|^2
@@ -37,7 +39,7 @@ def signal_and_variance(estimates: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def approximate_kl(log_ratios: Tensor) -> Tensor:
-    """KL(old || new) from the old policy's samples: mean(ratio - 1 - log ratio). [B] -> scalar.
+    """Estimate KL(old || new) from the old policy's samples, as mean(ratio - 1 - log ratio).
 
     Unlike mean(-log ratio), which has the same expectation, it is never negative.
     """
@@ -45,18 +47,18 @@ def approximate_kl(log_ratios: Tensor) -> Tensor:
 
 
 def clip_fraction(ratios: Tensor, clip: Tensor | float) -> Tensor:
-    """The share of samples with |ratio - 1| > clip. [B] -> scalar."""
+    """Return the share of samples with |ratio - 1| > clip. [B] -> scalar."""
     return ((ratios - 1).abs() > clip).float().mean()
 
 
 def explained_variance(values: Tensor, targets: Tensor, valid: Tensor | None = None) -> Tensor:
-    """1 - Var(target - value) / Var(target). [B], [B] -> scalar, not finite for equal targets."""
+    """Return 1 - Var(target - value) / Var(target), which is not finite for equal targets."""
     valid = torch.ones_like(values, dtype=torch.bool) if valid is None else valid
     return 1 - moments_of(targets - values, valid).variance / moments_of(targets, valid).variance
 
 
 def moments_of(samples: Tensor, valid: Tensor) -> Moments:
-    """Of the valid samples. [B, ...], [B] -> a mean and a variance of shape [...].
+    """Return the moments of the valid samples. [B, ...], [B] -> a mean and a variance, [...].
 
     Masking, unlike indexing, keeps every shape fixed, so a GPU is not waited for.
     """
@@ -71,7 +73,7 @@ def moments_of(samples: Tensor, valid: Tensor) -> Moments:
 
 
 def merged(a: Moments, b: Moments) -> Moments:
-    """Of both sets together (Chan et al. 1979), with w = b's share of the samples.
+    """Return the moments of both sets (Chan et al. 1979), with w = b's share of the samples.
 
     mean     = mean_a + w * (mean_b - mean_a)
     variance = (1 - w) * var_a + w * var_b + w * (1 - w) * (mean_b - mean_a)^2
@@ -84,7 +86,7 @@ def merged(a: Moments, b: Moments) -> Moments:
 
 
 def inlier_moments(samples: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the standard deviation, without sentinels or long tails. [B, ...] -> [...] each.
+    """Return the mean and the deviation without sentinels or long tails. [B, ...] -> [...] each.
 
     Of the gaps |x - median|, in order and from their own median on, the first that is over 8 times
     the one before begins the sentinels, which are left out. The other gaps are clipped at 4 times
@@ -115,6 +117,6 @@ def _sorted(samples: Tensor) -> Tensor:
 
 
 def _quantile(ordered: Tensor, share: float) -> Tensor:
-    """The lower one of the finite values, or infinity if there are none."""
+    """Return the lower quantile of the finite values, or infinity if there are none."""
     last = (ordered.isfinite().sum(0, keepdim=True) - 1).clamp(min=0)
     return ordered.gather(0, (share * last).long())[0]

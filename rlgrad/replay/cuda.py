@@ -72,10 +72,7 @@ class CudaProgram:
                 self._copied_back.append(index)
         self._externals = _externals(tape)
         generators = [generator for generator, _ in tape.generators.values()]
-        try:
-            self._launch, result = record(lambda: work(self._inputs), generators)
-        except RuntimeError as error:
-            raise NotReplayableError(str(error).partition("\n")[0]) from None
+        self._launch, result = record(lambda: work(self._inputs), generators)
         self._results = tensors_in(result)
 
     def follow(self, tape: Tape) -> None:

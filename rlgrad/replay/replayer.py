@@ -279,8 +279,15 @@ class Replayed:
     def _tape(self, arguments: Any, tensors: list[Tensor]) -> tuple[Tape, Any]:
         tape = Tape(tensors, self._replayer.device)
         before = python_state.snapshot(self._owners), python_state.global_generators()
-        with self._replayer.busy(tape.defer):
-            result = tape.run(self.function, *arguments)
+        try:
+            with self._replayer.busy(tape.defer):
+                result = tape.run(self.function, *arguments)
+        except Exception as error:
+            tape.undo()
+            tape.deferred.clear()
+            tape.refusal = f"it failed while it was recorded: {_first_line(error)}"
+        if not tape.has_ended:  # an error of the function's own comes again, and without the tape
+            return tape, self.function(*arguments)
         if before != (python_state.snapshot(self._owners), python_state.global_generators()):
             tape.refuse(_CHANGES_PYTHON)
         return tape, result
@@ -316,14 +323,14 @@ class Replayed:
             replayed: list[Tensor] = program(tensors_in(arguments))
             if replayer.verifies and not _matches(replayed, expected, changes):
                 raise NotReplayableError("its replay gave another result")
-        except NotReplayableError as error:
+        except Exception as error:  # the plain call has worked, so no failure here may end a run
             for tensor, _, plain in changes:
                 tensor.copy_(plain)
             for generator, state in states:
                 generator.set_state(state)
             if replayer.is_gpu:
-                warn(f"No CUDA graph for {self._name}, which is slower: {error}")
-            raise
+                warn(f"No CUDA graph for {self._name}, which is slower: {_first_line(error)}")
+            raise NotReplayableError(_first_line(error)) from None
         recording.program = program
         return replayed
 
@@ -338,6 +345,10 @@ class Replayed:
         build = builder(arguments)
         with replayer.busy(lambda call, changed: None):  # the tape has the deferred calls already
             return cuda.CudaProgram(tape, lambda x: self.function(*build(iter(x))), tensors, stays)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
 
 
 def _hash(value: Any) -> str:

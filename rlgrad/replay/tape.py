@@ -99,6 +99,7 @@ class Tape(TorchDispatchMode):
         self.calls: list[Call] = []
         self.results: list[View] = []
         self.refusal: str | None = None
+        self.has_ended = False  # without an error
         self.externals: dict[int, Tensor] = {}  # one tensor of each storage that was there before
         self.overwritten: dict[View, tuple[Tensor, Tensor]] = {}  # external ones, and their past
         self.generators: dict[int, tuple[torch.Generator, Tensor]] = {}  # with their past states
@@ -128,6 +129,7 @@ class Tape(TorchDispatchMode):
             gc.collect()
             if self._has_survivors():
                 self.refuse(KEEPS_A_TENSOR)
+        self.has_ended = True
         return result
 
     def refuse(self, reason: str) -> None:

@@ -118,19 +118,19 @@ class Rollout(_Observed):
         return replace(self, **changed)
 
     def with_values(self, values: Tensor) -> "Rollout":
-        """With newer `values`. The next value stays where its observation is not in the rollout."""
+        """Return it with newer values. A next value stays if its observation is not in here."""
         following = torch.cat([values[1:], self.next_values[-1:]])
         next_values = torch.where(self.truncated, self.next_values, following)
         return replace(self, values=values, next_values=next_values)
 
     def without_gaps(self) -> "Rollout":
-        """Each column's valid steps in a row, after its other ones, so no return spans a gap."""
+        """Put each column's valid steps after its other ones, so that no return spans a gap."""
         rows = self.valid.byte().argsort(dim=0, stable=True)
         columns = torch.arange(rows.shape[1], device=rows.device)
         return self.map(lambda tensor: tensor[rows, columns])
 
     def batch(self, indices: Tensor, starts: Tensor | None = None) -> Batch:
-        """The samples at `indices` into the flattened [T * N] rollout."""
+        """Return the samples at `indices` into the flattened [T * N] rollout."""
         tensors = (self.packed_obs, self.actions, self.log_probs, self.masks, self.states)
         obs, actions, log_probs, masks, states = (
             tensor.flatten(0, 1).index_select(0, indices) for tensor in tensors

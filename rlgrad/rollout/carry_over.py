@@ -17,7 +17,7 @@ class CarryOver:
         self._waiting: Rollout | None = None
 
     def finished(self, rollout: Rollout) -> Rollout:
-        """The waiting rows and then `rollout`, valid where a return has ended since the last call.
+        """Return the waiting rows and then `rollout`, valid where a return has just ended.
 
         Every step is valid in exactly one result: the first in which its return is whole.
         """
@@ -31,7 +31,7 @@ class CarryOver:
         return replace(rollout, valid=rollout.valid & will_end)
 
     def state_dict(self, converter: SpaceConverter) -> State:
-        """Observations are stored by part, since their packing depends on the device."""
+        """Return the waiting steps. Observations go by part, as packing differs by device."""
         if self._waiting is None or not len(self._waiting.valid):
             return {}
         state = self._waiting.tensors()
@@ -40,7 +40,7 @@ class CarryOver:
     def load_state_dict(
         self, state: State, converter: SpaceConverter, device: torch.device, restarted: list[int]
     ) -> None:
-        """The `restarted` columns have left their episode, so its return will never end."""
+        """Restore them, but for the `restarted` columns, whose returns will never end."""
         self._waiting = None
         if state:
             tensors: State = dict(state)

@@ -30,6 +30,7 @@ from rlgrad.system.torch_settings import denormals_flushed, kernels, torch_threa
 from rlgrad.training.agents import build_agent, check_opponent
 from rlgrad.training.environments import check_envs, training_envs
 from rlgrad.training.finished_agent import FinishedAgent
+from rlgrad.training.memory import check_fits
 from rlgrad.training.replays import build_replayer
 from rlgrad.training.scores import Scores
 from rlgrad.training.stages import Imitation, Learning
@@ -74,6 +75,8 @@ def open_trainer(
 
         agent = build_agent(config, envs.spaces, algorithm.uses_values)
         config = resolve_hardware(config, agent, envs.mask.device)
+        if not envs.mask.is_cpu:  # only now is it known that the agent follows a simulator
+            check_fits(config, envs.spaces, envs.num_columns, algorithm)
         ranks.connect(config.device.name)
         stack.enter_context(kernels(config.device.precision, config.device.deterministic))
         agent.place(config.device.name, config.device.precision)

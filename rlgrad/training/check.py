@@ -45,6 +45,8 @@ _REPEATED_SHARE = 0.25  # of the time, so that the two repeats stay short
 
 @dataclass
 class Trial:
+    """What random play has shown."""
+
     low: np.ndarray  # of each number in the observations
     high: np.ndarray
     rewards: list[float] = field(default_factory=list)
@@ -55,7 +57,7 @@ class Trial:
 
 
 def check(config: Config) -> Iterator[Line]:
-    """Until it trains, only one environment is open at a time, since some simulators insist."""
+    """Yield the findings. Only one environment is open at a time, as some simulators insist."""
     Callbacks(config)
     seed = derive_seed(config.seed, Stream.ENVS)
     limit = config.train.max_episode_steps
@@ -181,6 +183,7 @@ def _fastest_update(trainer: Trainer) -> float:
 
 
 def play_at_random(envs: Envs, seed: int) -> Trial:
+    """Play for a moment, and keep the opening for the tests of seeding and resuming."""
     player = FixedPolicy("policy", "random", envs, seed)
     stats = EpisodeStats(envs)
     trial = Trial(_first_obs(envs), _first_obs(envs))
@@ -205,7 +208,7 @@ def play_at_random(envs: Envs, seed: int) -> Trial:
 
 
 def repeats(envs: Envs, trial: Trial, first: int = 0) -> bool:
-    """Whether the same actions have the same outcomes here."""
+    """Return whether the same actions have the same outcomes here."""
     for actions, outcome in trial.opening[first:]:
         if _outcome(envs, envs.step(actions)) != outcome:
             return False
@@ -213,7 +216,7 @@ def repeats(envs: Envs, trial: Trial, first: int = 0) -> bool:
 
 
 def is_restorable(envs: Envs, trial: Trial) -> bool:
-    """From a state that has a good part of the opening before it and after it."""
+    """Return whether a state from the middle of the opening repeats the rest of it."""
     count = max((count for count in trial.states if count <= 0.75 * len(trial.opening)), default=1)
     return not envs.load_state_dict(trial.states[count]) and repeats(envs, trial, first=count)
 

@@ -230,3 +230,18 @@ def test_a_cache_that_is_filled_again_after_resuming_does_not_end_the_replay():
 
     replays, state = run(None)
     assert (replays, run(state)[0]) == (2, 3)
+
+
+def test_an_error_under_the_tape_costs_nothing_and_the_functions_own_is_raised():
+    total, replayer = torch.zeros(3), started()
+
+    def shy(x):
+        total.add_(x)
+        if replayer.is_recording:
+            raise RuntimeError("No modes, please.")
+
+    warm(replayer, "shy", shy)(X)
+    assert torch.equal(total, X)
+    assert "No modes" in replayer.refusals["shy"]
+    with pytest.raises(IndexError):
+        warm(replayer, "wrong", lambda x: x[3])(X)

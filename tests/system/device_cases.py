@@ -1,7 +1,10 @@
 """Short runs that between them use every algorithm, network and kind of action."""
 
+import torch
+
 from rlgrad import make_config
 from tests.research_envs import Aim, Predicting, Privileged
+from tests.simulators import Drift
 from tests.space_envs import Everything
 from tests.toy_envs import Bandit, Counter, Target
 
@@ -26,3 +29,23 @@ CASES = {
 def config(env, *settings, device="mps", precision="fp32"):
     more = ("diagnostics.gradient_noise=true", f"device.precision={precision}", f"device={device}")
     return make_config(*SHORT, "train.total_steps=16", *settings, *more, env=env)
+
+
+class Recordable(Drift):
+    """A simulator that a graph may hold. It draws random numbers, and changes a tensor in place."""
+
+    is_recordable = True
+    wind = 0.0
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.distance = torch.zeros_like(self.starts)
+
+    def step(self, actions):
+        self.distance += self.position.abs()
+        gust = 0.1 * torch.rand_like(self.position) + self.wind
+        self.position = self.position + gust + 0.01 * self.distance
+        return super().step(actions)
+
+    def set_wind(self, wind):
+        self.wind = wind

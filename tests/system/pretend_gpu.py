@@ -130,6 +130,7 @@ def pretend_gpu():
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
         mock.patch("torch.optim.sgd._device_dtype_check_for_fused"),
         mock.patch("rlgrad.training.environments.check_fits"),  # which needs the real `meta`
+        mock.patch("rlgrad.training.build.check_fits"),
         mock.patch("rlgrad.rollout.collector.torch", WithGenerator()),
         mock.patch("rlgrad.training.evaluation.torch", WithGenerator()),
         Renaming(),

@@ -12,7 +12,7 @@ from rlgrad.replay import cuda
 from rlgrad.system.torch_settings import kernels
 from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
 from tests.simulators import Drift
-from tests.system.device_cases import CASES, config
+from tests.system.device_cases import CASES, Recordable, config
 from tests.toy_envs import Dot
 from tests.training.test_resume import stop_after
 
@@ -51,7 +51,9 @@ def test_the_gradient_is_the_cpus(case):
     assert (here - there).norm() < 1e-4 * here.norm()
 
 
-@pytest.mark.parametrize("env", [partial(Drift, 8, "cuda"), partial(Drift, 8, "cuda", True), Dot])
+@pytest.mark.parametrize(
+    "env", [partial(Drift, 8, "cuda", True), partial(Recordable, 8, "cuda"), Dot]
+)
 def test_graphs_are_used_and_give_the_plain_weights(env, tmp_path, capsys):
     settings = ("algo.horizon=8", "algo.clip_schedule=linear", "device.deterministic=true")
     settings += ("train.total_steps=1280", "device.precision=fp32", "eval.episodes=0")
@@ -99,4 +101,6 @@ def test_no_minibatch_waits_for_the_gpu(case):
                     torch.cuda.set_sync_debug_mode("default")
         return [f"{w.filename}:{w.lineno}" for w in caught if "called a sync" in str(w.message)]
 
-    assert waits(2) == waits(8)
+    few = waits(8)
+    assert few  # reading the metrics is a wait, so torch's words for one are still these
+    assert waits(2) == few

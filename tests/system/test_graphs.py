@@ -11,36 +11,18 @@ from rlgrad import make_config
 from rlgrad.algos.schedules import Schedules, scheduled
 from rlgrad.replay import cuda
 from rlgrad.replay.replayer import Replayer
+from rlgrad.training import build
 from rlgrad.training.build import resolve_hardware
 from rlgrad.training.evaluation import evaluate
 from tests.helpers import open_trainer
 from tests.research_envs import Predicting
 from tests.simulators import Drift
+from tests.system.device_cases import Recordable
 from tests.system.pretend_gpu import DEVICE, pretend_gpu, pretend_graphs
 from tests.toy_envs import Dot
 
 SMALL = ("device=mps", "env.num_envs=4", "network.hidden=[4]", "algo.epochs=1", "algo.horizon=2")
 FALLING = ("algo.clip_schedule=linear", "algo.clip=0.02", "optimizer.lr=0.03")
-
-
-class Recordable(Drift):
-    """It also draws random numbers, and changes a tensor in place."""
-
-    is_recordable = True
-    wind = 0.0
-
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.distance = torch.zeros_like(self.starts)
-
-    def step(self, actions):
-        self.distance += self.position.abs()
-        gust = 0.1 * torch.rand_like(self.position) + self.wind
-        self.position = self.position + gust + 0.01 * self.distance
-        return super().step(actions)
-
-    def set_wind(self, wind):
-        self.wind = wind
 
 
 class Counting(Recordable):
@@ -92,6 +74,13 @@ def test_the_agent_follows_a_simulator_to_its_device():
         assert (
             resolve_hardware(config, torch.nn.Linear(1, 1), torch.device(name)).device.name == name
         )
+
+
+def test_the_memory_is_checked_on_the_simulators_device():
+    config = make_config(env=partial(Drift, 4, "mps"))
+    on_mps = mock.patch.object(build.hardware, "choose_device", return_value=("mps", "fp32"))
+    with pretend_gpu(), on_mps, open_trainer(config):
+        assert build.check_fits.call_args.args[0].device.name == "mps"
 
 
 def test_ten_updates_by_replay_give_the_plain_weights_unless_a_float_is_frozen(monkeypatch):
