@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from rlgrad.envs.host import python_rng
 from rlgrad.envs.host.rng import IsolatedRNG
 from tests.helpers import plain_envs
 
@@ -44,12 +45,16 @@ def python_calls(count):
 def test_a_step_takes_few_python_calls():
     one, nine = python_calls(1), python_calls(9)
     for_each_env = (nine - one) / 8
-    assert 1 <= for_each_env <= 11
-    assert one - for_each_env <= 25
+    assert 1 <= for_each_env <= 13
+    assert one - for_each_env <= 27
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_pythons_rng_gives_its_own_stream_however_its_draws_are_spread(seed):
+@pytest.mark.parametrize("is_quick", [True, False])
+@pytest.mark.parametrize("seed", range(2))
+def test_pythons_rng_gives_its_own_stream_however_its_draws_are_spread(seed, is_quick, monkeypatch):
+    assert python_rng._MEMORY is not None  # or this Python makes every step slower
+    if not is_quick:
+        monkeypatch.setattr(python_rng, "_MEMORY", None)
     plan = np.random.default_rng(seed)
     rng, own, callers = IsolatedRNG(seed), random.Random(seed), random.Random(99)
     random.seed(99)

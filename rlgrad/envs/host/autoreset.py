@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from rlgrad.envs.host.arrays import RecordLayout as RecordLayout
 from rlgrad.envs.host.arrays import StepArrays
 from rlgrad.envs.host.instance import Instance
 from rlgrad.envs.host.raw_rewards import RawRewards

@@ -7,46 +7,33 @@ from typing import Any
 import numpy as np
 
 from rlgrad.config.types import State
+from rlgrad.envs.host import python_rng
 
 _NUMPY: Any = np.random  # its stubs lack some of its functions
 _STRIDE = 0x9E3779B1  # odd, so the seeds of 2^32 episodes all differ
 
 
 class RNGState:
-    """One state of the global RNGs of numpy, Python and torch.
-
-    `capture` disturbs Python's, so the `install` of this state or of another must follow it.
-    """
+    """One state of the global RNGs of numpy, Python and torch."""
 
     def __init__(self, with_gpu: bool = False) -> None:
         self._with_gpu = with_gpu
         self._generators: dict[str, Any] = {}
         self._numpy: Any = None
         self._python: Any = None
-        self._next_word: int | None = None  # that Python's state gives
         self._torch: dict[Any, Any] = {}  # by generator
 
     def capture(self) -> None:
         """Take over the state that the global RNGs have now."""
         self._numpy = _NUMPY.get_bit_generator()
-        if self._python is None:
-            self._python = random.getstate()
-            self._next_word = random.getrandbits(32)
-        else:
-            # Reading Python's state costs more than most steps. One draw shows if it has moved.
-            word = random.getrandbits(32)
-            if word != self._next_word or self._python[2] is not None:
-                version, words, spare = random.getstate()
-                before_the_draw = (*words[:-1], words[-1] - 1)  # the last word is the position
-                self._python = (version, before_the_draw, spare)
-                self._next_word = word
+        self._python = python_rng.get_state()
         for generator in (self._generators or self.torch_generators()).values():
             self._torch[generator] = generator.get_state()
 
     def install(self) -> None:
         """Give the global RNGs this state."""
         _NUMPY.set_bit_generator(self._numpy)
-        random.setstate(self._python)
+        python_rng.set_state(self._python)
         for generator, state in self._torch.items():
             generator.set_state(state)
 
@@ -73,12 +60,13 @@ class IsolatedRNG(RNGState):
         self._seed = seed
         self._episode = 0
         self._callers = RNGState(with_gpu)
-        self._numpy = np.random.MT19937(seed)
-        self._python = random.Random(seed).getstate()
+        self._callers.capture()
+        _NUMPY.set_bit_generator(np.random.MT19937(seed))
+        random.seed(seed)
         for generator in self.torch_generators().values():
-            callers = generator.get_state()
-            self._torch[generator] = generator.manual_seed(seed).get_state()
-            generator.set_state(callers)
+            generator.manual_seed(seed)
+        self.capture()
+        self._callers.install()
 
     def __enter__(self) -> None:
         self._callers.capture()
