@@ -29,11 +29,13 @@ _MAX_LOSSES = 32
 _STEPS_BEFORE = 8  # of each loss, its own step included
 _MAX_SAMPLES = 2**15  # a larger rollout meets rare losses often enough by itself
 _PATIENCE = 8  # losses are forgotten after this many times the steps over which they came
-_MIN_RATIO = 0.03  # below it an action is ruled out, and pushing on would bar a later return to it
 _MAX_RATIO = 20
-# How many losses must agree that an action is to blame: their own, or an earlier one.
-_EVIDENCE = (3, 6)
-_AGREEMENT = 0.9
+_MIN_LOSSES = 3  # that must agree before an action is blamed
+# The action of the losing step is the likeliest cause. An earlier one needs this much evidence.
+_EVIDENCE_FOR_EARLIER = 4.0
+# With no evidence, an action's probability is only halved, so it is still tried and can prove
+# itself. Pushing on below the second ratio would bar a later return to it.
+_MIN_RATIOS = (0.5, 0.03)
 _TENSORS = ("packed_obs", "masks", "states", "actions", "log_probs")
 
 
@@ -129,17 +131,33 @@ class RareLosses:
         is_usable = self._kept["is_usable"]
         scores = scores.unflatten(0, is_usable.shape)
         features = features.detach().unflatten(0, is_usable.shape)
+        is_evident = self._evidence() >= _EVIDENCE_FOR_EARLIER
         is_blamed = torch.zeros_like(is_usable)
         for lag, usable in enumerate(is_usable.T):
-            has_evidence = usable.sum() >= _EVIDENCE[lag > 0]
-            if has_evidence and agreement(scores[usable, lag], features[usable, lag]) > _AGREEMENT:
+            has_evidence = usable.sum() >= _MIN_LOSSES and (not lag or is_evident[lag])
+            if has_evidence and agreement(scores[usable, lag], features[usable, lag]) == 1:
                 is_blamed[:, lag] = usable
         return is_blamed / is_blamed.sum(1, keepdim=True).clamp(min=1)
+
+    def _evidence(self) -> Tensor:
+        """Return -log of the chance that the kept actions agree by luck, [steps before].
+
+        A policy that always takes one action gives none. A number agrees half of the time.
+        """
+        surprises = -self._kept["log_probs"]
+        if self._kept["actions"].is_floating_point():
+            surprises = torch.full_like(surprises, math.log(2))
+        return surprises.where(self._kept["is_usable"], 0).sum(0)
 
     def _loss(self, weights: Tensor) -> Tensor:
         log_ratios = self._log_ratios()
         ratios = log_ratios.detach().clamp(max=math.log(_MAX_RATIO)).exp()
-        return (weights * ratios * log_ratios).where(ratios > _MIN_RATIO, 0).sum()
+        shares = weights * ratios
+        first, last = _MIN_RATIOS
+        min_ratios = (first / self._evidence().exp()).clamp(min=last)
+        pushing = shares.where(ratios > min_ratios, 0)
+        # The steps that still push carry the weight of all.
+        return shares.sum() * (pushing * log_ratios).sum() / pushing.sum().clamp(min=1e-30)
 
     def _log_ratios(self) -> Tensor:
         obs, masks, states, actions, log_probs = self._flat()
