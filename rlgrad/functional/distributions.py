@@ -46,6 +46,10 @@ class Categorical:
         """Return -sum(p log p), [B]."""
         return -_sum_each(self.log_probs.exp() * self.log_probs)
 
+    def is_finite(self) -> bool:
+        """Return false if the network has overflowed. It waits for a GPU."""
+        return not math.isnan(self.log_probs.sum().item())
+
 
 class Gaussian:
     """Independent normal distributions, from a mean [B, *shape] and a log std [*shape]."""
@@ -75,6 +79,10 @@ class Gaussian:
     def entropy(self) -> Tensor:
         """Return sum(1/2 + log std + log sqrt(2 pi)), [B]."""
         return _sum_each(0.5 + self.log_std + _LOG_SQRT_2PI)
+
+    def is_finite(self) -> bool:
+        """Return false if the network has overflowed. It waits for a GPU."""
+        return math.isfinite(self.mean.sum().item())
 
 
 class Joint:
@@ -108,6 +116,10 @@ class Joint:
     def entropy(self) -> Tensor:
         """Return the sum of both parts' entropies, [B]."""
         return self.choices.entropy() + self.numbers.entropy()
+
+    def is_finite(self) -> bool:
+        """Return false if the network has overflowed. It waits for a GPU."""
+        return self.choices.is_finite() and self.numbers.is_finite()
 
 
 Distribution = Categorical | Gaussian | Joint

@@ -170,6 +170,7 @@ def _place(tensor: Tensor | View) -> tuple[Any, ...]:
 
 
 def _session(model: bytes) -> onnxruntime.InferenceSession:
+    onnxruntime.disable_telemetry_events()  # on Windows. Importing rlgrad does it elsewhere.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1

@@ -1,7 +1,9 @@
+import math
+
 import pytest
 import torch
 
-from rlgrad.functional.distributions import Categorical, Gaussian
+from rlgrad.functional.distributions import Categorical, Gaussian, Joint, masked
 
 
 @pytest.fixture
@@ -36,3 +38,12 @@ def test_gaussian_agrees_with_torch(generator):
 def test_gaussian_samples_have_the_mean_and_the_spread(generator):
     samples = Gaussian(torch.full((50_000, 1), 2.0), torch.tensor([3.0]).log()).sample(generator)
     assert (samples.mean().item(), samples.std().item()) == pytest.approx((2, 3), abs=0.05)
+
+
+@pytest.mark.parametrize("number", [1e30, math.inf, math.nan])
+def test_an_overflow_is_seen_but_a_mask_is_none(number):
+    row = torch.tensor([[number, 0.0, 0.0]])
+    choices = Categorical(masked(row, torch.tensor([[True, True, False]])))
+    numbers = Gaussian(row, torch.zeros(3))
+    for policy in (choices, numbers, Joint(choices, numbers)):
+        assert policy.is_finite() == math.isfinite(number)
