@@ -16,7 +16,8 @@ SEARCH = "hydra/sweeper=optuna"
 
 def with_choices_listed(arguments: Sequence[str]) -> list[str]:
     """Return the arguments with each `GROUP=glob(...)` or `GROUP=choice(...)` as a plain list."""
-    arguments = rejoined(arguments)
+    # `read_command` quotes a name such as 2d_maze, and a stored command is read again.
+    arguments = [a.replace("'", "") if key_of(a) in CHOICE_KEYS else a for a in rejoined(arguments)]
     calls = [a for a in arguments if a.partition("=")[2].startswith(("glob(", "choice("))]
     if not calls:
         return arguments

@@ -22,7 +22,7 @@ from rlgrad.config.parsing import COMPONENTS, validate
 from rlgrad.config.schema import Config
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
-from rlgrad.frontend.arguments import Command, parse
+from rlgrad.frontend.arguments import Command, parse, read_command
 from rlgrad.frontend.compose import left_to_fit, origins, plain, to_config
 from rlgrad.frontend.errors import plain_errors
 from rlgrad.frontend.source import serving
@@ -228,13 +228,22 @@ class Composer:
         return self._derived[setting]
 
     def _choices(self, overrides: Sequence[str]) -> tuple[str, ...]:
-        return tuple(self._command._replace(arguments=list(overrides)).choices)
+        return tuple(self._command._replace(arguments=self._spelled_out(overrides)).choices)
+
+    def _spelled_out(self, overrides: Sequence[str]) -> list[str]:
+        """A list of environments may mix files with ids, which only each job can spell out."""
+        own = [f"--config-dir={self._command.folder}"] if self._command.folder else []
+        spelled = []
+        for text in overrides:
+            is_env = text.startswith("env=") and "'" not in text  # only a file's name is quoted
+            spelled += read_command([*own, text]).arguments if is_env else [text]
+        return spelled
 
     def _compose(self, overrides: tuple[str, ...]) -> DictConfig:
         if overrides not in self._composed:
             with self._plain_errors(overrides):
                 self._composed[overrides] = self._loader.load_sweep_config(
-                    self._sweep, list(overrides)
+                    self._sweep, self._spelled_out(overrides)
                 )
         return self._composed[overrides]
 

@@ -69,11 +69,16 @@ def resume_sweep(folder: Path, arguments: Sequence[str], options: Options) -> No
         trusting.check_arguments(stored, folder)
     is_grown = any(argument in MULTIRUN for argument in arguments)
     swept = plan.swept if plan else [key_of(a) for a in stored if a[0] != "-" and is_swept(a)]
+    first = next((job for job in plan.jobs if job.settings), None) if plan else None
+    if first and not is_grown:  # so that a misspelt key is not taken for a new setting
+        dotted = [a for a in rejoined(arguments) if "." in key_of(a) and a[:5] != "hydra"]
+        changed_settings(first.settings, dotted)
     changes, passed_on = _sorted_out(arguments, swept, is_grown)
-    request = grown_request(folder, stored, passed_on)
+    env = first.choices.get("env", "cartpole") if first else "cartpole"
+    request = grown_request(folder, stored, passed_on, env)
     if plan is None and is_grown and not options.is_preview:
         # Only its stored grid can tell which jobs a sweep without a plan has yet to start.
-        _Planning(grown_request(folder, stored, []), options, _Changes([], []), True).store()
+        _Planning(grown_request(folder, stored, [], env), options, _Changes([], []), True).store()
     _carry_out(_Planning(request, options, changes, adds_jobs=is_grown or plan is None))
 
 

@@ -139,7 +139,7 @@ class _JobMaker:
         if not self._optional:
             return
         given = self._request.overrides | self._request.added
-        axes = [extremes(text) for key, text in given.items() if key in CHOICE_KEYS]
+        axes = [extremes(text) for key, text in given.items() if text and key in CHOICE_KEYS]
         known = {key for chosen in itertools.product(*axes) for key in self._keys_of(chosen)}
         for key in self._optional:
             if declared_key(key) not in known:

@@ -36,6 +36,7 @@ from rlgrad.system.processes import under_torchrun
 from rlgrad.system.text import warn
 
 MULTIRUN = ("-m", "--multirun", "hydra.mode=MULTIRUN")
+_ENV_KEYS = ("env", "env.id", "env.game")
 _MAX_JOBS = 10_000
 _NOT_STORED = ("hydra.sweep.dir", "hydra.run.dir", "hydra.mode", "hydra/engine", "search")
 _PASSWORD = re.compile(r"(://[^:/@]*:)(?!\$\{).*(@[^@]*)$")
@@ -52,7 +53,9 @@ class Request:
     overrides: dict[str, str]  # of the jobs, by key, from the command line and from files
     hydra_overrides: dict[str, str]  # and the flags, which Hydra reads itself
     named: list[str]  # the keys that a job's folder is named by
-    added: dict[str, str] = field(default_factory=dict)  # stored values, joined with new ones
+    added: dict[str, str] = field(
+        default_factory=dict
+    )  # stored and new values; empty to drop a key
 
     @property
     def folder(self) -> Path:
@@ -90,7 +93,7 @@ class Request:
         """Return the arguments to store, which name all that the sweep holds."""
         given = self.overrides | self.added | self.hydra_overrides
         own = [f"--config-dir={self.config_dir.absolute()}"] if self.config_dir else []
-        kept = (text for key, text in given.items() if key not in _NOT_STORED)
+        kept = (text for key, text in given.items() if text and key not in _NOT_STORED)
         return [*own, *map(without_password, kept)]
 
 
@@ -147,7 +150,9 @@ def read_request(arguments: Sequence[str]) -> Request:
     return request
 
 
-def grown_request(folder: Path, stored: Sequence[str], arguments: Sequence[str]) -> Request:
+def grown_request(
+    folder: Path, stored: Sequence[str], arguments: Sequence[str], default_env: str
+) -> Request:
     """Return the stored sweep with these arguments in place of its own of the same keys.
 
     The request's jobs have only the new values of those keys, and it stores the old ones too.
@@ -162,10 +167,11 @@ def grown_request(folder: Path, stored: Sequence[str], arguments: Sequence[str])
         raise InputError("A sweep goes on in its own folder. Leave out hydra.sweep.dir.")
     if "hydra/launcher" in new and new["hydra/launcher"] != old.get("hydra/launcher"):
         old = {key: text for key, text in old.items() if not key.startswith("hydra.launcher.")}
-    # `env=CartPole-v1` is stored as two keys, and a later `env=pendulum` replaces both.
-    is_other_env = new.get("env", old.get("env")) != old.get("env")
-    if is_other_env and {"env.id", "env.game"} & {*old, *new}:
-        old = {key: text for key, text in old.items() if key not in ("env", "env.id", "env.game")}
+    # `env=CartPole-v1` stands for two keys, and a later `env=pendulum` replaces both.
+    old_envs = _short_env(old) or f"env={default_env}"
+    is_other_env = "env" in new and new["env"] != old.get("env")
+    if is_other_env:
+        old = {key: text for key, text in old.items() if key not in _ENV_KEYS}
     for key, text in new.items():  # an option that needed a + then needs one now
         if old.get(key, "").startswith("+") and not text.startswith(("+", "~")):
             new[key] = f"++{text}"
@@ -178,9 +184,14 @@ def grown_request(folder: Path, stored: Sequence[str], arguments: Sequence[str])
     for key in new.keys() & request.overrides.keys():
         if key in old and _is_an_axis(key, request) and not new[key].startswith("~"):
             request.added[key] = joined([old[key], new[key]])
+    if is_other_env and not request.settings.search:
+        with suppress(InputError):  # some environments cannot share a list
+            envs = joined([old_envs, str(_short_env(new))])
+            read_command([*flags, envs])
+            request.added |= dict.fromkeys(_ENV_KEYS, "") | {"env": envs}
     if request.settings.search and "seed" in request.added:  # a trial's score is over all of them
         request.overrides["seed"] = request.added["seed"]
-    varied = {key for key, text in request.added.items() if is_swept(text)}
+    varied = {key for key, text in request.added.items() if text and is_swept(text)}
     varied |= {key for key in new.keys() - old.keys() if _is_an_axis(key, request)}
     request.named = [key for key in request.overrides if key in varied or key in request.named]
     return request
@@ -195,13 +206,14 @@ def remember_earlier_values(request: Request, stored: Sequence[str]) -> None:
 
 
 def remember_default_values(request: Request, jobs: Sequence[Job]) -> None:
-    """Let a key that has just been given one value keep the default that earlier jobs have, too.
+    """Let a key that has just been given values keep the default that earlier jobs have, too.
 
     After `algo=a2c` was added to a sweep of the default algorithm, new seeds then go to both.
     """
-    for key in set(request.named) - request.swept.keys() - request.added.keys():
+    for key in set(request.named) - request.added.keys():
         values = [job.choices.get(key, job.settings.get(key)) for job in jobs if job.settings]
         is_plain = values and isinstance(values[0], str | int | float | list)
+        is_plain = is_plain and _is_an_axis(key, request) and not request.settings.search
         if is_plain and values == values[:1] * len(values) and not variables_in(values[0]):
             default = as_overrides(({key: values[0]},), for_hydra=False)
             request.added[key] = joined([*default, request.overrides[key]])
@@ -212,6 +224,17 @@ def without_password(argument: str) -> str:
     if key_of(argument) != "hydra.sweeper.storage":
         return argument
     return _PASSWORD.sub(rf"\1{_NO_PASSWORD}\2", argument)
+
+
+def _short_env(overrides: dict[str, str]) -> str | None:
+    """The one override that names these overrides' environments, such as `env=CartPole-v1`."""
+    for choice, key in (("env=gym", "env.id"), ("env=atari", "env.game")):
+        if overrides.get("env") == choice and key in overrides:
+            short = f"env={overrides[key].partition('=')[2]}"
+            with suppress(InputError):
+                if read_command([short]).arguments[0] == choice:
+                    return short
+    return overrides.get("env")
 
 
 def _is_an_axis(key: str, request: Request) -> bool:

@@ -79,8 +79,8 @@ def test_any_history_ends_like_the_final_grid_left_alone(seed, tmp_path):
         nonlocal kills
         fault = (rng.choice([signal.SIGTERM, signal.SIGKILL]), rng.randrange(20))
         code = run_in_a_fork(arguments, log, fault if may_fail else None)
-        assert code in (0, 143, -9)
-        kills += code == -9
+        assert code in (0, 143, -signal.SIGTERM, -signal.SIGKILL)
+        kills += code == -signal.SIGKILL
         return code
 
     give(

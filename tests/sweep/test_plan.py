@@ -56,6 +56,31 @@ def test_a_stored_sweep_grows_by_seeds_values_and_keys(sweep, command, trained, 
     assert len(added("seed=2", "algo.epochs=1", "algo.gamma=0.5")) == 2  # with either clip
     code, _, errors = command(f"resume={tmp_path}", "seed=7")
     assert (code, "add -m" in errors) == (2, True)
+    assert "Did you mean 'log.quiet'?" in command(f"resume={tmp_path}", "log.quite=true")[2]
+
+
+@pytest.mark.parametrize(
+    ("first", "added", "expected"),
+    [
+        ("seed=0", "env=Acrobot-v1", ["Acrobot-v1", "CartPole-v1"]),
+        (
+            "env=CartPole-v1,Acrobot-v1",
+            "env=pendulum",
+            ["Acrobot-v1", "CartPole-v1", "Pendulum-v1"],
+        ),
+        ("algo.clip=0.1,0.3", "algo=a2c,reinforce", ["CartPole-v1"] * 4),
+    ],
+)
+def test_later_seeds_go_to_every_setting_and_to_no_other(
+    first, added, expected, sweep, command, trained, tmp_path
+):
+    sweep(first)
+    assert command("-m", f"resume={tmp_path}", added)[0] == 0
+    earlier = [settings | {"seed": 1} for settings in trained]
+    trained.clear()
+    assert command("-m", f"resume={tmp_path}", "seed=1")[0] == 0
+    assert sorted(trained.values("env.id")) == expected
+    assert all(settings in earlier for settings in trained)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +161,14 @@ def test_a_job_that_another_command_runs_is_left_alone(sweep, trained, tmp_path)
 def test_a_grid_in_a_file_means_what_it_does_on_the_command_line(sweep, trained, tmp_path):
     assert sweep(own_file(tmp_path, "experiment/grid", GRID_FILE), "experiment=grid")[0] == 0
     assert names(tmp_path) == ["algo=ppo,algo.clip=0.1", "algo=ppo,algo.clip=0.2", "algo=reinforce"]
+
+
+def test_a_sweep_remembers_the_users_files_whatever_their_names(sweep, command, trained, tmp_path):
+    own_file(tmp_path, "env/2d", "defaults: [cartpole]")
+    own = own_file(tmp_path, "experiment/1st", "algo: {epochs: 1}")
+    assert sweep(own, "experiment=1st", "env=2d,acrobot")[0] == 0
+    assert command("-m", f"resume={tmp_path}", "seed=1")[0] == 0
+    assert trained.values("algo.epochs", "seed") == [(1, 0), (1, 0), (1, 1), (1, 1)]
 
 
 def test_a_search_in_a_file_averages_its_seeds(command, trained, tmp_path):

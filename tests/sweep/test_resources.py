@@ -2,12 +2,15 @@
 
 import heapq
 import random
+import sys
 from types import SimpleNamespace
 
 import pytest
 
+from rlgrad.runs.plan import Job
 from rlgrad.sweep import resources
-from rlgrad.sweep.progress import seconds_left
+from rlgrad.sweep.job import Task
+from rlgrad.sweep.progress import Progress, seconds_left
 from rlgrad.sweep.resources import MemoryWatch, share_out
 from rlgrad.system import processes
 
@@ -81,3 +84,21 @@ def test_the_time_left_holds_although_settings_differ_tenfold(seed):
         seconds[setting] = [lengths[setting]]
     assert forecasts == pytest.approx([now] * len(forecasts), rel=0.05) != []
     assert seconds_left({"a": [10], "b": [40]}, [], [("c", 1.0)] * 4, 2) == (20, 80)
+
+
+def test_a_terminal_gets_one_line_and_each_warning_once(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    progress = Progress(total=3, finished=0, slots=1, shows_jobs=False)
+    for seed in range(3):
+        job = Job(name=f"seed={seed}")
+        task = Task(tmp_path, job, [{"train.total_steps": 9}], [], is_typed=True, trust=False)
+        progress.start(task)
+        progress.warn(task, f"Warning: the KL is 0.{seed}.")
+        progress.end(task, "finished" if seed else "failed")
+        progress.show([])
+    output, errors = capsys.readouterr()
+    assert ("\n" in output, output.split("\r")[-2].strip()) == (
+        False,
+        "2 of 3 jobs finished, 1 failed",
+    )
+    assert errors == "seed=0: Warning: the KL is 0.0.\n"
