@@ -188,6 +188,8 @@ def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int 
         "rsl_rl": partial(contestants.rsl_rl_on_pole, *work),
     }
     if device == "cuda":
+        opaque = partial(entries["rlgrad"], "env._target_=pole.OpaquePole")
+        entries["rlgrad, the simulator outside the graph"] = opaque
         entries["rlgrad, no graphs"] = partial(entries["rlgrad"], "device.replay=false")
     race(f"The same work on {device}: a torch simulator of {count:,} environments", rounds, entries)
 

@@ -182,6 +182,7 @@ ROWS = {
     "cnn": Row("The Nature CNN", _PICTURES, ("rlgrad", "sb3")),
     "gru": Row("GRU", Work(settings=("network=gru",), updates=8)),
     "transformer": Row("Transformer", Work(settings=("network=transformer",), updates=8)),
+    "variant": Row("A variant of PPO", Work(settings=("algo._target_=feature_variant.Wide",))),
     "reinforce": Row("REINFORCE", Work(settings=("algo=reinforce",))),
     "a2c": Row("A2C", Work(settings=("algo=a2c",))),
     "masks": Row("Action masks", Work("feature_tasks:Valves-v0")),

@@ -45,3 +45,9 @@ class Pole(VecEnv):
         self.state = self._starts().where(dones[:, None], state)
         self.episode_length_buf = lengths.masked_fill(dones, 0)
         return self.get_observations(), torch.ones_like(angle), dones, {"time_outs": time_outs}
+
+
+class OpaquePole(Pole):
+    """The same, as a simulator that no CUDA graph can hold."""
+
+    is_recordable = False
