@@ -18,7 +18,6 @@ from rlgrad.report.sensitivity import against_each_key
 from rlgrad.system.text import number, printable
 
 STYLE_SHEET = Path(__file__).with_name("page.css")
-_ROWS_AT_A_GLANCE = 10
 _MAX_KEYS_DRAWN = 4
 _BORDERS = {"-": "solid", "--": "dashed", ":": "dotted"}
 _HEAD = """\
@@ -55,6 +54,7 @@ def as_fragment(report: Report, look: Look, in_full: bool = False) -> str:
         ylabel=look.ylabel,
         title="",
         labels=look.labels,
+        is_for_screen=True,
         is_dark=look.is_dark,
         shows_evaluation=report.question.is_evaluation,
         order=sorted({look.labels[group.name] for group in drawn}),
@@ -105,12 +105,8 @@ def _progress(sweep: Progress) -> str:
 
 def _card(report: Report, comparison: Comparison, look: Look) -> str:
     """Return an environment's verdict, its ranking, and the curves, whose legend that is."""
-    ranking = tables.scores_table(report, comparison, tables.NOT_AT_A_GLANCE)
-    ranking = ranking._replace(rows=ranking.rows[:_ROWS_AT_A_GLANCE])
-    if len(comparison.rows) > _ROWS_AT_A_GLANCE:
-        title = f"{ranking.title}: the best {_ROWS_AT_A_GLANCE} of {len(comparison.rows)} groups"
-        ranking = ranking._replace(title=title)
-    shown = comparison.groups[:_ROWS_AT_A_GLANCE]
+    ranking = tables.scores_at_a_glance(report, comparison)
+    shown = comparison.groups[: tables.ROWS_AT_A_GLANCE]
     waiting = tables.listing("No final score yet", (g.method for g in shown if not g.scores))
     markers = {group.method: _swatch(look.labels[group.name], look) for group in shown}
     look = look._replace(size=(6.6, 2.9), has_legend=False)
@@ -148,7 +144,7 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _swatch(label: str, look: Look) -> str:
-    style = plots.line_style(look.order.index(label), look.is_dark)
+    style = plots.line_style(look.order.index(label), look)
     border = f"{_BORDERS[style['linestyle']]} {style['color']}"
     return f'<span class="swatch" style="border-top: 3px {border}"></span>'
 

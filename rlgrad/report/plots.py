@@ -68,17 +68,18 @@ class Look(NamedTuple):
     seeds: bool = False  # draw each run in place of the bands
     shows_evaluation: bool = False  # mark each group's final evaluation after its curve
     has_legend: bool = True
+    is_for_screen: bool = False  # where colours suffice to tell lines apart
     is_dark: bool = False
     order: Sequence[str] = ()  # of the labels' styles, where several figures must agree
 
 
-def line_style(index: int, is_dark: bool = False) -> Row:
+def line_style(index: int, look: Look | None = None) -> Row:
     """Return a line's style. The first 24 all differ in their marker, and so even in grey."""
     lap, place = divmod(index, len(_COLOURS))
     colour = _COLOURS[place]
     return {
-        "color": _ON_DARK.get(colour, colour) if is_dark else colour,
-        "linestyle": ("-", "--", ":")[index % 3],
+        "color": _ON_DARK.get(colour, colour) if look and look.is_dark else colour,
+        "linestyle": ("-", "--", ":")[(lap if look and look.is_for_screen else index) % 3],
         "marker": _MARKERS[(place + 2 * lap) % len(_MARKERS)],
         "fillstyle": ("full", "none", "left")[lap % 3],
     }
@@ -106,7 +107,7 @@ class _Canvas:
         """Return a label's style, and put it in the legend."""
         self.legend.setdefault(label, "")
         order = list(dict.fromkeys([*self.look.order, *self.legend]))
-        return line_style(order.index(label), self.look.is_dark)
+        return line_style(order.index(label), self.look)
 
     def save(self) -> bytes:
         """Return the figure as the content of a file."""
@@ -182,8 +183,17 @@ def _draw_bands(canvas: _Canvas, chart: Axes, groups: list[Group], metric: str, 
         x, mean, *ends = group.band(metric, axis)
         style = canvas.style(canvas.look.labels[group.name])
         layer = 3 - index / len(groups)  # the best group's line lies on top
+        width = 2.5 if index == 0 and canvas.look.is_for_screen else 1.5
         first_marker = index * 7 % min(20, len(x) or 1)
-        chart.plot(x, mean, **style, markevery=(first_marker, 20), markersize=4, zorder=layer)
+        chart.plot(
+            x,
+            mean,
+            **style,
+            markevery=(first_marker, 20),
+            markersize=4,
+            zorder=layer,
+            linewidth=width,
+        )
         if canvas.look.seeds:
             for run in group.runs:
                 curve = run.curves.get((metric, axis), ())

@@ -70,6 +70,8 @@ def compare_groups(
     )
     unfinished += sum(len(sweep.unstarted) + sweep.trials_to_come for sweep in sweeps)
     verdict = tests.verdict(unfinished)
+    if all(run.failed for run in all_runs(groups)):
+        verdict = Verdict("Every run so far has failed.")
     tiers = tests.tiers()
     if len(tiers) > 1 and len(tiers[0]) > 1:
         verdict = verdict._replace(text=verdict.text + tests.what_all_beat(tiers[0]))

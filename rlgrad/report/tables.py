@@ -19,7 +19,8 @@ _ACTIONS = "Actions"
 _MAX_NAME_WIDTH = 100  # characters, of all the columns together
 _DETAILS = ("IQM's interval", "Steps to solve", "Seconds to solve")
 NOT_FOR_A_PAPER = (*_DETAILS, "Range", "Solved")
-NOT_AT_A_GLANCE = (*_DETAILS, "IQM", "Solved")
+ROWS_AT_A_GLANCE = 10
+_EQUAL_BUDGETS = 1.05  # the longest runs' steps over the shortest's
 
 
 class Table(NamedTuple):
@@ -91,6 +92,18 @@ def scores_table(report: Report, comparison: Comparison, leave_out: Sequence[str
             cells[f"{metric}'s interval"] = _interval(figures)
         rows.append({column: cell for column, cell in cells.items() if column not in leave_out})
     return _saying_how(f"{comparison.environment}, {report.question.score_name}", rows)
+
+
+def scores_at_a_glance(report: Report, comparison: Comparison) -> Table:
+    """Return the top of the ranking, in few columns. Steps are shown only if they differ."""
+    leave_out = [*_DETAILS, "IQM", "Solved"]
+    steps = [row["steps"] for row in comparison.rows]
+    if steps and max(steps) <= _EQUAL_BUDGETS * min(steps):
+        leave_out.append("Steps")
+    title, rows = scores_table(report, comparison, leave_out)
+    if len(rows) > ROWS_AT_A_GLANCE:
+        title += f" (the best {ROWS_AT_A_GLANCE} of {len(rows)} groups)"
+    return Table(title, rows[:ROWS_AT_A_GLANCE])
 
 
 def baseline_table(comparison: Comparison) -> Table:

@@ -15,11 +15,11 @@ from rlgrad.runs.names import environment_name
 # before a space among the charts, and after it among the columns of HParams. So the charts open on
 # each environment's score, and HParams on the five columns that all environments share.
 _CHART = "Score/{}"
-_FINAL = "Score summary/1 final evaluation"
-_LATEST = "Score summary/2 latest in training"
-_MEAN = "Score summary/3 mean in training"
-_BEST = "Score summary/4 best in training"
-_STEPS = "Score summary/5 steps"
+_FINAL = "Score (all)/1 eval"
+_LATEST = "Score (all)/2 latest"
+_MEAN = "Score (all)/3 mean"
+_BEST = "Score (all)/4 best"
+_STEPS = "Score (all)/5 steps"
 _FEWEST_EPISODES = 10  # more would lag far behind a short run
 _FEWEST_POINTS = 100
 _MOST_POINTS = 1000  # TensorBoard keeps no more
@@ -40,6 +40,9 @@ class ScoreCurve:
         spacing = min(budget // _FEWEST_POINTS, _USUAL_SPACING)
         self._spacing = max(spacing, budget // _MOST_POINTS, 1)
         self._next_step = self._spacing
+        # Of episodes that begin together the shortest end first, and alone they would mislead.
+        parallel = settings.get("env.num_envs")
+        self._first_episodes = min(parallel, _FEWEST_EPISODES) if isinstance(parallel, int) else 1
         self._latest = deque[float](maxlen=_FEWEST_EPISODES)
         self._new: list[float] = []
         self._score: float | None = None
@@ -66,7 +69,7 @@ class ScoreCurve:
         while self._next_step <= last_step:
             step = self._next_step
             self._next_step += self._spacing
-            if self._new:
+            if self._new and len(self._latest) >= self._first_episodes:
                 self._score = fmean(
                     self._new if len(self._new) > _FEWEST_EPISODES else self._latest
                 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rlgrad.report.conclusion import LINK, conclusion
-from tests.report.helpers import finish_job, verdict, write_plan
+from tests.report.helpers import config_values, finish_job, verdict, write_plan, write_runs
 
 RATES = (0.1, 0.2, 0.3, 0.4)
 
@@ -77,3 +77,17 @@ def test_the_conclusion_has_the_ranking_the_best_run_and_the_link(command):
     assert text.endswith(LINK)
     Path("empty").mkdir()
     assert conclusion(Path("empty")).startswith("Report:")
+
+
+def test_a_conclusion_on_many_environments_has_a_row_for_each(command):
+    for size in range(7):
+        env = config_values()["env"] | {"kwargs": {"size": size}}
+        write_runs(f"runs/{size}", [size], changes={"env": env})
+    lines = conclusion(Path("runs")).splitlines()
+    assert (len(lines), lines[8].split()[1:4]) == (13, ["env.kwargs.size=6", "algo=ppo", "6"])
+
+
+def test_runs_that_all_failed_get_no_advice_to_add_seeds(report):
+    write_runs("runs/a", [1], "algo=ppo", status="failed", eval=None)
+    write_runs("runs/b", [1], "algo=a2c", status="failed", eval=None)
+    assert (verdict(report()), report()["more_seeds"]) == ("Every run so far has failed.", {})

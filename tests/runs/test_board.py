@@ -72,7 +72,7 @@ def test_hparams_opens_on_the_swept_keys_and_the_score_and_groups_the_seeds(tmp_
         log_run(path, *overrides[:-1], seed=int(overrides[-1][-1]))
     tab = HParams(tmp_path)
     assert set(tab.columns) == {"algo", "env", "optimizer.lr"}
-    assert tab.metrics[0] == "Score summary/1 final evaluation"
+    assert tab.metrics[0] == "Score (all)/1 eval"
     assert len(tab.rows()) == 8
     for row in tab.rows():  # Parallel Coordinates draws only the rows that have every column
         values = {value["name"]["tag"]: value["value"] for value in row["metricValues"]}
@@ -129,7 +129,9 @@ def test_the_score_has_a_point_every_hundredth_of_the_budget_however_long_the_ep
 def test_a_resumed_run_draws_the_same_score(tmp_path):
     for name, stops in (("whole", [0]), ("resumed", [0, 420])):
         (folder := tmp_path / name).mkdir()
-        (folder / "config.yaml").write_text(yaml.safe_dump(config_values("train.total_steps=1k")))
+        (folder / "config.yaml").write_text(
+            yaml.safe_dump(config_values("train.total_steps=1k", "env.num_envs=8"))
+        )
         for stop in stops:
             with closing(MetricsLog(folder, stop)) as log:
                 for step in range(stop + 7, 1000, 7):
@@ -138,4 +140,4 @@ def test_a_resumed_run_draws_the_same_score(tmp_path):
         {event.step: event.value for event in board(tmp_path / name).Scalars("Score/CartPole-v1")}
         for name in ("whole", "resumed")
     )
-    assert (len(whole), resumed) == (99, whole)
+    assert (list(whole), resumed) == (list(range(60, 1000, 10)), whole)  # from the eighth episode
