@@ -143,6 +143,24 @@ def test_the_printed_command_adds_the_missing_seeds(call, report):
     assert [sorted(g["seeds"]) for g in report("my runs")["groups"]] == [[7, 8, 9, 10, 11]] * 2
 
 
+@pytest.mark.slow
+def test_so_it_does_for_runs_that_were_in_no_sweep(call, report):
+    short = ("train.total_steps=32", "env.num_envs=2", "eval.episodes=1")
+    pay = ("env._target_=tests.toy_envs.RandomPay", "~env.id")
+    for gamma in (0.5, 0.9):
+        call(
+            *short,
+            *pay,
+            f"algo.gamma={gamma}",
+            f"hydra.run.dir='runs/a={gamma},b'",
+            main=train_main,
+        )
+    (more,) = report()["more_seeds"].values()
+    for command in more["command"].split(" && "):
+        assert call(*shlex.split(command)[1:], main=train_main)[0] == 0
+    assert [sorted(g["seeds"]) for g in report()["groups"]] == [[0, 1, 2, 3, 4]] * 2
+
+
 def test_scores_across_environments(report, command):
     for algo, lead in (("ppo", 1), ("reinforce", 0)):
         write_runs(
