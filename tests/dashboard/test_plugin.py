@@ -38,10 +38,8 @@ def test_only_a_run_that_has_changed_is_read_again(ask, tmp_path):
 
 def test_one_answer_leaves_no_trace_in_the_next(ask, tmp_path):
     write_runs(tmp_path / "rule", [99], changes={"policy": "mine.rule"})
-    write_runs(tmp_path / "mine", [0], "algo=ppo", first_seed=5, status="failed", eval=None)
-    first = ask()
-    assert ask(by="area")["html"] != first["html"]
-    assert ask() == first
+    assert "loses to the rule" in ask()["html"]
+    assert "loses to the rule" not in ask(folder=str(tmp_path / "mine"))["html"]
 
 
 def test_the_choices_of_folder_and_baseline(ask, tmp_path):

@@ -10,8 +10,6 @@ from rlgrad.report.compare import build_report
 from rlgrad.report.rows import EVALUATION, Question, Run
 from tests.report.helpers import config_values
 
-SEEDS = 6
-
 
 def ranking(scores, within=None, **question):
     """`scores` has those of each group. `within` tells for each whether it meets its limit."""
@@ -28,9 +26,13 @@ def ranking(scores, within=None, **question):
 
 
 @settings(max_examples=25)
-@given(st.lists(st.integers(0, 12), min_size=2, max_size=4, unique=True), st.booleans())
-def test_the_tiers_the_verdict_and_the_baseline_agree(means, minimize):
-    scores = [[mean + seed + mean / 99 for seed in range(SEEDS)] for mean in means]
+@given(
+    st.lists(st.integers(0, 12), min_size=2, max_size=4, unique=True),
+    st.integers(4, 6),
+    st.booleans(),
+)
+def test_the_tiers_the_verdict_and_the_baseline_agree(means, seeds, minimize):
+    scores = [[mean + seed + mean / 99 for seed in range(seeds)] for mean in means]
     result = ranking(scores, minimize=minimize)
     tiers = [row["tier"] for row in result.rows]
     assert tiers == sorted(tiers)
