@@ -57,7 +57,10 @@ def log_run(folder, *overrides, seed=0, summary=None):
 
 
 def test_a_run_of_its_own_has_a_column_for_every_setting_and_metric(tmp_path):
-    train(make_config("algo=a2c", "train.total_steps=400", "eval.episodes=1"), tmp_path / "a")
+    train(
+        make_config("algo=a2c", "env.num_envs=2", "train.total_steps=400", "eval.episodes=1"),
+        tmp_path / "a",
+    )
     (row,) = HParams(tmp_path).rows()
     assert row["name"] == f"a in {tmp_path.name}"
     expected = {"algo": "a2c", "env": "CartPole-v1", "train.total_steps": 400, "note": "null"}
