@@ -101,9 +101,11 @@ def _choice(group: str, path: Path) -> str:
     text = path.read_text(encoding="utf-8")
     values: Any = OmegaConf.to_container(OmegaConf.create(text))
     about = [text.partition("\n")[0].removeprefix("# ")]
+    base = ""
     for entry in values.pop("defaults", ()):
         if isinstance(entry, str) and entry != "_self_":
-            about.append(f"It builds on `{group}={entry}`.")
+            base = f"[`{group}={entry}`](#{group}{entry})"
+            about.append(f"It builds on {base}.")
     fields = {}
     comments = _yaml_comments(text)
     target = values.get("_target_", "???")
@@ -122,6 +124,8 @@ def _choice(group: str, path: Path) -> str:
         meaning = comments.get(name, "")
         if not meaning and key in SCHEMA_FIELDS:
             meaning = f"See [`{group}`](#{group})"
+        elif not meaning and base:
+            meaning = f"See {base}"
         rows.append((f"`{key}`", _values(field) if field else "", default, meaning))
     table = _table(("Key", "Values", "Default", "Meaning"), rows)
     return f"### `{group}={path.stem}`\n\n{' '.join(about)}\n\n{table}"
