@@ -1,5 +1,6 @@
 """`rlgrad-train`"""
 
+import gc
 import json
 import secrets
 import sys
@@ -125,6 +126,7 @@ def _resume(arguments: list[str], options: Options) -> None:
     elif options.is_preview:
         raise InputError(f"--explain does not go with one run's resume=. See {folder}/config.yaml.")
     else:
+        preload_training()
         rlgrad.resume(folder, *overrides, trust=options.trust)
 
 
@@ -234,8 +236,12 @@ def _run(options: Options, composed: Any) -> None:
     try:
         # Errors are handled here too, or Hydra would print a line of its own above the message.
         with exit_codes(), plain_errors():
-            config = to_config(composed, overrides)
-            preload_training()
+            gc.disable()  # checking a config imports torch, which `preload_training` explains
+            try:
+                config = to_config(composed, overrides)
+                preload_training()
+            finally:
+                gc.enable()
             origin = {"command": options.command, "choices": chosen_files()}
             rlgrad.train(config, folder, origin=origin)
     finally:

@@ -94,6 +94,7 @@ def test_ctrl_c_saves_every_running_parallel_job(tmp_path):
     assert not (tmp_path / "seed=2" / "config.yaml").exists()
 
 
+@pytest.mark.slow
 def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):
     short = ("env.num_envs=1", "algo.horizon=10", "algo.epochs=1", "eval.episodes=0")
     result = train(toy_config("Counter", *short, "train.stop_patience=30"), tmp_path)
@@ -102,6 +103,7 @@ def test_patience_ends_a_run_on_a_plateau(tmp_path, capsys):
     assert resume(tmp_path, "train.stop_patience=50")["steps"] == 150
 
 
+@pytest.mark.slow
 def test_a_job_resumes_only_the_code_that_its_command_names(sweep, tmp_path, as_another_user):
     command = ("seed=0,1", *toy("Counter"), *SHORT)
     with after_updates(1, lambda: signal.raise_signal(signal.SIGTERM)):

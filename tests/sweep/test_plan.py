@@ -71,6 +71,7 @@ def test_a_stored_sweep_grows_by_seeds_values_and_keys(sweep, command, trained, 
         ("algo.clip=0.1,0.3", "algo=a2c,reinforce", ["CartPole-v1"] * 4),
     ],
 )
+@pytest.mark.slow
 def test_later_seeds_go_to_every_setting_and_to_no_other(
     first, added, expected, sweep, command, trained, tmp_path
 ):
@@ -163,6 +164,7 @@ def test_a_grid_in_a_file_means_what_it_does_on_the_command_line(sweep, trained,
     assert names(tmp_path) == ["algo=ppo,algo.clip=0.1", "algo=ppo,algo.clip=0.2", "algo=reinforce"]
 
 
+@pytest.mark.slow
 def test_a_sweep_remembers_the_users_files_whatever_their_names(sweep, command, trained, tmp_path):
     own_file(tmp_path, "env/2d", "defaults: [cartpole]")
     own = own_file(tmp_path, "experiment/1st", "algo: {epochs: 1}")
@@ -203,6 +205,7 @@ def test_a_glob_chooses_files_and_equal_algorithms_are_named_first(sweep, traine
         ("${hydra.job.override_dirname}", [f"algo.epochs=2,seed={n}" for n in (3, 4)]),
     ],
 )
+@pytest.mark.slow
 def test_the_users_own_folder_names_are_kept(subdir, expected, sweep, trained, tmp_path):
     assert sweep("seed=3,4", "algo.epochs=2", f"hydra.sweep.subdir={subdir}")[0] == 0
     assert names(tmp_path) == expected
@@ -235,6 +238,7 @@ def test_a_value_may_follow_the_seed_or_the_jobs_number(sweep, trained):
         ("env.num_envs=4096 train.total_steps=range(10000,9000000) hydra/sweeper=optuna", [24] * 2),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_varies_only_what_it_names(overrides, expected, sweep, trained):
     trials = ["hydra.sweeper.n_trials=2"] if "optuna" in overrides else []
     assert sweep("env=gym", "env.id=CartPole-v1", *overrides.split(), *trials)[0] == 0

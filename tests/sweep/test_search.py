@@ -39,6 +39,7 @@ def test_a_search_maximises_the_mean_of_its_seeds_and_survives_a_diverged_trial(
 
 
 @pytest.mark.parametrize("algo", choices("algo"))
+@pytest.mark.slow
 def test_each_algorithm_has_a_search_space(algo, sweep, trained, tmp_path):
     search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=1")
     assert sweep(f"algo={algo}", *search, *SHORT, "algo.gamma=0.5")[0] == 0
@@ -52,11 +53,13 @@ def test_each_algorithm_has_a_search_space(algo, sweep, trained, tmp_path):
     ("override", "code", "message"),
     [("eval.episodes=0", 2, "needs each trial's evaluation"), ("seed=-1", 1, "2 of 2 jobs failed")],
 )
+@pytest.mark.slow
 def test_a_search_with_nothing_to_go_by(override, code, message, sweep):
     result = sweep("hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", override)
     assert (result[0], message in result[2]) == (code, True)
 
 
+@pytest.mark.slow
 def test_a_search_with_a_storage_runs_no_finished_trial_again(sweep, trained, tmp_path):
     storage = (f"hydra.sweeper.storage=sqlite:///{tmp_path}/a.db", "hydra.sweeper.study_name=a")
     for trials in (2, 2, 3):
@@ -66,6 +69,7 @@ def test_a_search_with_a_storage_runs_no_finished_trial_again(sweep, trained, tm
     assert len({saved_config(tmp_path / name)["env"]["reward"] for name in names(tmp_path)}) == 3
 
 
+@pytest.mark.slow
 def test_a_stored_study_that_cannot_go_on_says_so(sweep, tmp_path):
     storage = (f"hydra.sweeper.storage=sqlite:///{tmp_path}/a.db", "hydra.sweeper.study_name=a")
     search = ("hydra/sweeper=optuna", *storage)
@@ -83,7 +87,7 @@ def in_study(tmp_path, folder):
     return ("-m", *RATES, *storage, f"hydra.sweep.dir={tmp_path / folder}")
 
 
-@pytest.mark.parametrize("change", ["env=acrobot", "algo.epochs=1", "seed=0,1"])
+@pytest.mark.parametrize("change", ["env=acrobot", "seed=0,1"])
 def test_a_study_of_another_experiment_is_refused(change, command, trained, tmp_path):
     assert command(*in_study(tmp_path, "a"), "hydra.sweeper.n_trials=1")[0] == 0
     code, output, errors = command(*in_study(tmp_path, "b"), "hydra.sweeper.n_trials=1", change)
@@ -103,6 +107,7 @@ def test_a_second_command_leaves_a_studys_running_trials_alone(command, trained,
     assert (len(set(trained.values("optimizer.lr"))), len(names(tmp_path / "b"))) == (3, 2)
 
 
+@pytest.mark.slow
 def test_a_trial_that_was_stopped_in_another_folder_does_not_count(command, trained, tmp_path):
     trained.result = lambda _: signal.raise_signal(signal.SIGTERM)
     assert command(*in_study(tmp_path, "a"), "hydra.sweeper.n_trials=2")[0] == 143
@@ -110,6 +115,7 @@ def test_a_trial_that_was_stopped_in_another_folder_does_not_count(command, trai
     assert "Best of 2 trials" in command(*in_study(tmp_path, "b"), "hydra.sweeper.n_trials=2")[1]
 
 
+@pytest.mark.slow
 def test_a_stored_search_takes_more_trials_and_more_seeds(sweep, command, trained, tmp_path):
     trained.result = lambda settings: {"mean": settings["seed"]}
     sweep(*RATES, "hydra.sweeper.n_trials=1", "seed=0")

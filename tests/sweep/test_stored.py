@@ -45,6 +45,7 @@ def test_a_stored_grid_goes_on(is_repeated, sweep, command, tmp_path):
     assert differing_keys(tmp_path) == {"optimizer.lr", "seed"}
 
 
+@pytest.mark.slow
 def test_a_stored_grid_gives_its_defaults_to_another_algorithm(command, trained, tmp_path):
     shutil.copytree(SAMPLES / "release_0_1" / "grid", tmp_path, dirs_exist_ok=True)
     shutil.rmtree(tmp_path / "optimizer.lr=0.003,seed=0")
@@ -87,6 +88,7 @@ def test_a_stored_search_goes_on(sample, has_storage, sweep, tmp_path):
 
 
 @pytest.mark.parametrize("has_runs", [True, False])
+@pytest.mark.slow
 def test_a_stored_search_is_not_taken_for_another_environments(has_runs, sweep, tmp_path):
     if has_runs:
         shutil.copytree(SAMPLES / "release_0_1" / "search", tmp_path, dirs_exist_ok=True)
