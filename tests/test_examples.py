@@ -10,7 +10,15 @@ import pytest
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-GAINS = {"auxiliary_loss": 0.15, "curriculum": 0.8, "notebook": 100, "rnd": 0.8}
+GAINS = {
+    "auxiliary_loss": 0.15,
+    "curriculum": 0.8,
+    "dispatch": 0.02,
+    "inventory": 100,
+    "notebook": 100,
+    "recall": 0.4,
+    "rnd": 0.8,
+}
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda file: file.stem)
