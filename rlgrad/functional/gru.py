@@ -34,7 +34,8 @@ class _States(Function):
         size = first.shape[1]
         # Gate by gate, so that each operation in the loop reads one block of memory.
         by_gate = inputs.view(steps, count, 3, size).transpose(1, 2)
-        gates = bias.view(3, 1, size).repeat(steps, 1, count, 1)  # become r, z and (W h + b)[n]
+        gates = inputs.new_empty(by_gate.shape)  # they become r, z and (W h + b)[n]
+        gates.copy_(bias.view(3, 1, size))
         gates[:, :2] += by_gate[:, :2]
         news = by_gate[:, 2].clone(memory_format=torch.contiguous_format)
         weights = weight.view(3, size, size).mT.contiguous()
