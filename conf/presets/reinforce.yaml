@@ -24,14 +24,22 @@ env=pong:
     entropy_weight: 0.012
     entropy_schedule: linear
 env=pong network=sparse_mlp:
-  train: {final_temperature: 0.25}
-  env: {frame_stack: 2, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
+  train: {total_steps: 1_200_000, final_temperature: 0.25, average_weights: 0.07}
+  env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
   network:
-    hidden: [128]  # with no clip to hold it, a larger network soon freezes on a poor policy
-    init_std: 0.01
-    patches: [4, 7]
+    embedding: 64
+    hidden: [64]
+    init_std: 0.005
+    neighbours: 12
+    patches: [4, 7, 14]
+    patch_overlap: 0.33
+    motion_gain: 6.0  # each sample serves for one step, which must suffice to learn speeds
+  algo:
+    gamma: 0.985
+    value_weight: 0.1  # whole returns are noisy targets, and would swamp the policy's features
+  optimizer: {max_grad_norm: 5.0}
 env=pong network=sparse_mlp optimizer=adam:
-  optimizer: {lr: 1.3e-3}
+  optimizer: {lr: 2.8e-3, betas: [0.8, 0.99], eps: 3e-5}
 
 # With no budget from the user, and outside a sweep, a run ends once it has won.
 env=pong budget=open:

@@ -100,7 +100,7 @@ class InferencePolicy:
         if greedy is None:
             greedy = self.greedy
         chosen = policy.mode() if greedy else policy.sample(self._generator)
-        if not policy.log_prob(chosen).isfinite().all():
+        if not policy.is_finite():
             raise InputError("The agent has no action for so large an observation. Clip it first.")
         self.memory = memory
         space = agent.spaces.action_space
