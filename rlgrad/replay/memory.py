@@ -51,6 +51,8 @@ class Memory:
             if _overlap(written, view):
                 return self._merge(view, writes[: index + 1])
         shape = [view.shape[axis] for axis in _axes(view)] if _is_dense(view) else [_extent(view)]
+        if math.prod(view.shape) == _extent(view) and _is_row_major(view):
+            shape = list(view.shape)  # with its axes of size 1, which spares a node
         source = _contiguous(view, view.offset, shape)
         if source not in self.inputs:
             self.inputs[source] = self._graph.input(view.dtype, shape)
@@ -103,6 +105,10 @@ def _is_dense(view: View) -> bool:
             return False
         expected *= view.shape[axis]
     return True
+
+
+def _is_row_major(view: View) -> bool:
+    return _is_dense(view) and _axes(view) == sorted(_axes(view))
 
 
 def _contiguous(like: View, offset: int, shape: list[int]) -> View:
