@@ -1,11 +1,11 @@
 """Holding logged quantities under their limits, by a Lagrangian whose multipliers are controlled.
 
-Each limit has a critic of its cost and a multiplier. The algorithm learns from
+The algorithm learns from the rewards
 
-    r'[t] = r[t] - multiplier * (cost[t] + gamma * V_cost(s[t+1]) - V_cost(s[t]))
+    r'[t] = (r[t] - sum(multiplier * cost[t])) / (1 + sum(multiplier))
 
-so its advantages are those of the reward, less the multiplier times those of the cost, and no
-algorithm needs to know of constraints. Its own critic need not follow a changing multiplier.
+so no algorithm needs to know of constraints, and its one critic learns the reward and the costs
+together. A critic for each cost is more usual, but gave clearly lower scores at the same limit.
 """
 
 import math
@@ -14,36 +14,28 @@ from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rlgrad.algos.minibatches import MinibatchSampler
-from rlgrad.algos.optimizer import Optimizer
-from rlgrad.algos.schedules import Schedules
-from rlgrad.config.schema import Config, NetworkConfig, OptimizerConfig
+from rlgrad.config.schema import Config
 from rlgrad.config.types import Metrics, State
 from rlgrad.envs.episodes import Episode
 from rlgrad.errors import InputError
-from rlgrad.functional.losses import value_loss
-from rlgrad.functional.returns import discounted_returns
-from rlgrad.nets.agent import Agent
-from rlgrad.nets.encoders import build_encoders, orthogonal
-from rlgrad.nets.inputs import viewed
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.rollout.moments import joint_moments
 from rlgrad.system.ranks import Ranks
 
 # The gains of the controller, on the multiplier's logarithm, for an error of the usual size.
-_PROPORTIONAL = 0.5
-_INTEGRAL = 0.08
-_DERIVATIVE = 0.5
+_PROPORTIONAL = 0.4
+_INTEGRAL = 0.06
+_DERIVATIVE = 0.3
 _SMOOTHING = 0.7  # the share of the smoothed error that an update keeps
 _SPREAD_MEMORY = 0.95
-_MARGIN = 0.05  # aiming at the limit itself would exceed it half of the time
+_CROSSINGS = 4  # of the limit, after which the gains have halved
+_MIN_GAIN = 0.25
 _MAX_ERROR = 4
-_LOG_RANGE = (-4.0, 7.0)  # the integral winds up no further
-_LAMBDA = 0.9
-_EPOCHS = 3
-_MINIBATCHES = 4
+_MARGIN = 0.05  # aiming at the limit itself would exceed it half of the time
+_LOG_RANGE = (-5.0, 7.0)  # the integral winds up no further
+_FIRST_LOG = -1.0  # a multiplier of 1 weighs a cost's deviation like the reward's
 
 
 @dataclass
@@ -53,13 +45,15 @@ class Multiplier:
         e              = (cost - limit) / the running RMS of that
         log multiplier = P * smoothed e + I * sum(e) + D * the change of smoothed e
 
-    Neither form depends on the units of the cost or of the reward.
+    So it does not depend on the cost's units. The gains shrink each time that the cost crosses
+    its limit (Kesten 1958), since a restless multiplier spends the updates on following it.
     """
 
-    value: float = 1.0
-    integral: float = 0.0
+    value: float = math.exp(_FIRST_LOG)
+    integral: float = _FIRST_LOG
     smoothed: float = 0.0
     mean_square: float = 0.0
+    crossings: int = 0
 
     def update(self, excess: float) -> None:
         """Follow how far the cost is above its limit, or below it if negative."""
@@ -68,50 +62,26 @@ class Multiplier:
         kept = _SPREAD_MEMORY if self.mean_square else 0
         self.mean_square = kept * self.mean_square + (1 - kept) * excess**2
         change = (1 - _SMOOTHING) * (error - self.smoothed)
+        self.crossings += self.smoothed * (self.smoothed + change) < 0
         self.smoothed += change
+        gain = max(_CROSSINGS / (_CROSSINGS + self.crossings), _MIN_GAIN)
         low, high = _LOG_RANGE
-        self.integral = min(max(self.integral + _INTEGRAL * error, low), high)
-        self.value = math.exp(self.integral + _PROPORTIONAL * self.smoothed + _DERIVATIVE * change)
-
-
-class CostCritic(nn.Module):
-    """The agent's inputs -> an encoder of its own -> a value for each cost, [B, costs]."""
-
-    def __init__(self, agent: Agent, network: NetworkConfig, costs: int) -> None:
-        super().__init__()
-        network = network.changed(policy_keys=network.critic_keys)
-        ((self.encoder, self.view, width),) = build_encoders(network, agent.inputs, False)
-        self.head = orthogonal(nn.Linear(width, costs), 0.0)
-        self._read = agent.inputs.forward  # a method, so that the agent alone saves those layers
-        self._past_size = agent.inputs.state_size
-
-    def forward(self, obs: Tensor, states: Tensor) -> Tensor:
-        """Return the values, in units of each cost's scale."""
-        seen, _ = self._read(obs, states[:, : self._past_size])
-        values: Tensor = self.head(self.encoder(viewed(seen, self.view)))
-        return values
+        self.integral = min(max(self.integral + gain * _INTEGRAL * error, low), high)
+        reaction = _PROPORTIONAL * self.smoothed + _DERIVATIVE * change
+        self.value = math.exp(self.integral + gain * reaction)
 
 
 class Constraints:
-    """The critics and the multipliers of all of a run's limits."""
+    """The multipliers of all of a run's limits."""
 
-    def __init__(self, config: Config, agent: Agent, gamma: float, seed: int, ranks: Ranks) -> None:
-        self._limits = {
-            key: limit - _MARGIN * abs(limit) for key, limit in config.constraints.items()
-        }
+    def __init__(self, config: Config, ranks: Ranks) -> None:
+        self._limits = {k: limit - _MARGIN * abs(limit) for k, limit in config.constraints.items()}
         self._summaries = config.env.log_info
-        self._gamma = gamma
         self._ranks = ranks
         self._multipliers = {key: Multiplier() for key in self._limits}
         # The deviations of the raw reward and of each cost, from when each first varied.
         self._reward_scale = 0.0
         self._cost_scales = dict.fromkeys(self._limits, 0.0)
-        self._critic = CostCritic(agent, config.network, len(self._limits)).to(agent.device).eval()
-        self._sampler = MinibatchSampler(None, seed)
-        optimizer = OptimizerConfig(_target_="torch.optim.Adam", lr=1e-3, schedule="constant")
-        self._optimizer = Optimizer(
-            self._critic, optimizer, Schedules(optimizer, agent.device), ranks
-        )
 
     def follow(self, rollout: Rollout, episodes: Sequence[Episode], length: float) -> Metrics:
         """Move each multiplier by this rollout's cost. `length` is that of a usual episode."""
@@ -137,35 +107,16 @@ class Constraints:
             metrics[f"constraint/{key}/multiplier"] = self._multipliers[key].value
         return metrics
 
-    def penalized(
-        self, rollout: Rollout, last_obs: Tensor, last_states: Tensor, return_size: float
-    ) -> Rollout:
-        """Return the rollout with each cost's advantage taken off its rewards, and fit the critic.
-
-        `last_obs` and `last_states` follow its last row, and its rewards were divided by
-        `return_size`.
-        """
-        costs = self._scaled_costs(rollout)
+    def penalized(self, rollout: Rollout, return_size: float) -> Rollout:
+        """Return the rollout with the costs taken off its rewards, which are per `return_size`."""
+        costs = self._scaled_costs(rollout).where(rollout.valid[..., None], 0)
         if not self._reward_scale:
             variance = joint_moments(rollout.rewards, rollout.valid, self._ranks).variance
             self._reward_scale = float(variance.sqrt()) * return_size
-        # The sum of costs with a deviation of 1 is about this large.
-        horizon = math.sqrt(1 / max(1 - self._gamma, 1e-3))
-        with torch.no_grad():
-            values = self._critic(rollout.packed_obs.flatten(0, 1), rollout.states.flatten(0, 1))
-            values = horizon * values.view_as(costs)
-            last_values = horizon * self._critic(last_obs, last_states)
-        following = torch.cat([values[1:], last_values[None]])
-        # A rollout lacks the last observation at a time limit, so the one before it stands in.
-        following = values.where(rollout.truncated[..., None], following)
-        following = following.masked_fill(rollout.return_ends[..., None], 0)
-        errors = (costs + self._gamma * following - values).where(rollout.valid[..., None], 0)
-        ends = rollout.ends[..., None].expand_as(errors)
-        targets = values + discounted_returns(errors, ends, self._gamma * _LAMBDA)
-        self._fit(rollout, targets / horizon)
-        multipliers = errors.new_tensor([each.value for each in self._multipliers.values()])
+        multipliers = [each.value for each in self._multipliers.values()]
         unit = self._reward_scale / return_size or 1.0
-        return replace(rollout, rewards=rollout.rewards - unit * errors @ multipliers)
+        penalties = unit * costs @ costs.new_tensor(multipliers)
+        return replace(rollout, rewards=(rollout.rewards - penalties) / (1 + sum(multipliers)))
 
     def _scaled_costs(self, rollout: Rollout) -> Tensor:
         """Return costs whose sum over an episode is what a limit is on, [T, N, costs]."""
@@ -183,24 +134,12 @@ class Constraints:
             columns.append(costs / (self._cost_scales[key] or math.inf))
         return torch.stack(columns, 2)
 
-    def _fit(self, rollout: Rollout, targets: Tensor) -> None:
-        size = math.ceil(rollout.valid.numel() / _MINIBATCHES)
-        size = max(self._ranks.all_gather(size))
-        for _ in range(_EPOCHS):
-            for indices, batch in self._sampler.shuffled(rollout, size):
-                values = self._critic(batch.packed_obs, batch.states)
-                loss = value_loss(values, targets.flatten(0, 1)[indices], "mse")
-                self._optimizer.step(loss, self._sampler.samples)
-
     def state_dict(self) -> State:
         """Return what a checkpoint needs."""
         return {
             "multipliers": {key: asdict(each) for key, each in self._multipliers.items()},
             "reward_scale": self._reward_scale,
             "cost_scales": self._cost_scales,
-            "critic": self._critic.state_dict(),
-            "optimizer": self._optimizer.torch_optimizer.state_dict(),
-            "generator": self._sampler.generator.get_state(),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -208,6 +147,3 @@ class Constraints:
         self._multipliers = {key: Multiplier(**state["multipliers"][key]) for key in self._limits}
         self._reward_scale = state["reward_scale"]
         self._cost_scales = state["cost_scales"]
-        self._critic.load_state_dict(state["critic"])
-        self._optimizer.torch_optimizer.load_state_dict(state["optimizer"])
-        self._sampler.generator.set_state(state["generator"])

@@ -24,8 +24,7 @@ class Stream(IntEnum):
     AUXILIARY_WEIGHTS = 10
     OPPONENTS = 11
     TEACHER = 12
-    COSTS = 13
-    WAY_TO_ACT = 14
+    WAY_TO_ACT = 13
 
 
 def derive_seed(seed: int, stream: Stream, index: int = 0) -> int:

@@ -108,16 +108,14 @@ def _assemble(
     collector = Collector(envs, agent, rewards, seed(Stream.ACTIONS), replayer, limited)
     teacher, demonstrations = _teacher(config, envs, agent, seed(Stream.TEACHER))
 
-    constraints = None
     with seeded(derive_seed(config.seed, Stream.AUXILIARY_WEIGHTS)):
         spaces = envs.spaces
         head = algorithm.make_head(agent.width, spaces.observation_space, spaces.action_space)
-        if limited:
-            constraints = Constraints(config, agent, algorithm.discount, seed(Stream.COSTS), ranks)
     if head is not None:
         head = head.to(agent.device).eval()
     learner = Learner(agent, config.optimizer, seed(Stream.MINIBATCHES), head, replayer, ranks)
 
+    constraints = Constraints(config, ranks) if limited else None
     max_window = max(config.train.stop_window, config.checkpoint.best_window)
     scores = Scores(target, max_window, config.log.running_return_smoothing, config.constraints)
     shared = config, agent, algorithm, learner

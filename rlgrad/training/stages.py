@@ -131,9 +131,7 @@ class Learning:
         columns = rollout.valid.shape[1] * rollout.ranks.count
         length = fmean(self.scores.lengths or [steps.stop / columns])
         metrics = self.constraints.follow(rollout, episodes, length)
-        actor = self.collector.actor
-        size = self.collector.rewards.return_size
-        return self.constraints.penalized(rollout, actor.observe(), actor.state, size), metrics
+        return self.constraints.penalized(rollout, self.collector.rewards.return_size), metrics
 
     def _rare_loss(self, played: Rollout, learned: Rollout) -> Callable[[], torch.Tensor] | None:
         if self.config.env.clip_rewards:  # which leaves no loss that stands out
