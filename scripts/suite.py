@@ -54,7 +54,7 @@ def sweep(tasks: list[Task], folder: Path, *settings: str) -> None:
         arguments = [
             *("-m", "env=gym", f"env.id={','.join(task.id for task in alike)}", *settings),
             *(f"train.total_steps={steps}", f"eval.episodes={episodes}", "eval.greedy=true"),
-            *("hydra/launcher=joblib", f"hydra.sweep.dir={folder / f'{steps}_{episodes}'}"),
+            f"hydra.sweep.dir={folder / f'{steps}_{episodes}'}",
         ]
         subprocess.run(command("train", *arguments), check=False)
 

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -100,11 +99,6 @@ class Sweep:
                 f"The sweep's folder {self.folder} cannot be written: {error.strerror}. "
                 "Choose another with hydra.sweep.dir=PATH."
             ) from None
-
-    def _load_more(self) -> None:
-        """Torch imports this when a run first needs it, which would cost every job a second."""
-        if not self.options.is_preview:
-            import_module("torch._dynamo")
 
     def _plan_of_runs(self) -> Plan:
         arguments = stored_arguments(self.folder) or []
