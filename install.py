@@ -21,15 +21,17 @@ CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 
 def has_nvidia_gpu() -> bool:
+    """Return whether NVIDIA's driver lists a GPU."""
     return bool(shutil.which("nvidia-smi")) and not run(["nvidia-smi", "-L"]).returncode
 
 
 def run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    """Run a command, and capture its output."""
     return subprocess.run(command, capture_output=True, text=True)
 
 
 def cpu_build(pip: list[str], index: list[str]) -> str | None:
-    """The newest there that rlgrad can use, such as 2.13.0+cpu."""
+    """Return the newest CPU build of torch there that rlgrad can use, such as 2.13.0+cpu."""
     (lowest,) = re.findall(r'"torch>=([\d.]+)"', (ROOT / "pyproject.toml").read_text("utf-8"))
     listed = run([*pip, "index", "versions", "torch", "--retries=0", "--timeout=10", *index]).stdout
     found = re.findall(r"([\d.]+)\+cpu", listed.partition("INSTALLED")[0])
@@ -37,11 +39,12 @@ def cpu_build(pip: list[str], index: list[str]) -> str | None:
 
 
 def parts(version: str) -> list[int]:
+    """Return a version's numbers."""
     return [int(part) for part in version.split(".")]
 
 
 def install_cpu_torch(pip: list[str]) -> None:
-    """From the user's own package index if it has that build, and otherwise from PyTorch's."""
+    """Install that build from the user's own package index, or else from PyTorch's."""
     for index in ([], [f"--index-url={CPU_INDEX}"]):
         if build := cpu_build(pip, index):
             subprocess.run([*pip, "install", "--no-deps", f"torch=={build}", *index], check=True)
@@ -50,6 +53,7 @@ def install_cpu_torch(pip: list[str]) -> None:
 
 
 def main() -> None:
+    """Make a virtual environment, and install rlgrad into it."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

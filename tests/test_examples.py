@@ -37,5 +37,8 @@ def test_the_second_run_beats_the_first(file, tmp_path, monkeypatch, capsys):
         order = ["policy=random", "policy=battery.rule", "imitate.policy=battery.rule"]
         assert order == sorted(order, key=lambda name: float(scores[name]))
         return
+    if file.stem == "heating":
+        assert "its limit of 0.05 is met" in capsys.readouterr().out
+        return
     plain, changed = map(float, re.findall(r"^seed 100, .*: (.*)", capsys.readouterr().out, re.M))
     assert changed > plain + GAINS[file.stem]

@@ -54,7 +54,7 @@ class Sweep:
 
     def call(self, work: Callable[[], _Result]) -> _Result:
         """Call a function that imports the user's code or starts CUDA, apart from any job."""
-        return call_in_child(work, self._load_more) if self.options.forks else work()
+        return call_in_child(work) if self.options.forks else work()
 
     def compose(self, points: Sequence[Point], is_tried_only: bool = False) -> list[WantedJob]:
         """Return the job of each point."""

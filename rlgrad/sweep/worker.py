@@ -81,14 +81,13 @@ class Worker:
         self._receiver.close()
 
 
-def call_in_child(work: Callable[[], _Result], meanwhile: Callable[[], None]) -> _Result:
+def call_in_child(work: Callable[[], _Result]) -> _Result:
     """Call a function in a forked process, so that this one never imports the user's code.
 
     Each job then imports that code itself, and so runs the version that its summary names.
     """
     worker = Worker(work, {}, fork=True, is_muted=False)
     try:
-        meanwhile()
         while not worker.poll(print):
             wait(worker.handles)
         result: _Result = worker.result()

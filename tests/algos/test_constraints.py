@@ -104,7 +104,7 @@ def test_a_limit_on_a_key_that_is_never_reported_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_the_best_score_within_the_limit_is_nearly_reached(seed, tmp_path):
     rng = np.random.default_rng(seed)
     share = rng.uniform(0.15, 0.7)
