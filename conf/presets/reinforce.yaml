@@ -18,13 +18,12 @@ env=pong:
   algo:
     episodes_per_update: null
     horizon: 16
-    gamma: 0.99
     baseline: value  # gradient_scaling.yaml gives the reasons for these two
     standardize: false
     entropy_weight: 0.012
     entropy_schedule: linear
 env=pong network=sparse_mlp:
-  train: {total_steps: 1_200_000, final_temperature: 0.25, average_weights: 0.07}
+  train: {final_temperature: 0.25, average_weights: 0.07}
   env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
   network:
     embedding: 64

@@ -11,7 +11,7 @@ from rlgrad.config.types import Count, Fraction, Metrics, Weight
 from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import reinforce_loss, value_loss
 from rlgrad.functional.statistics import explained_variance
-from rlgrad.rollout.batch_specs import Horizon
+from rlgrad.rollout.batch_specs import BatchSpec, Horizon
 from rlgrad.rollout.buffer import Rollout
 
 
@@ -28,7 +28,7 @@ class A2C(Algorithm):
     entropy_schedule: EntropySchedule
 
     @property
-    def wish(self) -> Horizon:
+    def wish(self) -> BatchSpec:
         """A short horizon."""
         return Horizon(self.horizon)
 

@@ -18,7 +18,7 @@ from rlgrad.functional.distributions import Distribution
 from rlgrad.functional.losses import clipped_surrogate_loss, kl_penalty, reinforce_loss, value_loss
 from rlgrad.functional.returns import discounted_returns
 from rlgrad.functional.statistics import approximate_kl, clip_fraction, explained_variance
-from rlgrad.rollout.batch_specs import Horizon, WholeEpisodes
+from rlgrad.rollout.batch_specs import BatchSpec, Horizon, WholeEpisodes
 from rlgrad.rollout.buffer import Batch, Rollout
 
 
@@ -133,7 +133,7 @@ class PPO(Algorithm):
         )
 
     def _why_shapes_vary(self) -> str | None:
-        return "whole episodes differ in length" if self.episodes_per_update else None
+        return None if self.wish.has_fixed_shape else "its rollouts differ in length"
 
     def _why_steps_are_plain(self) -> str | None:
         return "algo.max_kl reads each step's KL" if self.max_kl else self._why_shapes_vary()
@@ -207,7 +207,7 @@ class PPO(Algorithm):
         return rollout.standardizing_factor(advantages) if self.standardize_advantages else 1.0
 
     @property
-    def wish(self) -> Horizon | WholeEpisodes:
+    def wish(self) -> BatchSpec:
         """A horizon, or whole episodes."""
         if self.episodes_per_update is None:
             return Horizon(self.horizon)
@@ -219,7 +219,7 @@ class PPO(Algorithm):
         return True
 
     def __post_init__(self) -> None:
-        if self.targets == "monte_carlo" and self.episodes_per_update is None:
+        if self.targets == "monte_carlo" and not self.wish.has_finished_returns:
             raise InputError(
                 "algo.targets=monte_carlo needs finished episodes. "
                 "Add algo.episodes_per_update=8, or use algo.targets=gae."

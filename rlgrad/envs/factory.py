@@ -98,7 +98,8 @@ class EnvFactory:
             kind = f"{type(env).__module__}.{type(env).__name__}"
             raise InputError(
                 f"{self.name} gives a {kind}, but should give one gymnasium.Env, VectorEnv or "
-                "PettingZoo environment. One for the old Gym API must be ported to that."
+                "PettingZoo environment. One for the old Gym API must be ported to that, and a "
+                "batched simulator needs an adapter (docs/design.md, Adding a simulator)."
             )
         for space in ("observation_space", "action_space"):
             if not hasattr(env, space):

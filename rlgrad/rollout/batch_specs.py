@@ -6,6 +6,7 @@ To add a kind, subclass `BatchSpec`, and return an instance from an algorithm's 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 
@@ -18,6 +19,11 @@ _FIRST_ROWS_FOR_EPISODES = 256
 
 class BatchSpec(ABC):
     """A kind of rollout. It holds settings only, since checkpoints do not save it."""
+
+    # Whether every rollout has the same rows, so that an update on them can be recorded.
+    has_fixed_shape: ClassVar[bool] = False
+    # Whether every valid step's return ends within its rollout, as Monte Carlo targets need.
+    has_finished_returns: ClassVar[bool] = False
 
     @abstractmethod
     def collect(self, collector: Collector, max_steps: int) -> Rollout:
@@ -34,6 +40,7 @@ class Horizon(BatchSpec):
     """This many steps from each environment."""
 
     steps: int
+    has_fixed_shape: ClassVar[bool] = True
 
     def collect(self, collector: Collector, max_steps: int) -> Rollout:
         """Play until the horizon or the end of the budget."""
@@ -52,6 +59,9 @@ class Horizon(BatchSpec):
 class FinishedReturns(Horizon):
     """As `Horizon`, but a step is valid only in the rollout in which its return has ended."""
 
+    has_fixed_shape: ClassVar[bool] = False
+    has_finished_returns: ClassVar[bool] = True
+
     def collect(self, collector: Collector, max_steps: int) -> Rollout:
         """Play a horizon, and put the steps that were still waiting before it."""
         return collector.carry_over.finished(super().collect(collector, max_steps))
@@ -63,6 +73,7 @@ class WholeEpisodes(BatchSpec):
 
     count: int
     group_size: int = 1  # that many neighbouring environments begin each episode alike
+    has_finished_returns: ClassVar[bool] = True
 
     def collect(self, collector: Collector, max_steps: int) -> Rollout:
         """Play each environment's share of the episodes. Those that finish early wait."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -159,3 +160,16 @@ def test_the_adaptive_rate_measures_valid_samples_only():
     assert rollout.valid.float().mean() < 0.8
     log_ratios = policy.log_prob(rollout.actions[rollout.valid]) - rollout.log_probs[rollout.valid]
     assert kl == pytest.approx((log_ratios.expm1() - log_ratios).mean().item(), rel=1e-3)
+
+
+def test_the_manuals_own_kind_of_rollout_trains_and_is_refused_monte_carlo_targets():
+    page = (Path(__file__).parents[2] / "docs" / "design.md").read_text()
+    module = {}
+    exec(page.split("```python")[1].split("```")[0], module)
+    options = make_config().algo.options
+    with open_trainer(make_config()) as trainer:
+        spec = module["SparsePPO"](**options).wish
+        rollout, _ = trainer.collector.collect(spec, 999, trainer.stopwatch)
+    assert len(rollout.valid) == 1  # CartPole pays in its first step
+    with pytest.raises(InputError, match="needs finished episodes"):
+        module["SparsePPO"](**options | {"targets": "monte_carlo", "episodes_per_update": 8})

@@ -99,8 +99,8 @@ def test_each_network_on_each_kind_of_environment_trains_or_is_refused(
     overrides += ["env.id=Pendulum-v1"] * (env == "gym")
     short = ("env.num_envs=2", "env.processes=1", "train.total_steps=40", "eval.episodes=1")
     config = make_config(*overrides, *short, "eval.max_episode_steps=5")
-    if env == "gym" and network.endswith(("_cnn", "_mlp")):
-        with pytest.raises(InputError, match="Use network=auto"):
+    if network == "set" or (env == "gym" and network.endswith(("_cnn", "_mlp"))):
+        with pytest.raises(InputError, match=r"[Uu]se network=auto"):
             train(config, tmp_path)
     else:
         assert train(config, tmp_path)["steps"] == 40

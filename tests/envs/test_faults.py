@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rlgrad import InputError, TrainingError, make_config, train
-from rlgrad.rollout import buffer
+from rlgrad.rollout import storage
 from rlgrad.training import memory
 from tests.helpers import checkpoint, summary, toy_config
 from tests.space_envs import Broken
@@ -122,7 +122,7 @@ def test_what_cannot_fit_in_memory_is_refused(overrides, expected, tmp_path, mon
 def test_endless_episodes_stop_before_they_fill_the_memory(tmp_path, monkeypatch):
     env = Counter(length=-1)
     env.observation_space, env.buffer = gym.spaces.Box(0, 1e9, (20_000,)), np.zeros(20_000)
-    monkeypatch.setattr(buffer, "usable_memory", lambda: 1e8)
+    monkeypatch.setattr(storage, "usable_memory", lambda: 1e8)
     config = make_config("algo=reinforce", "env.num_envs=1", "network.hidden=[1]", env=env)
     with pytest.raises(TrainingError, match=r"over 512 steps long.*train.max_episode_steps"):
         train(config, tmp_path)

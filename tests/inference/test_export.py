@@ -52,7 +52,7 @@ def test_onnxruntime_gives_the_agents_policy_for_any_batch_size(name, tmp_path, 
     assert json.loads(session.get_modelmeta().custom_metadata_map["env"])["num_envs"]
 
     with open_trainer(config) as trainer:
-        trainer.load_state_dict(find_checkpoint(tmp_path)[1])
+        trainer.agent.restore(find_checkpoint(tmp_path)[1])
         observations = collect(trainer, max_steps=64)[0].obs.flatten(0, 1)
     for obs in (observations[-1:], observations):
         with torch.no_grad():

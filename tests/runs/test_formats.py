@@ -17,6 +17,7 @@ from rlgrad.config.parsing import parse_config
 from rlgrad.inference.export import to_onnx
 from rlgrad.inference.load import load_trained
 from rlgrad.runs.checkpoints import find_checkpoint, find_resumable, spaces_of
+from rlgrad.runs.migrate.settings import upgrade_config
 from rlgrad.runs.reading import read_config
 from tests.helpers import checkpoint, open_trainer, rows, summary
 from tests.runs.pins import policy_outputs
@@ -184,3 +185,9 @@ def test_a_run_of_0_1_0_acts_exports_evaluates_reports_and_resumes(name, tmp_pat
         assert result["returns"] == pytest.approx(summary(folder)["eval"]["returns"], abs=1e-4)
     assert json.loads(call(folder, "--json", main=report)[1])["groups"][0]["runs"] == 1
     assert resume(folder, "train.total_steps=96")["steps"] == 96
+
+
+def test_a_stored_simulator_that_clipped_its_scores_goes_on_with_raw_ones():
+    kwargs = {"task_id": "Pong-v5", "reward_clip": True, "episodic_life": True}
+    env = upgrade_config({"env": {"_target_": "envpool.make_gymnasium", "kwargs": kwargs}})["env"]
+    assert (env["kwargs"], env["clip_rewards"]) == ({"task_id": "Pong-v5"}, True)

@@ -63,9 +63,24 @@ def upgrade_config(config: State) -> State:
     is_left_open = values.get("env.normalize_observations") == "auto"
     if is_own_network and is_left_open and "network.long_memory" not in values:
         values["env.normalize_observations"] = False
+    if "network.long_memory" not in values:
+        values = _with_whole_games(values)
     for section in ("algo", "network"):
         missing |= _OPTIONS.get(str(values.get(f"{section}._target_")), {})
     return unflatten(values | {key: value for key, value in missing.items() if key not in values})
+
+
+def _with_whole_games(values: State) -> State:
+    """Up to format 3, a batched Atari simulator could be told to clip or to split its scores."""
+    is_ale = values.get("env.vectorized") and str(values.get("env.id")).startswith("ALE/")
+    if not (is_ale or str(values.get("env._target_")).startswith(("envpool.", "ale_py."))):
+        return values
+    values = values | {"env.kwargs": dict(values.get("env.kwargs") or {})}
+    for name in ("reward_clip", "episodic_life"):
+        given = [values.pop(f"env.{name}", None), values["env.kwargs"].pop(name, None)]
+        if name == "reward_clip" and any(given):
+            values["env.clip_rewards"] = True
+    return values
 
 
 def upgrade_summary(summary: State, read_stored_config: Callable[[], State]) -> State:
