@@ -31,11 +31,12 @@ _MAX_SAMPLES = 2**15  # a larger rollout meets rare losses often enough by itsel
 _PATIENCE = 8  # losses are forgotten after this many times the steps over which they came
 _MAX_RATIO = 20
 _MIN_LOSSES = 3  # that must agree before an action is blamed
-# The action of the losing step is the likeliest cause. An earlier one needs this much evidence.
-_EVIDENCE_FOR_EARLIER = 4.0
-# With no evidence, an action's probability is only halved, so it is still tried and can prove
-# itself. Pushing on below the second ratio would bar a later return to it.
-_MIN_RATIOS = (0.5, 0.03)
+# The evidence on which the losing step's action is blamed, and on which an earlier one is.
+_EVIDENCE = 2.5
+_EVIDENCE_FOR_EARLIER = 6.0
+# Until then, a suspect is only kept under this probability, so that its rivals are tried too.
+_SUSPECT_PROBABILITY = 0.7
+_MIN_RATIO = 0.03  # pushing on below it would bar a later return to the action
 _TENSORS = ("packed_obs", "masks", "states", "actions", "log_probs")
 
 
@@ -153,9 +154,10 @@ class RareLosses:
         log_ratios = self._log_ratios()
         ratios = log_ratios.detach().clamp(max=math.log(_MAX_RATIO)).exp()
         shares = weights * ratios
-        first, last = _MIN_RATIOS
-        min_ratios = (first / self._evidence().exp()).clamp(min=last)
-        pushing = shares.where(ratios > min_ratios, 0)
+        is_likely = (log_ratios + self._kept["log_probs"]).exp() > _SUSPECT_PROBABILITY
+        is_suspect = is_likely & (not self._kept["actions"].is_floating_point())
+        is_pushed = (ratios > _MIN_RATIO).where(self._evidence() >= _EVIDENCE, is_suspect)
+        pushing = shares.where(is_pushed, 0)
         # The steps that still push carry the weight of all.
         return shares.sum() * (pushing * log_ratios).sum() / pushing.sum().clamp(min=1e-30)
 

@@ -286,9 +286,8 @@ class Config(Section):
     @classmethod
     def _log_what_is_limited(cls, values: Any) -> Any:
         """A limit is on a key's mean in an episode, but Safety-Gymnasium's are on a sum."""
-        with suppress(
-            AttributeError, KeyError, TypeError
-        ):  # the fields' own checks say what is wrong
+        # The fields' own checks say what is wrong with a faulty value.
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
             limited = with_dotted_keys(values["constraints"]).keys()
             summaries = {key: "sum" if key == "cost" else "mean" for key in limited}
             summaries |= with_dotted_keys(values["env"].get("log_info", {}))

@@ -284,7 +284,7 @@ def test_a_picture_gets_a_cnn_and_a_table_does_not(space, is_image, tmp_path):
 
 @pytest.mark.parametrize(("id", "kind"), [("Acrobot-v1", "float"), ("Swimmer-v5", "double")])
 def test_an_exports_input_has_the_type_of_the_space(id, kind, tmp_path):
-    short = ("env.num_envs=2", "train.total_steps=64", "eval.episodes=0")
+    short = ("env.num_envs=2", "train.total_steps=64", "eval.episodes=0", "eval.greedy=true")
     train(make_config(f"env={id}", *short), tmp_path)
     model = to_onnx(load_trained(tmp_path, None, trust=False))
     session = onnxruntime.InferenceSession(model.SerializeToString())

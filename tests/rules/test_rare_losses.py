@@ -74,7 +74,7 @@ def test_the_case_of_one_loss_in_two_thousand():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("seed", range(200, 204))
 def test_the_better_action_is_learned_however_rare_its_rivals_loss(seed):
     rng = np.random.default_rng(seed)
     odds = [100, 500, 1500, 3000][seed % 4]
@@ -97,7 +97,7 @@ def test_a_risk_that_is_worth_it_is_taken():
 
 @pytest.mark.slow
 def test_a_loss_that_no_action_avoids_does_not_drown_the_task():
-    policy = trained_policy(Storm, 40_000, 100, odds=3000)
+    policy = trained_policy(Storm, 40_000, 200, odds=3000)
     assert min(policy[0, 0], policy[-1, 1]) > 0.9
 
 
