@@ -33,7 +33,7 @@ def test_the_second_run_beats_the_first(file, tmp_path, monkeypatch, capsys):
     runpy.run_path(str(file), run_name="__main__")
     if file.stem == "battery":
         table = Path("runs/battery/table.tex").read_text().replace("$-$", "-")
-        scores = dict(re.findall(r"^ *(\S+) *&[^&]*&[^&]*& *(\S+)", table, re.M))
+        scores = dict(re.findall(r"(\S+) *&[^&]*&[^&]*& *(\S+)", table, re.M))
         order = ["policy=random", "policy=battery.rule", "imitate.policy=battery.rule"]
         assert order == sorted(order, key=lambda name: float(scores[name]))
         return

@@ -31,11 +31,11 @@ _MAX_SAMPLES = 2**15  # a larger rollout meets rare losses often enough by itsel
 _PATIENCE = 8  # losses are forgotten after this many times the steps over which they came
 _MAX_RATIO = 20
 _MIN_LOSSES = 3  # that must agree before an action is blamed
-# The evidence on which the losing step's action is blamed, and on which an earlier one is.
-_EVIDENCE = 2.5
-_EVIDENCE_FOR_EARLIER = 6.0
-# Until then, a suspect is only kept under this probability, so that its rivals are tried too.
-_SUSPECT_PROBABILITY = 0.7
+# For each suspicion: the evidence on which it is believed, and the probability to which its action
+# is held until then, so that its rivals are tried too. The plainer it is, the less it needs.
+_SAME_ACTION = (3.0, 0.45)
+_ACTION_BY_STATE = (5.0, 0.8)
+_EARLIER_ACTION = (6.0, math.inf)
 _MIN_RATIO = 0.03  # pushing on below it would bar a later return to the action
 _TENSORS = ("packed_obs", "masks", "states", "actions", "log_probs")
 
@@ -51,16 +51,19 @@ def outsize_limit(rewards: np.ndarray) -> float:
     return float(median - _OUTSIZE * spread)
 
 
-def agreement(scores: Tensor, features: Tensor) -> float:
-    """Return the share of E steps whose gradient points the way of the others' sum.
+def all_agree(scores: Tensor, features: Tensor | None = None) -> bool:
+    """Return whether each of E steps' gradients points the way of the others' sum.
 
-    A step's gradient is that of a last layer: the outer product of the direction of its score,
-    d log p / d features, with 1 and its centred features. [E, F], [E, F] -> a number.
+    A step's gradient is the direction of its score, d log p / d features, [E, F]. With `features`
+    it is a last layer's: the outer product of that with 1 and the centred features, so that steps
+    in different states may agree on different actions.
     """
     directions = normalize(scores, eps=1e-30)
-    centred = normalize(features - features.mean(0))
-    products = (directions @ directions.T) * (1 + centred @ centred.T)
-    return float((products.sum(1) > products.diagonal()).float().mean())
+    products = directions @ directions.T
+    if features is not None:
+        centred = normalize(features - features.mean(0))
+        products *= 1 + centred @ centred.T
+    return bool((products.sum(1) > products.diagonal()).all())
 
 
 class RareLosses:
@@ -98,8 +101,11 @@ class RareLosses:
             return None
         losses = self._kept["losses"] / return_size
         losses = losses.where(losses > -limit, 0) * self._count / len(losses)
-        weights = losses[:, None] * self._blame() / self._kept["exposure"]
-        return partial(self._loss, weights) if weights.any() else None
+        min_ratios = self._min_ratios()
+        is_blamed = min_ratios.isfinite()
+        shares = is_blamed / is_blamed.sum(1, keepdim=True).clamp(min=1)
+        weights = losses[:, None] * shares / self._kept["exposure"]
+        return partial(self._loss, weights, min_ratios) if weights.any() else None
 
     def _keep(self, rollout: Rollout, places: np.ndarray, return_size: float) -> None:
         self._count += len(places)
@@ -117,8 +123,8 @@ class RareLosses:
             new[name] = torch.cat([old, new[name]])[-_MAX_LOSSES:]
         self._kept = new
 
-    def _blame(self) -> Tensor:
-        """Return each kept step's share of its loss, [E, steps before].
+    def _min_ratios(self) -> Tensor:
+        """Return how far each kept action may be pushed, [E, steps before]. Infinite: not at all.
 
         Pushing against a loss that no action causes would only unlearn the task. Such a loss
         soon follows other actions too, and the kept steps then disagree.
@@ -132,13 +138,24 @@ class RareLosses:
         is_usable = self._kept["is_usable"]
         scores = scores.unflatten(0, is_usable.shape)
         features = features.detach().unflatten(0, is_usable.shape)
-        is_evident = self._evidence() >= _EVIDENCE_FOR_EARLIER
-        is_blamed = torch.zeros_like(is_usable)
+        evidence = self._evidence()
+        is_discrete = not actions.is_floating_point()
+        min_ratios = torch.full_like(self._kept["log_probs"], math.inf)
         for lag, usable in enumerate(is_usable.T):
-            has_evidence = usable.sum() >= _MIN_LOSSES and (not lag or is_evident[lag])
-            if has_evidence and agreement(scores[usable, lag], features[usable, lag]) == 1:
-                is_blamed[:, lag] = usable
-        return is_blamed / is_blamed.sum(1, keepdim=True).clamp(min=1)
+            own = scores[usable, lag]
+            if len(own) < _MIN_LOSSES:
+                continue
+            if not lag and all_agree(own):
+                needed, probability = _SAME_ACTION
+            elif all_agree(own, features[usable, lag]):
+                needed, probability = _EARLIER_ACTION if lag else _ACTION_BY_STATE
+            else:
+                continue
+            if evidence[lag] >= needed:
+                min_ratios[usable, lag] = _MIN_RATIO
+            elif is_discrete:
+                min_ratios[usable, lag] = probability / self._kept["log_probs"][usable, lag].exp()
+        return min_ratios
 
     def _evidence(self) -> Tensor:
         """Return -log of the chance that the kept actions agree by luck, [steps before].
@@ -150,14 +167,11 @@ class RareLosses:
             surprises = torch.full_like(surprises, math.log(2))
         return surprises.where(self._kept["is_usable"], 0).sum(0)
 
-    def _loss(self, weights: Tensor) -> Tensor:
+    def _loss(self, weights: Tensor, min_ratios: Tensor) -> Tensor:
         log_ratios = self._log_ratios()
         ratios = log_ratios.detach().clamp(max=math.log(_MAX_RATIO)).exp()
         shares = weights * ratios
-        is_likely = (log_ratios + self._kept["log_probs"]).exp() > _SUSPECT_PROBABILITY
-        is_suspect = is_likely & (not self._kept["actions"].is_floating_point())
-        is_pushed = (ratios > _MIN_RATIO).where(self._evidence() >= _EVIDENCE, is_suspect)
-        pushing = shares.where(is_pushed, 0)
+        pushing = shares.where(ratios > min_ratios, 0)
         # The steps that still push carry the weight of all.
         return shares.sum() * (pushing * log_ratios).sum() / pushing.sum().clamp(min=1e-30)
 
