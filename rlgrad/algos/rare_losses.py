@@ -36,7 +36,7 @@ _MIN_LOSSES = 3  # that must agree before an action is blamed
 _SAME_ACTION = (3.0, 0.45)
 _ACTION_BY_STATE = (5.0, 0.8)
 _EARLIER_ACTION = (6.0, math.inf)
-_MIN_RATIO = 0.03  # pushing on below it would bar a later return to the action
+_MIN_RATIO = 0.001  # pushing on below it would bar a later return to the action
 _TENSORS = ("packed_obs", "masks", "states", "actions", "log_probs")
 
 
@@ -99,13 +99,31 @@ class RareLosses:
             return None  # this rollout shows the loss itself
         if not self._kept:
             return None
-        losses = self._kept["losses"] / return_size
-        losses = losses.where(losses > -limit, 0) * self._count / len(losses)
         min_ratios = self._min_ratios()
+        is_outsize = self._kept["losses"] > -limit * return_size
+        weights = self._weights(min_ratios) * is_outsize[:, None] / return_size
+        return partial(self._loss, weights, min_ratios) if weights.any() else None
+
+    def loss_per_step(self, greedy: bool) -> float:
+        """Return what the blamed actions lose in a step, on average, for that way to act."""
+        if not self._kept:
+            return 0.0
+        weights = self._weights(self._min_ratios())
+        obs, masks, states, actions, log_probs = self._flat()
+        with torch.no_grad():
+            ratios = self._log_ratios().exp()
+            if greedy and not actions.is_floating_point():
+                modes = self._agent.advance(obs, masks, states, critic=False)[0].mode()
+                is_taken = (modes == actions).reshape(len(actions), -1).all(1)
+                ratios = (is_taken / log_probs.exp()).view_as(ratios)
+        return float((weights * ratios.clamp(max=_MAX_RATIO)).sum())
+
+    def _weights(self, min_ratios: Tensor) -> Tensor:
+        """Return loss / exposure, with each loss shared out among the steps that are blamed."""
         is_blamed = min_ratios.isfinite()
         shares = is_blamed / is_blamed.sum(1, keepdim=True).clamp(min=1)
-        weights = losses[:, None] * shares / self._kept["exposure"]
-        return partial(self._loss, weights, min_ratios) if weights.any() else None
+        losses = self._kept["losses"] * self._count / len(is_blamed)  # for those that were dropped
+        return losses[:, None] * shares / self._kept["exposure"]
 
     def _keep(self, rollout: Rollout, places: np.ndarray, return_size: float) -> None:
         self._count += len(places)

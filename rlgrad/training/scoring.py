@@ -87,9 +87,8 @@ def _make_room(run: OpenRun) -> None:
 
 def _choose_way(run: OpenRun) -> None:
     trainer = run.trainer
-    length = max(trainer.scores.lengths, default=run.config.eval.max_episode_steps)
     with run.stop.at_once():
-        way = choose_way(run.evaluator, trainer.finished, run.config, trainer.steps, length)
+        way = choose_way(run.evaluator, trainer)
     trainer.finished.acting = trainer.ranks.all_gather(way)[0]
 
 

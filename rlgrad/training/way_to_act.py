@@ -3,7 +3,8 @@
 from rlgrad.config.schema import Config
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.training.evaluation import Evaluator
-from rlgrad.training.finished_agent import Acting, FinishedAgent
+from rlgrad.training.finished_agent import Acting
+from rlgrad.training.trainer import Trainer
 
 _SHARE_OF_STEPS = 0.1  # of training, for all ways together
 _MAX_EPISODES = 40  # for each way
@@ -24,19 +25,26 @@ def provisional_way(config: Config) -> Acting:
     return Acting(config.eval.greedy is True, config.train.final_temperature)
 
 
-def choose_way(
-    evaluator: Evaluator, finished: FinishedAgent, config: Config, steps: int, length: float
-) -> Acting:
-    """Return the way that scores best, after a run of `steps` with episodes of about `length`.
+def choose_way(evaluator: Evaluator, trainer: Trainer) -> Acting:
+    """Return the way that scores best.
 
-    All ways play the same episodes, and together at most a tenth of the run's steps.
+    All ways play the same episodes, and together at most a tenth of the run's steps. So few would
+    miss a rare loss, and each way is therefore charged with those that training has met.
     """
+    config = trainer.config
     ways = ways_to_act(config)
-    budget = max(1, int(_SHARE_OF_STEPS * steps / len(ways)))
+    length = max(trainer.scores.lengths, default=config.eval.max_episode_steps)
+    budget = max(1, int(_SHARE_OF_STEPS * trainer.steps / len(ways)))
     episodes = min(max(1, int(budget / length)), _MAX_EPISODES)
     cap = min(config.eval.max_episode_steps, budget // episodes)
     trial = config.changed(
         seed=derive_seed(config.seed, Stream.WAY_TO_ACT),
         eval=config.eval.changed(episodes=episodes, max_episode_steps=cap, seed=None),
     )
-    return max(ways, key=lambda way: evaluator.evaluate(finished.agent(way), trial).merit)
+
+    def merit(way: Acting) -> tuple[float, float]:
+        result = evaluator.evaluate(trainer.finished.agent(way), trial)
+        loss = trainer.learning.rare_losses.loss_per_step(way.greedy) / config.env.reward_scale
+        return -result.excess, result.mean - loss * min(length, cap)
+
+    return max(ways, key=merit)

@@ -26,7 +26,7 @@ def shared_block(size: int) -> Iterator[tuple[np.ndarray, BlockHandle]]:
     """
     with ExitStack() as cleanup:
         try:  # Linux's file in memory, since a temporary folder may be on a network
-            descriptor = os.memfd_create("rlgrad")
+            descriptor = os.memfd_create("rlgrad")  # type: ignore[attr-defined, unused-ignore]
         except (AttributeError, OSError):
             named = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="rlgrad"))
             block = np.memmap(named, np.uint8, "w+", shape=size)
