@@ -37,6 +37,9 @@ _SAME_ACTION = (3.0, 0.45)
 _ACTION_BY_STATE = (5.0, 0.8)
 _EARLIER_ACTION = (6.0, math.inf)
 _MIN_RATIO = 0.001  # pushing on below it would bar a later return to the action
+# A loss that follows its action this often shows itself if the action returns, so it needs less.
+_SURE_CHANCE = 0.25
+_SURE_MIN_RATIO = 0.03
 _TENSORS = ("packed_obs", "masks", "states", "actions", "log_probs")
 
 
@@ -170,10 +173,16 @@ class RareLosses:
             else:
                 continue
             if evidence[lag] >= needed:
-                min_ratios[usable, lag] = _MIN_RATIO
+                is_sure = is_discrete and self._chance(lag) > _SURE_CHANCE
+                min_ratios[usable, lag] = _SURE_MIN_RATIO if is_sure else _MIN_RATIO
             elif is_discrete:
                 min_ratios[usable, lag] = probability / self._kept["log_probs"][usable, lag].exp()
         return min_ratios
+
+    def _chance(self, lag: int) -> float:
+        """Estimate how often the discrete action is followed by a loss, `lag` steps later."""
+        times_taken = self._kept["exposure"] * self._kept["log_probs"].exp()
+        return self._count / float(times_taken[self._kept["is_usable"][:, lag], lag].median())
 
     def _evidence(self) -> Tensor:
         """Return -log of the chance that the kept actions agree by luck, [steps before].
