@@ -104,6 +104,11 @@ def _find_table(parts: list[Part], key: str | int | None) -> Part:
             "observations have neither. Add one, or use network=auto."
         )
     names = [part.name for part in tables]
+    if key is None and all(holds_bytes(part.space) and len(part.shape) > 2 for part in tables):
+        raise InputError(
+            "network=set needs a table with a row for each item, and the observations have only "
+            "pictures. Use network=auto."
+        )
     if key is None:
         found = [part for part in tables if not holds_bytes(part.space)] or tables
     else:
