@@ -204,6 +204,21 @@ def parse_overrides(arguments: Sequence[str]) -> Settings:
     return values | typed_numbers(rejoined(arguments))
 
 
+def parse_changes(arguments: Sequence[str], refusal: str) -> Settings:
+    """Read overrides for a run that starts from a saved config, where `device=` names the device.
+
+    An argument that only Hydra could follow is refused, with `refusal` as the reason.
+    """
+    for argument in arguments:
+        key = key_of(argument)
+        if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
+            raise InputError(f"{argument} does not go with {refusal}")
+    values = parse_overrides(arguments)
+    if "device" in values:
+        values["device.name"] = values.pop("device")
+    return values
+
+
 def _with_references(value: Any, key: str) -> Any:
     if isinstance(value, dict):
         return {name: _with_references(item, key) for name, item in value.items()}

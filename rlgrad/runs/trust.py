@@ -4,9 +4,7 @@ Anything but rlgrad's own parts needs `--trust`, unless this user has trained wi
 before. As a run's files could be anyone's, the record of those calls lies in the user's home.
 """
 
-import hashlib
 import json
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +18,7 @@ from rlgrad.config.components import Component, nested_targets
 from rlgrad.config.keys import for_evaluation
 from rlgrad.config.schema import Config
 from rlgrad.errors import InputError, for_command_or_python
+from rlgrad.runs.trust_records import record_path
 
 SECTIONS = ("env", "network", "algo", "optimizer", "train.callbacks", "policy")
 _chosen: set[Path] = set()  # by this process, in case the home folder cannot be written
@@ -109,6 +108,4 @@ def _record_of(config: Config, section: str) -> Path:
         calls.append(config.eval.env.model_dump(mode="json"))
     else:
         calls = [call(getattr(config, section))]
-    digest = hashlib.sha256(json.dumps([section, calls], sort_keys=True).encode()).hexdigest()
-    state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state_home, "rlgrad", "trusted", digest)
+    return record_path(json.dumps([section, calls], sort_keys=True).encode())

@@ -9,7 +9,7 @@ from rlgrad.config.parsing import COMPONENTS, parse_config
 from rlgrad.config.schema import BUDGET_KEYS, Config
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
-from rlgrad.frontend.arguments import CHOICE_KEYS, key_of, parse_overrides
+from rlgrad.frontend.arguments import parse_changes
 from rlgrad.frontend.coercion import coerce_values
 from rlgrad.runs.identity import code_of, edited_parts
 from rlgrad.runs.reading import read_config, read_summary
@@ -60,16 +60,11 @@ def read_repetition(run: Path, overrides: Sequence[str], trust: bool) -> Repetit
 
 def changed_settings(settings: Settings, overrides: Sequence[str]) -> Settings:
     """Return what these overrides set in a stored config, by dotted key."""
-    for override in overrides:
-        key = key_of(override)
-        if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
-            raise InputError(
-                f"{override} does not go with a stored config, which has each key's value and no "
-                "files to choose from. Give the keys themselves, or start a new run."
-            )
-    values = parse_overrides(overrides)
-    if "device" in values:
-        values["device.name"] = values.pop("device")
+    refusal = (
+        "a stored config, which has each key's value and no files to choose from. Give the keys "
+        "themselves, or start a new run."
+    )
+    values = parse_changes(overrides, refusal)
     if values.get("device.name", settings["device.name"]) != settings["device.name"]:
         values.setdefault("device.precision", "auto")
     values = by_declared_key(coerce_values(values, settings), settings)

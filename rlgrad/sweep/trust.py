@@ -1,6 +1,5 @@
 """Which stored arguments a sweep may pass to Hydra again. They could be anyone's."""
 
-import hashlib
 import os
 import re
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlgrad.errors import InputError
+from rlgrad.runs.trust_records import record_path
 
 _HARMLESS_FOR_HYDRA = re.compile(
     r"\+*hydra(/(launcher|sweeper|sweeper/sampler|engine)|\.(mode|launcher\.n_jobs)"
@@ -45,6 +45,4 @@ def _may_run_code(argument: str) -> bool:
 
 
 def _record_of(argument: str) -> Path:
-    digest = hashlib.sha256(os.fsencode(argument)).hexdigest()
-    state_home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state_home, "rlgrad", "trusted", digest)
+    return record_path(os.fsencode(argument))

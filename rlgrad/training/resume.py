@@ -21,7 +21,7 @@ from rlgrad.envs.make import with_given_env
 from rlgrad.envs.spec import EnvSpaces
 from rlgrad.errors import InputError, for_command_or_python, suggest
 from rlgrad.frontend.api import Overrides, as_overrides
-from rlgrad.frontend.arguments import CHOICE_KEYS, key_of, parse_overrides
+from rlgrad.frontend.arguments import parse_changes
 from rlgrad.frontend.coercion import coerce_values
 from rlgrad.runs.checkpoints import checkpoint_path, find_resumable, folder_of, spaces_of
 from rlgrad.runs.console import describe_result, resume_command
@@ -100,18 +100,9 @@ def resume(
 
 
 def _read_overrides(overrides: list[str]) -> Settings:
-    for override in overrides:
-        key = key_of(override)
-        if key != "device" and (key in CHOICE_KEYS or key.startswith(("-", "hydra"))):
-            name = for_command_or_python("resume=", "resume")
-            raise InputError(
-                f"{override} does not go with {name}: one run goes on, in "
-                "its own folder and with its saved config. Leave it out."
-            )
-    values = parse_overrides(overrides)
-    if "device" in values:
-        values["device.name"] = values.pop("device")
-    return values
+    name = for_command_or_python("resume=", "resume")
+    refusal = f"{name}: one run goes on, in its own folder and with its saved config. Leave it out."
+    return parse_changes(overrides, refusal)
 
 
 def _configs(
