@@ -112,7 +112,7 @@ class PPO(Algorithm):
             step = take_step(learner, goals, indices, starts, max_kl)
             if step is None:
                 break
-            latest_values.view(-1)[indices] = step.values
+            latest_values.view(-1).index_copy_(0, indices, step.values)
             records.append(step.metrics | {"log_ratios": step.log_ratios})
         return _joined(records, torch.stack), len(records) < len(epoch.starts)
 

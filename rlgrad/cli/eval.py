@@ -10,6 +10,7 @@ from rlgrad.config.types import Row, Settings
 from rlgrad.frontend.arguments import parse_overrides
 from rlgrad.runs.console import describe_evaluation
 from rlgrad.system.text import say, score_text, write
+from rlgrad.training.preload import preload_training
 
 _EXAMPLES = """\
   rlgrad-eval runs/pong --episodes 100 --json
@@ -70,6 +71,7 @@ def _flags_as_overrides(args: Namespace) -> Settings:
 
 
 def _evaluate(args: Namespace, overrides: Settings) -> tuple[Row, str]:
+    preload_training()
     # Imported here, so that --help does not wait for torch.
     from rlgrad.envs.make import env_factory
     from rlgrad.envs.render import Video, Window, check_renders

@@ -2,6 +2,7 @@
 
 from rlgrad.cli.common import agent_parser, check_output, exit_codes, path, write_output
 from rlgrad.system.text import say
+from rlgrad.training.preload import preload_training
 
 _EXAMPLES = "  rlgrad-export runs/pong --onnx pong.onnx\n"
 
@@ -15,6 +16,7 @@ def main() -> None:
     args = parser.parse_args()
     with exit_codes():
         check_output("--onnx", args.onnx, (".onnx",))
+        preload_training()
         # Imported here, so that --help does not wait for torch.
         from rlgrad.inference.export import describe_model, to_onnx
         from rlgrad.inference.load import load_trained

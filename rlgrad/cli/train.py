@@ -1,6 +1,5 @@
 """`rlgrad-train`"""
 
-import gc
 import json
 import secrets
 import sys
@@ -236,12 +235,8 @@ def _run(options: Options, composed: Any) -> None:
     try:
         # Errors are handled here too, or Hydra would print a line of its own above the message.
         with exit_codes(), plain_errors():
-            gc.disable()  # checking a config imports torch, which `preload_training` explains
-            try:
-                config = to_config(composed, overrides)
-                preload_training()
-            finally:
-                gc.enable()
+            preload_training()
+            config = to_config(composed, overrides)
             origin = {"command": options.command, "choices": chosen_files()}
             rlgrad.train(config, folder, origin=origin)
     finally:

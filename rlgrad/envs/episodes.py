@@ -31,6 +31,7 @@ class EpisodeStats:
         log_info = envs.options.log_info
         self._keys = [*log_info, *(f"return/{name}" for name in envs.agent_names)]
         self._summaries = [_SUMMARIES.index(summary) for summary in log_info.values()]
+        self._keeps_last = bool(log_info)
         self._has_agents = bool(envs.agent_names)
         self._shape = (envs.num_envs, envs.num_columns // envs.num_envs, 1 + len(log_info))
         self._totals = np.zeros((3, *self._shape))  # the sum, the count and the last of each
@@ -38,9 +39,9 @@ class EpisodeStats:
         self.steps = 0
 
     def add(self, steps: Step) -> list[Episode]:
-        """Return the episodes that end within these steps, whose tensors are [T, N, ...]."""
+        """Return the episodes that end in one step, [N, ...], or within several, [T, N, ...]."""
         stats = steps.stats.numpy(force=True).reshape(-1, *self._shape)
-        over = steps.episode_over.numpy(force=True)[:, :: self._shape[1]]
+        over = steps.episode_over.numpy(force=True).reshape(stats.shape[:3])[..., 0]
         counts = self.steps + steps.valid.numpy(force=True).cumsum()
         counts = counts.reshape(*over.shape, -1)[..., -1]
         self.steps = int(counts[-1, -1])
@@ -48,18 +49,17 @@ class EpisodeStats:
         has_stepped = is_given[..., 0].any(2)
         given = np.where(is_given, stats, 0)
 
-        total, count, last = self._totals
         totals = []
         lengths = []
-        for t, has_ended in enumerate(np.any(over, axis=1).tolist()):
-            total += given[t]
-            count += is_given[t]
-            np.copyto(last, given[t], where=is_given[t])
-            self._lengths += has_stepped[t]
-            if has_ended:
-                totals.append(self._totals[:, over[t]])
-                lengths.append(self._lengths[over[t]])
-                self.clear(over[t])
+        start = 0
+        for end in over.any(1).nonzero()[0].tolist():
+            rows = slice(start, end + 1)
+            self._accumulate(given[rows], is_given[rows], has_stepped[rows])
+            totals.append(self._totals[:, over[end]])
+            lengths.append(self._lengths[over[end]])
+            self.clear(over[end])
+            start = end + 1
+        self._accumulate(given[start:], is_given[start:], has_stepped[start:])
         if not totals:
             return []
         table = np.column_stack([np.concatenate(lengths), self._results(np.hstack(totals))])
@@ -70,9 +70,16 @@ class EpisodeStats:
             if not math.isnan(score)  # one that began in its middle has none
         ]
 
-    def add_one(self, step: Step) -> list[Episode]:
-        """Return the episodes that end in this step."""
-        return self.add(Step(*(tensor[None] for tensor in step)))
+    def _accumulate(self, given: np.ndarray, is_given: np.ndarray, has_stepped: np.ndarray) -> None:
+        """Add rows of steps to the totals, in order, so that no sum depends on the horizon."""
+        total, count, last = self._totals
+        for row in given:
+            total += row
+        count += is_given.sum(0)
+        self._lengths += has_stepped.sum(0)
+        if self._keeps_last:
+            for row, flags in zip(given, is_given, strict=True):
+                np.copyto(last, row, where=flags)
 
     def _results(self, totals: np.ndarray) -> np.ndarray:
         """Return each episode's score and keys, from totals of [3, episodes, agents, 1 + K]."""

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 Builder = Callable[[Iterator[Tensor]], Any]
+_SEQUENCES = (tuple, list)
 
 
 def flatten(value: Any, tensors: list[Tensor], strides: bool = True) -> Any:
@@ -18,7 +19,9 @@ def flatten(value: Any, tensors: list[Tensor], strides: bool = True) -> Any:
     if isinstance(value, Tensor):
         tensors.append(value)
         return value.dtype, value.shape, strides and value.stride()
-    if isinstance(value, tuple | list):
+    if value is None:
+        return None
+    if isinstance(value, _SEQUENCES):
         return tuple([flatten(item, tensors, strides) for item in value])
     if isinstance(value, dict):
         return tuple([(key, flatten(item, tensors, strides)) for key, item in value.items()])

@@ -197,7 +197,7 @@ def play_at_random(envs: Envs, seed: int) -> Trial:
         trial.low = np.fmin(trial.low, _first_obs(envs))
         trial.high = np.fmax(trial.high, _first_obs(envs))
         trial.rewards.append(float(step.reward[0]))
-        trial.episodes += stats.add_one(step)
+        trial.episodes += stats.add(step)
         if spent < _REPEATED_SHARE * _SECONDS:
             trial.opening.append((actions, _outcome(envs, step)))
             if (count := len(trial.opening)).bit_count() == 1:  # a power of two

@@ -160,7 +160,7 @@ class Evaluator:
                 if trace:
                     trace.add_outcomes(step)
                 ended = []
-                if episodes := stats.add_one(step):
+                if episodes := stats.add(step):
                     indices = envs.by_env(step.episode_over).nonzero().flatten().tolist()
                     is_cut = envs.by_env(step.truncated).tolist()
                     for episode, index in zip(episodes, indices, strict=True):
@@ -261,7 +261,8 @@ def result_of(
 def _env_count(config: Config) -> int:
     episodes = config.eval.episodes
     if not (config.env.vectorized or needs_count(config.env.locate())):
-        return min(config.env.num_envs, episodes)
+        # With equal shares of the episodes, no process is left to play the last ones alone.
+        return math.ceil(episodes / math.ceil(episodes / config.env.num_envs))
     # A simulator takes one seed for all, so its episodes depend on how many it plays at once.
     # With one alone, some simulators change to other physics.
     width = episodes if config.eval.seed is not None else max(config.env.num_envs, _SIMULATOR_WIDTH)
@@ -269,7 +270,10 @@ def _env_count(config: Config) -> int:
 
 
 def _active(episodes_left: np.ndarray, started: int, envs: Envs) -> torch.Tensor:
-    is_active = (episodes_left > 0) & (np.arange(len(episodes_left)) < started)
+    """Environments start from both ends of the row, since those lie in different processes."""
+    indices = np.arange(len(episodes_left))
+    turns = np.minimum(2 * indices, 2 * indices[::-1] + 1)
+    is_active = (episodes_left > 0) & (turns < started)
     return torch.from_numpy(is_active).to(envs.mask.device)
 
 

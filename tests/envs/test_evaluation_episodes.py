@@ -88,7 +88,7 @@ def returns(envs, episodes, cap=1000, statistics=None):
     while left.any():
         step = envs.step(first_actions(envs), left > 0)
         ended = envs.by_env(step.episode_over)
-        for index, episode in zip(ended.nonzero(), stats.add_one(step), strict=True):
+        for index, episode in zip(ended.nonzero(), stats.add(step), strict=True):
             scores[index].append(episode.score)
         left -= ended.long()
     return [scores[k % envs.num_envs][k // envs.num_envs] for k in range(episodes)]
@@ -138,7 +138,7 @@ def test_statistics_are_frozen_in_every_process():
 def test_staggered_clocks_cut_no_episode_short():
     with opened(env=lambda num_envs: Robot(num_envs), count=8) as envs:
         stats = EpisodeStats(envs)
-        logged = [e for _ in range(20) for e in stats.add_one(envs.step(first_actions(envs)))]
+        logged = [e for _ in range(20) for e in stats.add(envs.step(first_actions(envs)))]
         assert {episode.score for episode in logged} == {10}
         assert returns(envs, 24) == [10] * 24
     with opened(env=lambda num_envs: Robot(num_envs), count=8) as envs:

@@ -86,7 +86,7 @@ def played(env, *overrides):
         while len(transitions) < 12:
             obs, mask = envs.observe(), envs.mask.clone()
             step = envs.step(mask.byte().argmax(1))
-            episodes += stats.add_one(step)
+            episodes += stats.add(step)
             if step.valid[1]:
                 last = (
                     envs.converter.pack(envs.final_obs)[1].tolist() if step.truncated[1] else None

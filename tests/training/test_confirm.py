@@ -64,7 +64,7 @@ def test_fresh_episodes_decide_when_the_run_ends(fresh, steps, played, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("reward", "steps", "rounds"), [(0, 2 * 5, [2]), (4, 20 * 5, [2, 6, 12])], ids=["lost", "won"]
+    ("reward", "steps", "rounds"), [(0, 2 * 5, [2]), (4, 20 * 5, [2, 6, 8, 4])], ids=["lost", "won"]
 )
 def test_two_environments_begin_and_the_others_follow(reward, steps, rounds, monkeypatch):
     config = toy_config("Counter", "env.num_envs=16", length=5, reward=reward)
@@ -219,3 +219,17 @@ def test_the_first_line_says_which_applies(call, tmp_path):
     assert whole in first_line(*pong, "env.target_score=null", f"{run}2")
     assert "at most" in first_line(f"resume={tmp_path / 'run'}")
     assert f"5,000 {whole}" in first_line(f"resume={tmp_path / 'run'}", "train.total_steps=5000")
+
+
+def test_every_round_of_a_confirmation_is_shared_evenly_by_two_processes(monkeypatch):
+    config = toy_config("Counter", "env.num_envs=16", length=5, reward=4)
+    halves, step = [], SubprocEnvs.step
+
+    def counted_step(self, actions, flags):
+        halves.append([int(half.sum()) for half in flags.chunk(2)])
+        return step(self, actions, flags)
+
+    monkeypatch.setattr(SubprocEnvs, "step", counted_step)
+    with open_trainer(config) as trainer:
+        confirm(Evaluator(), trainer.agent, config, target=18, at_step=0)
+    assert halves[::5] == [[1, 1], [3, 3], [4, 4], [2, 2]]
