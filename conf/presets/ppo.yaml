@@ -13,6 +13,10 @@ env=gym,pendulum,lunar_lander,half_cheetah:
     gae_lambda: 0.93
     refresh_advantages: lagged
     entropy_weight: 0.003
+# A limit is on whole episodes, and its penalty is the loudest part of the reward. With the shorter
+# view, an agent keeps the limit but misses the slow gains that the limit allows.
+env=gym,pendulum,lunar_lander,half_cheetah constraints=set:
+  algo: {gamma: 0.996, gae_lambda: 0.96}
 env=gym,pendulum,lunar_lander,half_cheetah,pettingzoo optimizer=adam:
   optimizer: {lr: 1e-3}
 

@@ -26,7 +26,8 @@ from rlgrad.system.ranks import Ranks
 
 # The gains of the controller, on the multiplier's logarithm, for an error of the usual size.
 _PROPORTIONAL = 0.4
-_INTEGRAL = 0.06
+_INTEGRAL_OVER = 0.12
+_INTEGRAL_UNDER = 0.03
 _DERIVATIVE = 0.3
 _SMOOTHING = 0.7  # the share of the smoothed error that an update keeps
 _SPREAD_MEMORY = 0.95
@@ -47,6 +48,9 @@ class Multiplier:
 
     So it does not depend on the cost's units. The gains shrink each time that the cost crosses
     its limit (Kesten 1958), since a restless multiplier spends the updates on following it.
+
+    I is four times as large over the limit as under it. So it is the cost's 0.8 expectile that
+    settles at the limit, and the noisier the cost is, the further inside its mean stays.
     """
 
     value: float = math.exp(_FIRST_LOG)
@@ -66,7 +70,8 @@ class Multiplier:
         self.smoothed += change
         gain = max(_CROSSINGS / (_CROSSINGS + self.crossings), _MIN_GAIN)
         low, high = _LOG_RANGE
-        self.integral = min(max(self.integral + gain * _INTEGRAL * error, low), high)
+        rate = _INTEGRAL_OVER if error > 0 else _INTEGRAL_UNDER
+        self.integral = min(max(self.integral + gain * rate * error, low), high)
         reaction = _PROPORTIONAL * self.smoothed + _DERIVATIVE * change
         self.value = math.exp(self.integral + gain * reaction)
 

@@ -17,7 +17,7 @@ from rlgrad.config.schema import OPEN_KEYS
 from rlgrad.config.types import Settings
 from rlgrad.errors import InputError, suggest
 from rlgrad.frontend.coercion import Typed
-from rlgrad.frontend.presets import OWN_BUDGET_KEYS, all_choices
+from rlgrad.frontend.presets import all_choices, facts_of
 from rlgrad.frontend.yaml_files import check_folder, stem
 
 CHOICE_KEYS = (*GROUPS, "preset")
@@ -49,10 +49,10 @@ class Command(NamedTuple):
         return [argument for argument in self.arguments if key_of(argument) in groups]
 
     @property
-    def has_budget(self) -> bool:
-        """Whether it says when the run ends. A sweep does, since its jobs need equal steps."""
+    def facts(self) -> frozenset[str]:
+        """What presets depend on beside the choices. A sweep's jobs need one budget for all."""
         given = (o for o in self.arguments if o != "train.stop_when_solved=confirmed")
-        return self.is_sweep or any(key_of(override) in OWN_BUDGET_KEYS for override in given)
+        return facts_of(map(key_of, given)) | ({"budget"} if self.is_sweep else set())
 
 
 def read_command(arguments: Sequence[str]) -> Command:

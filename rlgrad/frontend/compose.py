@@ -42,7 +42,7 @@ def composed(command: Command, origins: bool = False) -> DictConfig:
     """Have Hydra compose a command's config. With `origins`, each value names its source."""
     with (
         _own_hydra(lambda name: find(name, command.folder) is not None),
-        serving(command.folder, command.has_budget, origins),
+        serving(command.folder, command.facts, origins),
         hydra.initialize_config_dir(str(CONF), version_base="1.3"),
     ):
         return hydra.compose("config", command.choices if origins else command.arguments)
@@ -163,7 +163,7 @@ def launch(command: Command, task: Callable[[DictConfig], None]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors instead of printing them
     _register_resolvers()
     try:
-        with serving(command.folder, command.has_budget):
+        with serving(command.folder, command.facts):
             hydra.main(str(CONF), "config", version_base="1.3")(start)()
             sys.stdout.flush()
     except OSError as error:

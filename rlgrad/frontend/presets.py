@@ -1,6 +1,6 @@
 """Presets: the tuned values that suit a choice of algorithm, environment and network."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -17,8 +17,8 @@ def all_choices(group: str, own_folder: Path | None) -> list[str]:
     return [*choices(group), *presets, *(file.stem for file in files if file.suffix in SUFFIXES)]
 
 
-# With any of these, the user has said when the run should end.
-OWN_BUDGET_KEYS = (*BUDGET_KEYS, "train.stop_when_solved")
+# Beside the choices, a heading can ask whether the user has `set` one of these or left it `open`.
+FACTS = {"budget": (*BUDGET_KEYS, "train.stop_when_solved"), "constraints": ("constraints",)}
 Layer = tuple[str, Settings]  # where some values come from, and the values
 PresetSection = tuple[Layer, dict[str, list[str]]]  # with the choices that it is for
 
@@ -38,8 +38,19 @@ def bundled_presets() -> dict[str, list[PresetSection]]:
     return presets
 
 
-def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: bool) -> list[Layer]:
-    """Return the tuned values for one choice of each group, but those that the user's files set."""
+def facts_of(keys: Iterable[str]) -> frozenset[str]:
+    """Return those of `FACTS` that these keys set."""
+    names = {name for key in keys for name in (key, key.partition(".")[0])}
+    return frozenset(fact for fact, own in FACTS.items() if names.intersection(own))
+
+
+def tuned_values(
+    chosen: Mapping[str, str], folder: Path | None, typed: frozenset[str]
+) -> list[Layer]:
+    """Return the tuned values for one choice of each group, but those that the user's files set.
+
+    `typed` holds the facts that the command line sets.
+    """
     lines = {group: _ancestors(group, name, folder) for group, name in chosen.items()}
     includes = []  # the user's own presets, as entries of a defaults list
     if chosen["preset"] == "auto":  # the nearest algorithm and environment with a preset decide
@@ -59,7 +70,8 @@ def tuned_values(chosen: Mapping[str, str], folder: Path | None, has_budget: boo
     }
     # A file of the user's stands for the first bundled one that it builds on.
     facts = {g: next((n for n in line if n in choices(g)), None) for g, line in lines.items()}
-    facts["budget"] = "set" if has_budget or own_keys & {*OWN_BUDGET_KEYS, "hydra.mode"} else "open"
+    given = typed | facts_of(own_keys) | ({"budget"} if "hydra.mode" in own_keys else set())
+    facts |= {fact: "set" if fact in given else "open" for fact in FACTS}
     layers = [
         (origin, unflatten({k: v for k, v in flatten(values).items() if k not in own_keys}))
         for (origin, values), conditions in bundled_presets()[base]

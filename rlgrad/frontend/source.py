@@ -30,7 +30,7 @@ from rlgrad.frontend.yaml_files import find, lineage, read, stem
 _address: ContextVar[str | None] = ContextVar("source_address", default=None)
 
 
-def serving(folder: Path | None, has_budget: bool, origins: bool = False) -> Any:
+def serving(folder: Path | None, facts: frozenset[str], origins: bool = False) -> Any:
     """Return a context in which Hydra composes from rlgrad's source.
 
     With `origins`, each value is replaced by where it comes from.
@@ -39,7 +39,7 @@ def serving(folder: Path | None, has_budget: bool, origins: bool = False) -> Any
     Plugins.instance().register(_SearchPath)
     # A sweep's workers build the source again from its address, so that holds all it knows.
     folder = folder and folder.absolute()
-    settings = {"folder": folder, "has_budget": has_budget, "origins": origins}
+    settings = {"folder": folder, "facts": " ".join(sorted(facts)), "origins": origins}
     return temporarily_set(
         _address, "rlgrad://" + urlencode({k: v for k, v in settings.items() if v})
     )
@@ -71,7 +71,8 @@ class RlgradSource(ConfigSource):
     def _layers(self, name: str) -> tuple[str, list[Layer]]:
         if name.startswith("tuned/"):  # as `conf/config.yaml` spells it
             chosen = dict(pair.split("=", 1) for pair in name.removeprefix("tuned/").split("|"))
-            return "_global_", tuned_values(chosen, self._folder, "has_budget" in self._settings)
+            facts = frozenset(self._settings.get("facts", "").split())
+            return "_global_", tuned_values(chosen, self._folder, facts)
         if (file := read(name, self._folder)) is None:
             return "_global_", []  # a bundled preset, whose values come through `tuned`
         origin = f"conf/{name}.yaml" if file.is_bundled else str(file.path)

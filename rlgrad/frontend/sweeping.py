@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import hydra
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
@@ -127,6 +128,7 @@ class Composer:
 
     def __init__(self, command: Command, config_name: str = "config") -> None:
         self._command = command
+        self._loaders: dict[frozenset[str], ConfigLoader] = {}
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._configs: dict[tuple[str, ...], tuple[Config, list[str]]] = {}
         self._derived: dict[tuple[str, ...], Settings] = {}
@@ -135,15 +137,11 @@ class Composer:
         OmegaConf.register_new_resolver(
             "unique", lambda: secrets.token_hex(3), use_cache=True, replace=True
         )
-        with (
-            serving(command.folder, True),
-            hydra.initialize_config_dir(str(CONF), "rlgrad", version_base="1.3"),
-        ):
-            self._loader = GlobalHydra.instance().config_loader()
         # The default choice of a swept group may lack an option. Each job checks its own.
         lenient = [f"++{a}" if is_option(a) else a for a in command.arguments]
         with self._plain_errors(command.arguments):
-            self._sweep = self._loader.load_configuration(config_name, lenient, RunMode.MULTIRUN)
+            loader = self._loader(command.arguments)
+            self._sweep = loader.load_configuration(config_name, lenient, RunMode.MULTIRUN)
 
     def is_multirun(self) -> bool:
         """Tell whether a file has set `hydra.mode` to that."""
@@ -239,10 +237,21 @@ class Composer:
             spelled += read_command([*own, text]).arguments if is_env else [text]
         return spelled
 
+    def _loader(self, overrides: Sequence[str]) -> ConfigLoader:
+        """A job's presets follow from its own overrides, whatever the other jobs set."""
+        facts = Command([*overrides, "-m"], self._command.folder).facts
+        if facts not in self._loaders:
+            with (
+                serving(self._command.folder, facts),
+                hydra.initialize_config_dir(str(CONF), "rlgrad", version_base="1.3"),
+            ):
+                self._loaders[facts] = GlobalHydra.instance().config_loader()
+        return self._loaders[facts]
+
     def _compose(self, overrides: tuple[str, ...]) -> DictConfig:
         if overrides not in self._composed:
             with self._plain_errors(overrides):
-                self._composed[overrides] = self._loader.load_sweep_config(
+                self._composed[overrides] = self._loader(overrides).load_sweep_config(
                     self._sweep, self._spelled_out(overrides)
                 )
         return self._composed[overrides]

@@ -56,6 +56,13 @@ class Evaluation(NamedTuple):
         return excess(self.info, self.limits)
 
     @property
+    def possible_excess(self) -> float:
+        """The `excess` at the upper end of each cost's 95% interval."""
+        limited = self.limits.keys() & self.infos.keys()
+        highs = {key: fmean(self.infos[key]) + _half_width(self.infos[key]) for key in limited}
+        return excess(highs, self.limits)
+
+    @property
     def merit(self) -> tuple[float, float]:
         """What ranks evaluations: first the limits, and then the score."""
         return -self.excess, self.mean
@@ -77,11 +84,9 @@ class Evaluation(NamedTuple):
         return result
 
     def _verdict(self, key: str) -> dict[str, Any]:
-        from scipy.special import stdtrit  # here, since few runs need it and it is slow to import
-
         values = self.infos[key]
         mean = fmean(values)
-        margin = float(stdtrit(len(values) - 1, 0.975)) * standard_error(values)
+        margin = _half_width(values)
         interval = [mean - margin, mean + margin] if len(values) > 1 else None
         limit = self.limits[key]
         return {"limit": limit, "mean": mean, "ci": interval, "met": mean <= limit}
@@ -90,6 +95,13 @@ class Evaluation(NamedTuple):
 def standard_error(scores: Sequence[float], count: int | None = None) -> float:
     """Return the standard error of the mean of `count` such scores, or else of these."""
     return stdev(scores) / math.sqrt(count or len(scores)) if len(scores) > 1 else 0.0
+
+
+def _half_width(values: Sequence[float]) -> float:
+    """Of Student's 95% interval for the mean."""
+    from scipy.special import stdtrit  # here, since few runs need it and it is slow to import
+
+    return float(stdtrit(max(len(values) - 1, 1), 0.975)) * standard_error(values)
 
 
 class Moment(NamedTuple):

@@ -29,7 +29,8 @@ def choose_way(evaluator: Evaluator, trainer: Trainer) -> Acting:
     """Return the way that scores best.
 
     All ways play the same episodes, and together at most a tenth of the run's steps. So few would
-    miss a rare loss, and each way is therefore charged with those that training has met.
+    miss a rare loss, and each way is therefore charged with those that training has met. They
+    would also miss a broken limit, which training has held for drawn actions alone.
     """
     config = trainer.config
     ways = ways_to_act(config)
@@ -45,6 +46,6 @@ def choose_way(evaluator: Evaluator, trainer: Trainer) -> Acting:
     def merit(way: Acting) -> tuple[float, float]:
         result = evaluator.evaluate(trainer.finished.agent(way), trial)
         loss = trainer.learning.rare_losses.loss_per_step(way.greedy) / config.env.reward_scale
-        return -result.excess, result.mean - loss * min(length, cap)
+        return -result.possible_excess, result.mean - loss * min(length, cap)
 
     return max(ways, key=merit)

@@ -9,8 +9,11 @@ from gymnasium import spaces
 
 from rlgrad import InputError, make_config, resume, train
 from rlgrad.algos.constraints import Multiplier
+from rlgrad.frontend.arguments import read_command
+from rlgrad.frontend.sweeping import Composer
 from rlgrad.training.best_weights import BestWeights
 from rlgrad.training.evaluation import Evaluation
+from rlgrad.training.way_to_act import choose_way
 from tests.helpers import assert_same_run, open_trainer, rows
 
 
@@ -54,6 +57,47 @@ def test_a_multiplier_settles_where_the_limit_is_met_in_any_units(unit):
         multiplier.update(unit * (cost - 0.5))
         values.append(multiplier.value)
     assert np.mean(values[200:]) == pytest.approx(7, rel=0.1)
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.2])
+def test_a_noisy_cost_settles_further_inside_its_limit(noise):
+    multiplier, rng, costs = Multiplier(), np.random.default_rng(0), []
+    for _ in range(3000):
+        costs.append(4 / (1 + multiplier.value))
+        multiplier.update(costs[-1] + rng.normal(0, noise) - 0.5)
+    # The 0.8 expectile of a normal distribution lies 0.549 deviations above its mean.
+    assert 0.5 - np.mean(costs[1000:]) == pytest.approx(0.549 * noise, rel=0.25)
+
+
+@pytest.mark.parametrize(("wear", "is_greedy"), [([0.0, 0.0, 0.25], False), ([0.08] * 3, True)])
+def test_a_way_to_act_that_may_well_break_a_limit_is_not_chosen(wear, is_greedy):
+    class Trial:
+        def evaluate(self, agent, config):
+            score, costs = (2, wear) if agent.greedy else (1, [0.05] * 3)
+            return Evaluation([score] * 3, 0, {"wear": costs}, limits=config.constraints)
+
+    with open_trainer(make_config(*SHORT, env=Offers)) as trainer:
+        assert choose_way(Trial(), trainer).greedy == is_greedy
+
+
+def test_a_limit_takes_the_longer_view_wherever_it_is_written(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/warm.yaml").write_text("# @package _global_\nconstraints: {wear: 1}")
+    ways = [
+        ["constraints.wear=1"],
+        [{"constraints": {"wear": 1}}],
+        ["--config-dir", str(tmp_path), "experiment=warm"],
+    ]
+    assert [make_config(*way, env=Offers).algo.gamma for way in ways] == [0.996] * 3
+    assert make_config(env=Offers).algo.gamma == 0.993
+    assert make_config("constraints.wear=1", "algo.gamma=0.9", env=Offers).algo.gamma == 0.9
+
+
+def test_a_sweeps_job_has_the_longer_view_only_if_it_has_a_limit_itself(tmp_path):
+    composer = Composer(read_command(["env=pendulum", "constraints.wear=1,2"]))
+    jobs = [["env=pendulum"], ["env=pendulum", "constraints.wear=2"]]
+    in_sweep = [composer.config(read_command(job).arguments, 0, tmp_path)[0] for job in jobs]
+    assert [config.algo.gamma for config in in_sweep] == [0.993, 0.996]
 
 
 def test_a_limit_logs_its_key():

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from rlgrad import InputError, make_config, train
 from rlgrad.config.keys import choices, flatten
-from rlgrad.frontend.presets import bundled_presets
+from rlgrad.frontend.presets import FACTS, bundled_presets
 from tests.helpers import checkpoint
 
 
@@ -117,7 +117,10 @@ def test_each_network_on_each_kind_of_environment_trains_or_is_refused(
 def test_every_value_of_a_preset_reaches_its_run(preset):
     algo, env = next((a, preset[len(a) + 1 :]) for a in choices("algo") if preset.startswith(a))
     for (origin, values), conditions in bundled_presets()[preset]:
-        chosen = [f"{group}={names[0]}" for group, names in conditions.items() if group != "budget"]
+        chosen = [
+            f"{group}={names[0]}" for group, names in conditions.items() if group not in FACTS
+        ]
+        chosen += ["constraints.cold=1"] * ("constraints" in conditions)
         chosen += ["env.id=Any-v0"] * (env == "gym")
         chosen += ["env._target_=tests.toy_envs.Counter"] * (env == "pettingzoo")
         chosen += ["train.total_episodes=9"] * ("budget" not in conditions)

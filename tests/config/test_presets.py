@@ -8,7 +8,7 @@ from rlgrad import make_config, train
 from rlgrad.algos import PPO, GradientScaling, Reinforce
 from rlgrad.cli.train import main
 from rlgrad.config.keys import choices
-from rlgrad.frontend.presets import bundled_presets
+from rlgrad.frontend.presets import FACTS, bundled_presets
 from tests.helpers import checkpoint, same_weights
 
 
@@ -41,7 +41,7 @@ def test_every_heading_names_real_choices():
         assert not sections or any(name.endswith(f"_{env}") for env in choices("env"))
         for _, conditions in sections:
             for group, names in conditions.items():
-                assert set(names) <= ({"open"} if group == "budget" else choices(group).keys())
+                assert set(names) <= ({"open", "set"} if group in FACTS else choices(group).keys())
 
 
 def test_an_environment_without_a_preset_takes_its_familys():
