@@ -27,7 +27,7 @@ env=pong:
     entropy_weight: 0.012
     entropy_schedule: linear
 env=pong network=sparse_mlp:
-  train: {final_temperature: 0.25, average_weights: 0.07}
+  train: {final_temperature: 0.125, average_weights: 0.07}
   env: {frame_stack: 3, frame_size: [40, 40], crop_rows: [34, 194], max_pool: false}
   network:
     embedding: 64
@@ -46,4 +46,4 @@ env=pong network=sparse_mlp optimizer=adam:
 
 # With no budget from the user, and outside a sweep, a run ends once it has won.
 env=pong budget=open:
-  train: {stop_when_solved: confirmed, stop_is_default: true}
+  train: {stop_when_solved: confirmed, stop_is_default: true, stop_window: 16}

@@ -41,7 +41,7 @@ env=cartpole network=mlp optimizer=adam:
 env=pong network=sparse_mlp:
   train:
     total_steps: 600_000
-    final_temperature: 0.25  # the trying of other shots, which training needs, costs a few points
+    final_temperature: 0.125  # the trying of other shots, which training needs, costs a few points
     average_weights: 0.25
   env:
     actions: [FIRE, RIGHTFIRE, LEFTFIRE]  # stay, up, down: the other three move the paddle alike
@@ -52,10 +52,11 @@ env=pong network=sparse_mlp:
   network:
     embedding: 64
     hidden: [64, 64]
+    init_std: 0.035
     neighbours: 12  # or else "the ball is just above my paddle" is learned anew at every height
     patches: [4, 7, 14]
     patch_overlap: 0.33
-    motion_gain: 2.0
+    motion_gain: 2.5
   algo:
     horizon: 128
     minibatch_size: 512
@@ -63,19 +64,19 @@ env=pong network=sparse_mlp:
     gamma: 0.988
     gae_lambda: 0.89
     refresh_advantages: lagged
-    value_weight: 1.4
+    value_weight: 2.5
     # Most advantages are noise, and a few are points. A clip would let both move the policy alike.
-    kl_weight: 0.8
+    kl_weight: 1.15
     clip: 3.0
     # A stalled run wins some serves and loses the others. A high bonus keeps it trying shots there.
     entropy_weight: 0.035
     entropy_schedule: linear
 env=pong network=sparse_mlp optimizer=adam:
-  optimizer: {lr: 1.7e-3}
+  optimizer: {lr: 1.6e-3}
 
 # With no budget from the user, and outside a sweep, a run ends once it has won.
 env=pong budget=open:
-  train: {stop_when_solved: confirmed, stop_is_default: true}
+  train: {stop_when_solved: confirmed, stop_is_default: true, stop_window: 16}
 
 # Tuned with sticky actions on Assault, Breakout, Ms. Pac-Man and Yars' Revenge.
 # The games of Atari-5 are kept for testing it: do not tune on them.

@@ -11,10 +11,10 @@ from rlgrad.envs.episodes import Episode
 from rlgrad.runs.reading import WINDOW
 from rlgrad.training.scores import Scores
 
-# A failed confirmation is followed by 4 times its steps of training, but by at most these, or by
+# A failed confirmation is followed by 8 times its steps of training, but by at most these, or by
 # half of its steps if that is more.
-_PATIENCE = 4
-_MAX_WAIT = 8000
+_PATIENCE = 8
+_MAX_WAIT = 12_000
 
 
 @dataclass

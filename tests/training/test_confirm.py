@@ -49,15 +49,15 @@ def scripted(fresh_scores, seeds=None):
     [
         ([], 10, 20),
         ([17], 20, 1 + 20),  # it gives up at the first
-        ([21, 21, -21], 30, 3 + 20),
-        ([21] * 19 + [-21], 90, 20 + 20),  # a mean of 18.9, but too unsure
-        ([21, 21, 15], 30, 3 + 20),  # a mean of 19, less 4 * 3.46 / sqrt(20)
+        ([21, 21, -21], 40, 3 + 20),
+        ([21] * 19 + [-21], 170, 20 + 20),  # a mean of 18.9, but too unsure
+        ([21, 21, 15], 40, 3 + 20),  # a mean of 19, less 4 * 3.46 / sqrt(20)
         ([21, 19, 20], 10, 20),  # a mean of 20, less 4 * 1.41 / sqrt(20) at most
         ([21] * 19 + [17], 10, 20),
     ],
 )
 def test_fresh_episodes_decide_when_the_run_ends(fresh, steps, played, tmp_path):
-    result = train(make_config(*SHORT, env=scripted(fresh)), tmp_path)
+    result = train(make_config(*SHORT, "train.total_steps=200", env=scripted(fresh)), tmp_path)
     assert result["steps"] == result["solved"]["steps"] == checkpoint(tmp_path)["steps"] == steps
     assert result["solved"]["confirmation_steps"] == played
     assert (result["status"], result["eval"]["episodes"]) == ("finished", 20)
@@ -213,7 +213,7 @@ def test_the_first_line_says_which_applies(call, tmp_path):
         return next(line for line in output.splitlines() if line.startswith("Training for"))
 
     pong, run = (*SHORT_PONG, "env.processes=1"), f"hydra.run.dir={tmp_path / 'run'}"
-    assert "(until 20 fresh episodes confirm a score of 18)" in first_line(*pong, run)
+    assert "(until 16 fresh episodes confirm a score of 18)" in first_line(*pong, run)
     whole = "steps (the whole budget)"
     assert whole in first_line("-m", *pong, f"hydra.sweep.dir={tmp_path / 'sweep'}")
     assert whole in first_line(*pong, "env.target_score=null", f"{run}2")

@@ -17,7 +17,7 @@ every_experiment = pytest.mark.parametrize("name", REFERENCES)
 
 def short(name, *overrides):
     quick = ["train.max_episode_steps=100", "eval.episodes=0"]
-    quick += ["network.calibration_steps=100"] * name.startswith("episodic_ppo")
+    quick += ["network.calibration_steps=100"] * name.endswith(("episodic_ppo", "_tuned"))
     quick += ["env.num_envs=1"] * name.endswith("_tuned")
     return make_config(f"experiment={name}", *quick, *overrides)
 
@@ -58,11 +58,10 @@ def test_logits_get_one_softmax_and_no_relu_and_entropy_covers_all_actions(name)
 
 
 @pytest.mark.parametrize("name", ["pong_reward_scaling", "pong_reinforce", "episodic_ppo"])
-def test_a_tuned_twin_keeps_the_algorithm_the_loss_and_the_kind_of_input(name):
+def test_a_tuned_twin_keeps_the_algorithm_and_the_loss_and_sees_neighbours(name):
     changed = differences(*(make_config(f"experiment={name}{end}") for end in ("", "_tuned")))
     kept = {"algo._target_", "algo.loss", "algo.returns", "algo.targets", "algo.value_loss"}
-    kept |= {"env.channel", "env.binarize", "env.frame_difference", "env.frame_stack"}
-    assert changed
+    assert make_config(f"experiment={name}_tuned").network.neighbours == 12
     assert not changed.keys() & kept
 
 

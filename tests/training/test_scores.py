@@ -46,7 +46,7 @@ def test_progress_runs_from_the_lowest_mean_to_the_target_and_back():
     assert found == [0, 0, 0.5, 1, 0.75]
 
 
-@pytest.mark.parametrize(("played", "wait"), [(60, 240), (3000, 8000), (30_000, 15_000)])
+@pytest.mark.parametrize(("played", "wait"), [(60, 480), (3000, 12_000), (30_000, 15_000)])
 def test_a_cheap_failed_confirmation_is_soon_tried_again(played, wait):
     rule = StopRule(TrainConfig(stop_when_solved="confirmed"), Scores(18))
     assert [rule.wants_confirmation(step) for step in (0, 100)] == [False, True]
