@@ -210,3 +210,22 @@ def test_trust_is_passed_on_only_when_it_is_given(flags, trust, call):
         assert call("resume=run", *flags, "seed=1", main=main)[0] == 0
     resume.assert_called_once_with("run", "seed=1", trust=trust)
     assert "--trust" in call("--help", main=main)[1]
+
+
+UNCLOSED_LOG = """
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Logged(CartPoleEnv):
+    log = open("steps.txt", "w")
+
+    def step(self, action):
+        self.log.write("a step\\n")
+        return super().step(action)
+"""
+
+
+def test_a_file_that_the_users_code_leaves_open_is_whole_after_the_exit(tmp_path):
+    (tmp_path / "logged.py").write_text(UNCLOSED_LOG)
+    settings = ["env=gym", "env._target_=logged.Logged", "env.processes=1", "eval.episodes=0"]
+    subprocess.run([*COMMAND, *settings, "train.total_steps=16"], cwd=tmp_path, check=True)
+    assert (tmp_path / "steps.txt").read_text().count("a step\n") >= 16
