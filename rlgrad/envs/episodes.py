@@ -52,9 +52,9 @@ class EpisodeStats:
         totals = []
         lengths = []
         start = 0
-        for end in over.any(1).nonzero()[0].tolist():
-            rows = slice(start, end + 1)
-            self._accumulate(given[rows], is_given[rows], has_stepped[rows])
+        for end in np.flatnonzero(over.any(1)).tolist():
+            part = slice(start, end + 1)
+            self._accumulate(given[part], is_given[part], has_stepped[part])
             totals.append(self._totals[:, over[end]])
             lengths.append(self._lengths[over[end]])
             self.clear(over[end])
