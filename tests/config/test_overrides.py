@@ -88,6 +88,7 @@ BASE = (
     "env.kwargs.sizes=[1,2]",
     f"env.wrappers=[{{_target_:{__name__}.scaled,factor:1,is_on:true}}]",
     "network.hidden=[4,4]",
+    "constraints.speed=1",  # a first limit would change the preset, and a saved config has none
 )
 
 
