@@ -236,7 +236,8 @@ class LogConfig(Section):
 class CheckpointConfig(Section):
     """The `checkpoint` section: how often the run is saved."""
 
-    every_steps: Annotated[Count, RECORD] = 100_000  # between two checkpoints
+    # Between two checkpoints. auto: 100,000, and at least 2 seconds.
+    every_steps: Annotated[Count | AutoChoice, RECORD] = "auto"
     every_episodes: Annotated[Count | None, RECORD] = None  # also after this many
     every_seconds: Annotated[Positive | None, RECORD] = 120.0  # since the last one
     best_window: Annotated[Count, RECORD] = 20  # best.pt follows the mean of this many episodes

@@ -55,9 +55,10 @@ class EpisodeStats:
         for end in np.flatnonzero(over.any(1)).tolist():
             part = slice(start, end + 1)
             self._accumulate(given[part], is_given[part], has_stepped[part])
-            totals.append(self._totals[:, over[end]])
-            lengths.append(self._lengths[over[end]])
-            self.clear(over[end])
+            ended = np.flatnonzero(over[end])
+            totals.append(self._totals[:, ended])
+            lengths.append(self._lengths[ended])
+            self.clear(ended)
             start = end + 1
         self._accumulate(given[start:], is_given[start:], has_stepped[start:])
         if not totals:
@@ -75,8 +76,8 @@ class EpisodeStats:
         total, count, last = self._totals
         for row in given:
             total += row
-        count += is_given.sum(0)
-        self._lengths += has_stepped.sum(0)
+        count += is_given.sum(0, dtype=np.int32)
+        self._lengths += has_stepped.sum(0, dtype=np.int32)
         if self._keeps_last:
             for row, flags in zip(given, is_given, strict=True):
                 np.copyto(last, row, where=flags)

@@ -277,10 +277,11 @@ class VectorEnvAdapter(Envs):
 
     def _parts(self, obs: Any) -> list[Tensor]:
         parts = self.converter.parts
-        return [self._rows(observed_value(obs, part), part.label, part.shape) for part in parts]
+        rows = (self._rows(observed_value(obs, part), part.label, part.shape) for part in parts)
+        return [values.clone() for values in rows]  # a simulator may reuse its memory
 
     def _rows(self, value: Any, label: str, shape: tuple[int, ...] = ()) -> Tensor:
-        """A copy, since a simulator may reuse its memory."""
+        """Return a tensor with a row for each environment. It may share the simulator's memory."""
         shape = (self.num_envs, *shape)
         value = as_array(value)
         is_numeric = isinstance(value, Tensor) or value.dtype.kind in "biuf"
@@ -289,7 +290,7 @@ class VectorEnvAdapter(Envs):
                 f"its {label} is {value.dtype} of shape {tuple(value.shape)}, but should be "
                 f"numbers of shape {shape}, with a row for each environment"
             )
-        tensor = value.detach().clone() if isinstance(value, Tensor) else torch.from_numpy(value)
+        tensor = value.detach() if isinstance(value, Tensor) else torch.from_numpy(value)
         return tensor.to(self._device).reshape(shape)
 
     def _numbers(self, value: Any, label: str) -> Tensor:

@@ -5,10 +5,17 @@ import torch
 from torch import Tensor
 
 from rlgrad.envs.base import Envs, Step
+from rlgrad.envs.simulators.values import merged
 from rlgrad.nets.agent import Agent
 from rlgrad.replay.replayer import Replayer
 from rlgrad.rollout.storage import Decision
 from rlgrad.system.torch_settings import to_device
+
+_FEW_COLUMNS = 32  # a replay on all of them is faster than a plain call on one
+_VALUES_AT_ONCE = 2048
+# A GPU is idle with so few. These limits keep a pass smaller than a large run's gradient step.
+_GPU_VALUES_AT_ONCE = 2**15
+_GPU_NUMBERS_AT_ONCE = 2**22
 
 
 class Actor:
@@ -97,15 +104,20 @@ class Actor:
 
     def write_final_values(self, step: Step, row: Decision) -> None:
         """Write the value of the true last observation, where a step was truncated."""
-        converter = self._agent.converter
-        if not step.truncated.is_cpu:  # a GPU computes all sooner than it says which are needed
-            obs = converter.pack(self._envs.final_obs).to(self._device)
-            row.final_values.copy_(self._step_values(obs, self._next_state))
-        elif np.count_nonzero(step.truncated.numpy()):
-            cut = step.truncated.nonzero().squeeze(1)
-            obs = converter.pack([part[cut] for part in self._envs.final_obs])
-            cut = to_device(cut, self._device)
-            row.final_values[cut] = self.values(to_device(obs, self._device), self._next_state[cut])
+        envs = self._envs
+        final_obs = envs.final_obs
+        if step.truncated.is_cpu:  # a GPU computes all sooner than it says which are needed
+            if not np.count_nonzero(step.truncated.numpy()):
+                return
+            is_costly = self._step_values.is_plain or envs.num_columns > _FEW_COLUMNS
+            if is_costly and self._device.type == "cpu":
+                cut = step.truncated.nonzero().squeeze(1)
+                obs = self._agent.converter.pack([part[cut] for part in final_obs])
+                row.final_values[cut] = self.values(obs, self._next_state[cut])
+                return
+            final_obs = merged(step.truncated, final_obs, envs.obs)  # the others may be invalid
+        obs = to_device(self._agent.converter.pack(final_obs), self._device)
+        row.final_values.copy_(self._step_values(obs, self._next_state))
 
     def follow(self, step: Step) -> None:
         """Move the memory on in each column that took the step, and clear it for a new episode."""
@@ -120,7 +132,10 @@ class Actor:
         values: Tensor = self._step_values(self.observe(), self.state)
         return values
 
-    def batched_values(self, obs: Tensor, states: Tensor, size: int) -> Tensor:
-        """Return the values of [T, N] observations, computed `size` at a time."""
+    def batched_values(self, obs: Tensor, states: Tensor) -> Tensor:
+        """Return the values of [T, N] observations, in batches that suit the device."""
+        size = max(_VALUES_AT_ONCE, obs.shape[1])
+        if not obs.is_cpu:
+            size = max(size, min(_GPU_VALUES_AT_ONCE, _GPU_NUMBERS_AT_ONCE // obs[0, 0].numel()))
         chunks = (tensor.flatten(0, 1).split(size) for tensor in (obs, states))
         return torch.cat(list(map(self._rollout_values, *chunks))).view(obs.shape[:2])

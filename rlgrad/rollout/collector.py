@@ -23,8 +23,6 @@ from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.rollout.storage import RolloutStorage
 from rlgrad.system.stopwatch import Stopwatch
 
-_VALUES_AT_ONCE = 2048
-
 
 class _Spec(Protocol):
     def collect(self, collector: "Collector", max_steps: int) -> Rollout: ...
@@ -104,8 +102,9 @@ class Collector:
         if self._recorded and fits and not (self._recorded.is_plain or self.teacher):
             self._recorded(rows, self._storage.capacity)
             self._storage.length = rows
-        while self.rows < rows and self.has_budget():
-            self.step()
+        with self.envs.isolated():
+            while self.rows < rows and self.has_budget():
+                self.step()
 
     def _play_from_start(self, rows: int) -> None:
         self._storage.length = 0
@@ -135,9 +134,8 @@ class Collector:
         device = self._agent.device
         truncated = steps.truncated.to(device)
         values = decisions.values
-        size = max(_VALUES_AT_ONCE, self.envs.num_columns)
         if self._agent.has_separate_critic:
-            values = self.actor.batched_values(decisions.obs, decisions.states, size)
+            values = self.actor.batched_values(decisions.obs, decisions.states)
         last_values = self.actor.current_values()
         following = torch.cat([values[1:], last_values[None]])
         costs = None

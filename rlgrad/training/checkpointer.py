@@ -4,6 +4,7 @@ import copy
 import math
 import time
 
+from rlgrad.config.schema import AutoChoice
 from rlgrad.config.types import State
 from rlgrad.envs.episodes import Episode
 from rlgrad.runs.folder import RunFolder
@@ -15,6 +16,8 @@ from rlgrad.training.summary import Summarizer
 from rlgrad.training.trainer import Trainer
 
 _SECONDS_FOR_TRACKERS = 20
+_AUTO_STEPS = 100_000
+_AUTO_MIN_SECONDS = 2  # a simulator on a GPU takes those steps sooner than they could be saved
 
 
 class Checkpointer:
@@ -46,11 +49,15 @@ class Checkpointer:
         seconds = config.every_seconds or math.inf
         if {*trainer.config.log.to} & {*SERVICES}:  # they get only rows that are saved
             seconds = min(seconds, _SECONDS_FOR_TRACKERS)
+        elapsed = time.monotonic() - self._saved_when
+        steps: int | AutoChoice | None = config.every_steps
+        if steps == "auto":
+            steps = _AUTO_STEPS if elapsed >= _AUTO_MIN_SECONDS else None
         count = trainer.scores.episodes
         has_passed = (
-            is_due(trainer.steps, self.saved_at, config.every_steps)
+            is_due(trainer.steps, self.saved_at, steps)
             or is_due(count, count - len(episodes), config.every_episodes)
-            or time.monotonic() - self._saved_when >= seconds
+            or elapsed >= seconds
         )
         if not trainer.done and trainer.ranks.any_of(has_passed):
             self.save()

@@ -13,7 +13,8 @@ from rlgrad.nets.agent import Agent
 from rlgrad.nets.normalizer import Normalizer
 from rlgrad.rollout.buffer import Rollout
 
-_MAX_NUMBERS = 200_000  # of the observations that are examined
+_MAX_SAMPLES = 4096  # whose actions and observations are examined
+_MAX_NUMBERS = 200_000  # in those observations
 
 
 @torch.no_grad()
@@ -30,8 +31,8 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
         gap = rewards[is_cut].mean() - rewards[~is_cut].mean()
         deviation = rewards[~is_cut].std().clamp(min=gap.abs() / 100)
         results["truncation_reward"] = gap / deviation if gap else 0.0
-    count = min(len(indices), max(8, _MAX_NUMBERS // rollout.packed_obs[0, 0].numel()))
-    some = indices[torch.linspace(0, len(indices) - 1, count).long()]
+    indices = _at_most(_MAX_SAMPLES, indices)
+    some = _at_most(max(8, _MAX_NUMBERS // rollout.packed_obs[0, 0].numel()), indices)
     results |= _observations(agent, rollout.packed_obs.flatten(0, 1)[some])
     space = agent.spaces.action_space
     discrete, box = discrete_and_continuous(space)
@@ -47,6 +48,13 @@ def health_metrics(agent: Agent, rollout: Rollout, metrics: Metrics) -> Metrics:
     elif highest := _max_entropy(rollout.masks.flatten(0, 1)[indices], space):
         results["entropy_share"] = metrics.get("train/entropy", math.nan) / highest
     return {f"check/{key}": float(value) for key, value in results.items()}
+
+
+def _at_most(count: int, indices: Tensor) -> Tensor:
+    """Return that many of the indices, evenly spaced."""
+    if len(indices) <= count:
+        return indices
+    return indices[torch.linspace(0, len(indices) - 1, count).long()]
 
 
 def _observations(agent: Agent, obs: Tensor) -> Row:
