@@ -67,14 +67,18 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{middle} ({low} to {high})" if len(values) > 1 else middle
 
 
-def race(title: str, rounds: int, entries: dict[str, Callable[[], Timing]]) -> None:
-    """Compare the first entry with each of the others, round by round."""
+def race(
+    title: str, rounds: int, entries: dict[str, Callable[[], Timing]], first_is_peer: bool = False
+) -> None:
+    """Compare the first entry with each of the others, round by round. Ratios are rlgrad's lead."""
     print(f"\n{title}", flush=True)
     turns = [{name: measure(entry) for name, entry in entries.items()} for _ in range(rounds)]
     first = next(iter(entries))
     for name in entries:
         speeds = [turn[name].timing.speed for turn in turns]
         ratios = [turn[first].timing.speed / turn[name].timing.speed for turn in turns]
+        if first_is_peer:
+            ratios = [1 / ratio for ratio in ratios]
         peak = max(turn[name].peak_bytes for turn in turns)
         line = f"  {name}: {spread(speeds, ',.0f')} steps/s, {peak / 1e9:.2f} GB"
         if (score := turns[0][name].timing.score) is not None:
@@ -182,36 +186,41 @@ def start_up(rounds: int) -> None:
 
 def simulator(rounds: int, device: str = "cpu", count: int = 1024, updates: int = 6) -> None:
     """Time a torch simulator beside rsl_rl."""
-    work = device, count, updates
-    entries = {
-        "rlgrad": partial(contestants.rlgrad_on_pole, *work),
-        "rsl_rl": partial(contestants.rsl_rl_on_pole, *work),
-    }
+    ours = partial(contestants.rlgrad_on_pole, device, count, updates)
+    entries = {"rsl_rl": partial(contestants.rsl_rl_on_pole, device, count, updates)}
+    entries["rlgrad"] = ours
     if device == "cuda":
-        opaque = partial(entries["rlgrad"], "env._target_=pole.OpaquePole")
+        opaque = partial(ours, "env._target_=pole.OpaquePole")
         entries["rlgrad, the simulator outside the graph"] = opaque
-        entries["rlgrad, no graphs"] = partial(entries["rlgrad"], "device.replay=false")
-    race(f"The same work on {device}: a torch simulator of {count:,} environments", rounds, entries)
+    title = f"The same work on {device}: a torch simulator of {count:,} environments"
+    race(title, rounds, entries, first_is_peer=True)
 
 
-def on_cuda() -> None:
-    """Time one round on a GPU, which takes about five minutes on an H100."""
-    simulator(1, "cuda", count=4096, updates=50)
+def breakout_on_cuda(rounds: int) -> None:
+    """Time training on Breakout, beside the emulators alone."""
+    settings = ("experiment=breakout_fast", "device=cuda", "eval.episodes=0")
+    entries = {
+        "rlgrad, training": partial(contestants.rlgrad_after_warm_up, 100_000, *settings),
+        "ale-py's vector environment": partial(contestants.ale_vector, "breakout", 128, 60_000),
+    }
+    race("Breakout on every core", rounds, entries)
+
+
+def on_cuda(rounds: int) -> None:
+    """Time all that is for a GPU, which takes about a quarter of an hour on an H100."""
+    simulator(rounds, "cuda", count=4096, updates=50)
+    breakout_on_cuda(rounds)
 
     classic = ("env=pong", "network=nature_cnn", "device=cuda", "device.precision=tf32")
     entries = {
         "rlgrad": partial(rlgrad_steps, 50_000, *classic),
         "SB3": partial(contestants.sb3_steps, 16_384, "pong", Threads(1, True), "cuda"),
-        "rlgrad, no graphs": partial(rlgrad_steps, 50_000, *classic, "device.replay=false"),
     }
-    race("The same work on cuda: Pong, Nature CNN, 84x84, the RL Zoo's settings", 1, entries)
+    race("The same work on cuda: Pong, Nature CNN, 84x84, the RL Zoo's settings", rounds, entries)
 
-    wide = ("env=breakout", "device=cuda", f"env.num_envs={16 * usable_cores()}")
-    wide += ("algo.horizon=32", "algo.minibatch_size=1024")
-    race("Breakout on every core", 1, {"rlgrad": partial(rlgrad_steps, 1_000_000, *wide)})
-
-    won = contestants.rlgrad_wins_pong()
-    print(f"\nalgo=ppo env=pong: {won.score} after {won.steps:,} steps and {won.seconds:.0f} s")
+    for settings in ("algo=ppo env=pong", "experiment=breakout_fast"):
+        run = contestants.rlgrad_command(*settings.split())
+        print(f"\n{settings}: {run.score} after {run.steps:,} steps and {run.seconds:.0f} s")
 
 
 def count(text: str) -> int:
@@ -262,7 +271,7 @@ def main() -> None:
     if "features" in args.parts:
         print_table(args.rows, args.rounds, args.peers, args.peers_path, args.older)
     if "cuda" in args.parts:
-        on_cuda()
+        on_cuda(args.rounds)
 
 
 if __name__ == "__main__":

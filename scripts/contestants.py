@@ -208,26 +208,48 @@ def bare_pong(steps: int) -> Timing:
         return Timing(actions.size, time.perf_counter() - start)
 
 
-def rlgrad_on_pole(device: str, count: int, updates: int, *overrides: str) -> Timing:
-    """Time rlgrad with rsl_rl's network, batch and epochs, after the same warm-up."""
+def ale_vector(game: str, count: int, steps: int) -> Timing:
+    """Time ale-py's own vector environment on every core, with random actions and no agent."""
+    from ale_py import AtariVectorEnv
+
+    from rlgrad.system.processes import usable_cores
+
+    with contextlib.closing(AtariVectorEnv(game, count, num_threads=usable_cores())) as envs:
+        envs.reset()
+        shape = (steps // count, count)
+        actions = np.random.default_rng(0).integers(envs.single_action_space.n, size=shape)
+        start = time.perf_counter()
+        for row in actions:
+            envs.step(row)
+        return Timing(actions.size, time.perf_counter() - start)
+
+
+def rlgrad_after_warm_up(steps: int, *overrides: str) -> Timing:
+    """Time a run's updates after the first few, with any score of its evaluation."""
     clock = []
 
     def note_time(row: dict[str, Any], _: Any) -> None:
         if "loss/total" in row:
-            clock.append(time.perf_counter())
+            clock.append((row["step"], time.perf_counter()))
 
+    config = rlgrad.make_config(f"train.total_steps={steps}", "log.quiet=true", *overrides)
+    with tempfile.TemporaryDirectory() as folder:
+        evaluation = rlgrad.train(config, folder, [note_time])["eval"]
+    (first_step, start), (last_step, end) = clock[WARM_UP - 1], clock[-1]
+    return Timing(last_step - first_step, end - start, evaluation and evaluation["mean"])
+
+
+def rlgrad_on_pole(device: str, count: int, updates: int, *overrides: str) -> Timing:
+    """Time rlgrad with rsl_rl's network, batch and epochs, after the same warm-up."""
     samples = POLE_HORIZON * count
-    config = rlgrad.make_config(
+    return rlgrad_after_warm_up(
+        (WARM_UP + updates) * samples,
         *("env=gym", "env._target_=pole.Pole", f"env.kwargs.device={device}", f"device={device}"),
-        *(f"env.num_envs={count}", f"train.total_steps={(WARM_UP + updates) * samples}"),
+        *(f"env.num_envs={count}", "network.hidden=[256,256]", "device.precision=fp32"),
         *(f"algo.horizon={POLE_HORIZON}", f"algo.minibatch_size={samples // 4}", "algo.epochs=5"),
-        *("algo.gamma=0.98", "algo.refresh_advantages=never", "network.hidden=[256,256]"),
-        *("optimizer.schedule=constant", "device.precision=fp32", "log.quiet=true"),
+        *("algo.gamma=0.98", "algo.refresh_advantages=never", "optimizer.schedule=constant"),
         *("env.target_score=0", "eval.episodes=100", "eval.greedy=true", *overrides),
     )
-    with tempfile.TemporaryDirectory() as folder:
-        score = rlgrad.train(config, folder, [note_time])["eval"]["mean"]
-    return Timing(updates * samples, clock[-1] - clock[WARM_UP - 1], score)
 
 
 def rsl_rl_on_pole(device: str, count: int, updates: int) -> Timing:
@@ -267,11 +289,11 @@ def rsl_rl_on_pole(device: str, count: int, updates: int) -> Timing:
     return Timing(updates * POLE_HORIZON * count, seconds, score)
 
 
-def rlgrad_wins_pong() -> Timing:
-    """Time the README's command, from its start to its exit."""
+def rlgrad_command(*overrides: str) -> Timing:
+    """Time a command, from its start to its exit."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        settings = ["algo=ppo", "env=pong", "log.quiet=true", f"hydra.run.dir={folder}"]
+        settings = [*overrides, "log.quiet=true", f"hydra.run.dir={folder}"]
         subprocess.run([sys.executable, "-m", "rlgrad", *settings], check=True)
         summary = json.loads(Path(folder, "summary.json").read_text())
     return Timing(summary["steps"], time.perf_counter() - start, summary["eval"]["mean"])

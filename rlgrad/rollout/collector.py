@@ -11,6 +11,7 @@ from torch import Tensor
 from rlgrad.config.types import State
 from rlgrad.envs.base import Envs, Step
 from rlgrad.envs.episodes import Episode, EpisodeStats
+from rlgrad.envs.host.subproc import SubprocEnvs
 from rlgrad.errors import DivergedError
 from rlgrad.nets.agent import Agent
 from rlgrad.replay.replayer import Replayer
@@ -18,6 +19,7 @@ from rlgrad.rollout.actor import Actor
 from rlgrad.rollout.buffer import Rollout
 from rlgrad.rollout.carry_over import CarryOver
 from rlgrad.rollout.fixed_policy import FixedPolicy
+from rlgrad.rollout.halves import Halves
 from rlgrad.rollout.recorded_rollout import RecordedRollout
 from rlgrad.rollout.rewards import RewardScaling
 from rlgrad.rollout.storage import RolloutStorage
@@ -57,6 +59,9 @@ class Collector:
         self._recorded: RecordedRollout | None = None
         if replayer.is_gpu and envs.mask.device == agent.device:
             self._recorded = RecordedRollout(envs, replayer, self._play_from_start)
+        self._halves: Halves | None = None
+        if isinstance(envs, SubprocEnvs) and envs.is_free and Halves.suits(agent):
+            self._halves = Halves(envs, self.actor, self._noise)
         logged = list(envs.options.log_info)
         self._cost_columns = [1 + logged.index(key) for key in cost_keys]
 
@@ -102,6 +107,8 @@ class Collector:
         if self._recorded and fits and not (self._recorded.is_plain or self.teacher):
             self._recorded(rows, self._storage.capacity)
             self._storage.length = rows
+        elif self._halves and fits and not self.teacher:
+            self._halves.play(self._storage, rows, self._stopwatch)
         with self.envs.isolated():
             while self.rows < rows and self.has_budget():
                 self.step()

@@ -9,6 +9,7 @@ import torch
 
 from rlgrad import make_config, resume, train
 from rlgrad.replay import cuda
+from rlgrad.rollout.halves import Halves
 from rlgrad.system.torch_settings import kernels
 from tests.helpers import checkpoint, collect, open_trainer, same_weights, update_gradient
 from tests.simulators import Drift
@@ -65,6 +66,19 @@ def test_graphs_are_used_and_give_the_plain_weights(env, tmp_path, capsys):
     assert "No CUDA graph" not in capsys.readouterr().err
     replayed, plain = (checkpoint(tmp_path / choice)["agent"] for choice in ("auto", "false"))
     torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_stepping_in_halves_changes_no_weight(precision, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlgrad.envs.host.subproc._MANY_PROCESSES", 2)
+    settings = ("env=atari", "env.num_envs=8", "env.max_frames=60", "algo.horizon=8")
+    settings += ("network.calibration_steps=16", "train.total_steps=400", "eval.episodes=0")
+    settings += ("device=cuda", "device.deterministic=true", f"device.precision={precision}")
+    with mock.patch.object(Halves, "play", autospec=True, side_effect=Halves.play) as play:
+        for count in "12":
+            train(make_config(*settings, f"env.processes={count}"), tmp_path / count)
+            assert play.called == (count == "2")
+    assert same_weights(*(checkpoint(tmp_path / count)["agent"] for count in "12"))
 
 
 @pytest.mark.parametrize("case", CASES)

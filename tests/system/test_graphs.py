@@ -9,14 +9,17 @@ import torch
 
 from rlgrad import make_config
 from rlgrad.algos.schedules import Schedules, scheduled
+from rlgrad.envs.host import subproc
+from rlgrad.envs.host.group import ALL, EVEN, ODD
 from rlgrad.replay import cuda
 from rlgrad.replay.replayer import Replayer
 from rlgrad.training import build
 from rlgrad.training.build import resolve_hardware
 from rlgrad.training.evaluation import evaluate
 from tests.helpers import open_trainer
-from tests.research_envs import Predicting
+from tests.research_envs import Aim, Predicting
 from tests.simulators import Drift
+from tests.space_envs import Everything
 from tests.system.device_cases import Recordable
 from tests.system.pretend_gpu import DEVICE, pretend_gpu, pretend_graphs
 from tests.toy_envs import Dot
@@ -158,6 +161,35 @@ def test_an_evaluation_acts_by_a_graph(monkeypatch):
             results.append(evaluate(trainer.agent, trainer.config).returns)
         assert bool(replays) == (mode == "auto")
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (Aim, ["train.max_episode_steps=3", "env.num_envs=5", "device.replay=false"]),
+        (Everything, ["train.max_episode_steps=1", "env.num_envs=4"]),
+        (Dot, ["env.num_envs=7"]),
+    ],
+)
+def test_stepping_in_halves_changes_no_result(env, settings, monkeypatch):
+    monkeypatch.setattr(subproc, "_MANY_PROCESSES", 2)
+    monkeypatch.setattr(subproc, "_LARGE_SHARE", 2)
+
+    def play(processes):
+        own = (*SMALL, "algo.horizon=4", f"env.processes={processes}", *settings)
+        with pretend_gpu(), pretend_graphs(), open_trainer(make_config(*own, env=env)) as trainer:
+            envs = trainer.collector.envs
+            with mock.patch.object(envs, "send", wraps=envs.send) as send:
+                episodes = [trainer.advance()[0] for _ in range(4)]
+            tensors = trainer.rollout.tensors() | trainer.agent.state_dict()
+            turns = {call.kwargs.get("turn", ALL) for call in send.call_args_list}
+            return turns, episodes, {name: x.cpu() for name, x in tensors.items()}
+
+    whole, halves = play(1), play(2)
+    assert EVEN not in whole[0]
+    assert {EVEN, ODD} <= halves[0]
+    assert halves[1] == whole[1]
+    torch.testing.assert_close(halves[2], whole[2], rtol=0, atol=0)
 
 
 def wrapped(function):

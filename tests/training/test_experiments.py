@@ -11,7 +11,7 @@ from rlgrad.config.keys import choices, differences
 from rlgrad.envs.make import env_factory
 from tests.helpers import checkpoint, collect, open_trainer, rows, same_weights, update_gradient
 
-REFERENCES = [name for name in choices("experiment") if name != "cartpole_fast"]
+REFERENCES = [name for name in choices("experiment") if not name.endswith("_fast")]
 every_experiment = pytest.mark.parametrize("name", REFERENCES)
 
 

@@ -103,6 +103,20 @@ def test_checkpoints_by_seconds(seconds, steps, tmp_path, saved_steps):
     assert saved_steps == steps
 
 
+@pytest.mark.parametrize(
+    ("every", "min_seconds", "steps"),
+    [("auto", 0, [0, 20, 40, 50]), ("auto", 1e9, [0, 50]), (20, 1e9, [0, 20, 40, 50])],
+)
+def test_only_the_default_interval_is_stretched_for_a_fast_run(
+    every, min_seconds, steps, tmp_path, saved_steps, monkeypatch
+):
+    monkeypatch.setattr("rlgrad.training.checkpointer._AUTO_STEPS", 20)
+    monkeypatch.setattr("rlgrad.training.checkpointer._AUTO_MIN_SECONDS", min_seconds)
+    overrides = ("env.num_envs=1", "algo.horizon=10", "train.total_steps=50")
+    train(toy_config("Counter", *overrides, f"checkpoint.every_steps={every}"), tmp_path)
+    assert saved_steps == steps
+
+
 def test_a_budget_in_episodes(tmp_path):
     overrides = ("env.num_envs=2", "algo.episodes_per_update=4", "train.total_episodes=12")
     result = train(toy_config("Counter", *overrides, "log.every_steps=1"), tmp_path)

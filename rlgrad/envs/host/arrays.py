@@ -27,7 +27,6 @@ class RecordLayout:
         self.action_parts = action_parts(spaces.action_space)
         self.choices = int(choice_counts(spaces.action_space).sum()) if options.action_mask else 0
 
-        # A step's outcome comes first, so that one copy clears all of it.
         fields: list[Any] = [(name, bool) for name in _OUTCOME_FLAGS]
         fields += [("reward", float), ("stats", float, (1 + len(options.log_info),))]
         fields += [("active", bool), ("pending", bool), ("has_mask", bool)]
@@ -48,7 +47,7 @@ class RecordLayout:
 
 
 class StepArrays:
-    """A contiguous array for each field of a layout, with a row for each column of a `share`."""
+    """An array for each field of a layout, with a row for each column of a `share`."""
 
     def __init__(
         self, layout: RecordLayout, columns: int, block: np.ndarray, share: slice = slice(None)
@@ -60,7 +59,6 @@ class StepArrays:
             return np.ndarray((columns, *item.shape), item.base, block, offsets[name])[share]
 
         self.layout = layout
-        self.outcome_bytes = block[: offsets["active"]]
         self.valid = field("valid")
         self.terminated = field("terminated")
         self.truncated = field("truncated")
@@ -75,8 +73,15 @@ class StepArrays:
         self.actions = {part.path: field(f"action.{part.name}") for part in layout.action_parts}
         self.obs = [field(f"obs.{part.name}") for part in layout.parts]
         self.final_obs = [field(f"final_obs.{part.name}") for part in layout.parts]
+        self._zeroed = [field(name) for name in (*_OUTCOME_FLAGS, "reward")]
         self._is_one_choice = isinstance(layout.action_space, Discrete)
         self._readers = [_reader(part) for part in layout.parts]
+
+    def clear_outcome(self) -> None:
+        """Write the outcome of a column that sits a step out. One that steps writes over it."""
+        for field in self._zeroed:
+            field.fill(0)
+        self.stats.fill(np.nan)
 
     def read_actions(self) -> tuple[list[Any], list[Any]]:
         """Return each column's action twice: as `step` takes it, and as plain data for a replay."""

@@ -11,6 +11,10 @@ from rlgrad.envs.host.instance import Instance
 from rlgrad.envs.host.rng import IsolatedRNG, RNGState
 from rlgrad.envs.spec import Viewer
 
+# The environments that step together: all of a run's, the even ones, or the odd ones.
+TURNS = (slice(None), slice(0, None, 2), slice(1, None, 2))
+ALL, EVEN, ODD = range(len(TURNS))
+
 
 class Share(NamedTuple):
     """One process's part of a run's environments."""
@@ -41,17 +45,25 @@ class EnvGroup:
                 env = next(envs)
             own_viewers = () if index else viewers
             self._instances.append(kind(env, seed, self._arrays, index * agents, own_viewers))
+        first = share.columns.start // agents
+        numbers = range(share.all_columns // agents)
+        self._turns = [
+            [index for index in range(len(share.seeds)) if first + index in numbers[turn]]
+            for turn in TURNS
+        ]
         self._callers = RNGState() if any(each.rng for each in self._instances) else None
 
-    def step(self) -> None:
-        """Step each active instance. The caller's RNGs are put aside once for all of them."""
+    def step(self, turn: int) -> None:
+        """Step the active instances of `TURNS[turn]`, with the caller's RNGs put aside once."""
         actions, plain_actions = self._arrays.read_actions()
+        is_active = self._active.tolist()
         if self._callers:
             self._callers.capture()
         try:
-            for instance, is_active in zip(self._instances, self._active.tolist(), strict=True):
-                if not is_active:
+            for index in self._turns[turn]:
+                if not is_active[index]:
                     continue
+                instance = self._instances[index]
                 if instance.rng:
                     instance.rng.install()
                 instance.step(actions, plain_actions)

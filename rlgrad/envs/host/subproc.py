@@ -16,7 +16,7 @@ from rlgrad.envs.base import Envs, Step, faults_named
 from rlgrad.envs.factory import EnvFactory, describe, has_agents
 from rlgrad.envs.gym import registration
 from rlgrad.envs.host.arrays import RecordLayout, StepArrays
-from rlgrad.envs.host.group import EnvGroup, Share
+from rlgrad.envs.host.group import ALL, TURNS, EnvGroup, Share
 from rlgrad.envs.host.instance import EvaluationPlan, Instance
 from rlgrad.envs.host.shared import shared_block
 from rlgrad.envs.host.snapshot import RestorableEnv
@@ -29,12 +29,23 @@ from rlgrad.envs.validation import check_finite, is_finite
 from rlgrad.errors import DivergedError
 from rlgrad.system.text import warn
 
+_MANY_PROCESSES = 8
+_LARGE_SHARE = 4  # environments
+
+
+def _shares(count: int, processes: int, spares_first: bool) -> list[slice]:
+    """Split the environments evenly. A first process that is spared gets one, and is an extra."""
+    first = int(spares_first)
+    edges = [first + (count - first) * index // processes for index in range(processes + 1)]
+    return [slice(start, stop) for start, stop in pairwise([0] * first + edges)]
+
 
 class SubprocEnvs(Envs):
     """One environment for each seed, in contiguous shares for this process and its workers.
 
     This process steps its share in `receive` instead of waiting, so two cores need only one
-    worker. Results do not depend on the number of processes. The viewers see the first environment.
+    worker. With many cores it leaves nearly all to the workers, since they all wait for whatever
+    else it does. Results do not depend on the shares. The viewers see the first environment.
     """
 
     def __init__(
@@ -53,8 +64,9 @@ class SubprocEnvs(Envs):
         self.is_self_play = isinstance(first, SelfPlayEnv)
         self.is_competitive = self.is_self_play and not first.is_cooperative
         processes = min(processes, len(seeds))
-        edges = [len(seeds) * index // processes for index in range(processes + 1)]
-        self._shares = [slice(start, stop) for start, stop in pairwise(edges)]
+        # Whether this process has time to act while the workers step.
+        self.is_free = processes >= _MANY_PROCESSES and len(seeds) >= _LARGE_SHARE * processes
+        self._shares = _shares(len(seeds), processes, self.is_free)
         with ExitStack() as cleanup, faults_named(make_env.name):
             for viewer in viewers:
                 cleanup.callback(viewer.close)
@@ -66,7 +78,7 @@ class SubprocEnvs(Envs):
 
             _, size = layout.offsets(self.num_columns)
             with shared_block(size) as (block, handle):
-                self._use(StepArrays(layout, self.num_columns, block))
+                self._use([StepArrays(layout, self.num_columns, block, turn) for turn in TURNS])
                 self._workers: list[Worker] = []
                 for share in other_shares:
                     worker = Worker(make_env, registration(first), share, handle, make_env.secrets)
@@ -88,12 +100,11 @@ class SubprocEnvs(Envs):
         columns = slice(envs.start * agents, envs.stop * agents)
         return Share(layout, self.num_columns, columns, list(seeds[envs]))
 
-    def _use(self, arrays: StepArrays) -> None:
+    def _use(self, turn_arrays: list[StepArrays]) -> None:
         """Make the contract's tensors views of the arrays, so that they never move."""
+        self._turn_arrays = turn_arrays
+        self._arrays = arrays = turn_arrays[ALL]
         arrays.mask[:] = True
-        arrays.stats[:] = np.nan
-        self._arrays = arrays
-        self._no_outcome = arrays.outcome_bytes.copy()
         self._active = arrays.active.reshape(self.num_envs, -1)
         self._outcome = Step(
             valid=torch.from_numpy(arrays.valid),
@@ -110,26 +121,29 @@ class SubprocEnvs(Envs):
         self.mask = torch.from_numpy(arrays.mask)
         self.pending = torch.from_numpy(arrays.pending) if self.agent_names else None
 
-    def send(self, actions: Tensor, active: Tensor | None = None) -> None:
-        """Write the actions, and let the workers begin their step."""
-        arrays = self._arrays
-        values = actions.numpy(force=True)
+    def send(self, actions: Tensor, active: Tensor | None = None, turn: int = ALL) -> None:
+        """Write the actions of `TURNS[turn]`, and let the workers begin to step those.
+
+        The even and the odd turn may both be under way. They are received in the order of sending.
+        """
+        arrays = self._turn_arrays[turn]
+        values = actions.numpy(force=True)[TURNS[turn]]
         if not is_finite(values):
             raise DivergedError("an action")  # or the environment would get the blame
         for path, part_values in self.converter.action_values(values).items():
             arrays.actions[path][...] = part_values
-        arrays.outcome_bytes[:] = self._no_outcome  # for the columns that sit the step out
+        arrays.clear_outcome()
         self._active[...] = True if active is None else active.numpy(force=True)[:, None]
         self._opening = None
         for worker in self._workers:
-            worker.call("step")
+            worker.step(turn)
 
-    def receive(self) -> Step:
-        """Step this process's share, and wait for the workers."""
-        arrays = self._arrays
+    def receive(self, turn: int = ALL) -> Step:
+        """Step this process's share of a turn, and wait for the workers'."""
+        arrays = self._turn_arrays[turn]
         parts = arrays.layout.parts
         with self._faults_named:
-            self._own.step()
+            self._own.step(turn)
             for worker in self._workers:
                 worker.result()
             check_finite(parts, arrays.obs, arrays.reward)

@@ -13,7 +13,7 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from rlgrad.envs.host.group import EnvGroup, Share
+from rlgrad.envs.host.group import TURNS, EnvGroup, Share
 from rlgrad.envs.host.shared import BlockHandle, open_block
 from rlgrad.envs.host.snapshot import RestorableEnv
 from rlgrad.errors import EnvFaultError, InputError
@@ -25,11 +25,10 @@ _START = (
     "from rlgrad.envs.host.worker import serve; serve()"
 )
 _SECONDS_TO_EXIT = 5
-_STEP = b"\0"  # asks for a step, and says that it is done. No pickle begins with it.
 
 
 class Worker:
-    """The trainer's end of a worker. Every `call`, and the start, is answered by one `result`."""
+    """The trainer's end of a worker. Each request, and the start, is answered by one `result`."""
 
     def __init__(
         self,
@@ -59,19 +58,25 @@ class Worker:
             _send(self._requests, (secrets, task))
 
     def call(self, method: str, *args: Any) -> None:
-        """Ask the worker's group to `step`, or to call a method of each instance."""
+        """Ask the worker's group to call a method of each instance."""
         with suppress(OSError):  # `result` reports a dead worker
-            _send(self._requests, _STEP if method == "step" else (method, args))
+            _send(self._requests, (method, args))
+
+    def step(self, turn: int) -> None:
+        """Ask the worker's group to step the environments of `TURNS[turn]`."""
+        with suppress(OSError):
+            _send(self._requests, turn)
 
     def result(self) -> Any:
         """Wait for the answer. Raises the worker's error, if it had one."""
         try:
-            failure, value = _receive(self._replies) or (None, None)
+            reply = _receive(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             raise EnvFaultError(
                 f"its worker process died (exit code {self._process.wait()}). "
                 "Use env.processes=1 to run the environments in the main process"
             ) from None
+        failure, value = (None, None) if isinstance(reply, int) else reply
         if isinstance(failure, Exception):
             raise failure
         if failure:
@@ -124,9 +129,9 @@ def _serve(task: bytes, requests: Any, replies: IO[bytes]) -> None:
 
 
 def _answer(group: EnvGroup, request: Any) -> Any:
-    if request is None:
-        group.step()
-        return _STEP
+    if isinstance(request, int):
+        group.step(request)
+        return request
     method, args = request
     results = group.call(method, *args)
     if method == "infos":  # one value that cannot leave this process must not cost the others
@@ -143,13 +148,12 @@ def _can_be_sent(value: Any) -> bool:
 
 
 def _send(pipe: IO[bytes], message: Any) -> None:
-    pipe.write(_STEP if message is _STEP else cloudpickle.dumps(message))
+    """Write a message. A step's turn is one byte, with which no pickle begins."""
+    pipe.write(bytes([message]) if isinstance(message, int) else cloudpickle.dumps(message))
     pipe.flush()
 
 
 def _receive(pipe: Any) -> Any:
-    """Return the next message, or None for `_STEP`."""
-    if not pipe.peek(1).startswith(_STEP):
-        return pickle.load(pipe)
-    pipe.read(1)
-    return None
+    waiting = pipe.peek(1)
+    is_turn = waiting and waiting[0] < len(TURNS)
+    return pipe.read(1)[0] if is_turn else pickle.load(pipe)
