@@ -232,7 +232,8 @@ def rlgrad_after_warm_up(steps: int, *overrides: str) -> Timing:
         if "loss/total" in row:
             clock.append((row["step"], time.perf_counter()))
 
-    config = rlgrad.make_config(f"train.total_steps={steps}", "log.quiet=true", *overrides)
+    logging = ("log.quiet=true", "log.every_steps=1")
+    config = rlgrad.make_config(f"train.total_steps={steps}", *logging, *overrides)
     with tempfile.TemporaryDirectory() as folder:
         evaluation = rlgrad.train(config, folder, [note_time])["eval"]
     (first_step, start), (last_step, end) = clock[WARM_UP - 1], clock[-1]

@@ -69,13 +69,10 @@ class SpaceConverter:
 
         A row with an image in it is bytes: one for each pixel, and more for any other number.
         """
-        typed_parts = [
-            values.to(dtype, copy=True, memory_format=torch.contiguous_format)
-            for values, dtype in zip(parts, self._dtypes, strict=True)
-        ]
         if not self.is_composite:
-            return typed_parts[0]
-        rows = [values.reshape(len(values), -1) for values in typed_parts]
+            return parts[0].to(self._dtypes[0], copy=True, memory_format=torch.contiguous_format)
+        pairs = zip(parts, self._dtypes, strict=True)
+        rows = [values.to(dtype).reshape(len(values), -1).contiguous() for values, dtype in pairs]
         if self._stores_bytes:
             rows = [row.flatten().view(torch.uint8).view(len(row), -1) for row in rows]
         return torch.cat(rows, 1)

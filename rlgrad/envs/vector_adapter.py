@@ -245,7 +245,9 @@ class VectorEnvAdapter(Envs):
         if self._needs_whole_episodes:
             self._restart_clocks(~self._is_waiting)
         clocks = self._clocks()
-        self._began_late = None if clocks is None else clocks.to(self._device) > 0
+        self._began_late = None
+        if clocks is not None and clocks.any():
+            self._began_late = clocks.to(self._device) > 0
 
     def _clocks(self) -> Tensor | None:
         """Return the episodes' clocks, which some tasks stagger whenever all reset at once."""
