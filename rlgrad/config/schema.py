@@ -49,7 +49,7 @@ class EnvConfig(Component):
     """The `env` section: which environment is played, and how its values are read."""
 
     num_envs: Annotated[Count, LEARNING | PLAY] = 8  # environments that play side by side
-    processes: Annotated[Count | AutoChoice, MACHINE | PLAY] = 1  # that step them; auto: one a core
+    processes: Annotated[Count | AutoChoice, MACHINE | PLAY] = 1  # that step them; auto: if it pays
     vectorized: Annotated[bool, LEARNING] = False  # one simulator steps them all in one call
     # When such a simulator resets an episode, if it does not declare that itself.
     autoreset: Annotated[Autoreset | None, INTERNAL | RESUME | PLAY] = None

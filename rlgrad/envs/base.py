@@ -71,6 +71,11 @@ class Envs(ABC):
         """The valid steps of all columns."""
         return int(self._steps_taken)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each is a Gymnasium environment of its own, as workers and groups need."""
+        return not (self.is_batched or self.agent_names or self.is_self_play)
+
     def use_converter(self, converter: SpaceConverter) -> None:
         """Convert values as this agent does, but keep its actions within these spaces too."""
         self.converter = converter.within(self.spaces.action_space)

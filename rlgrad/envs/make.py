@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from rlgrad.envs.factory import EnvFactory, as_factory, has_agents, is_batched, 
 from rlgrad.envs.gym import make_batched, make_gym
 from rlgrad.envs.host.rng import IsolatedRNG
 from rlgrad.envs.host.subproc import SubprocEnvs
+from rlgrad.envs.host.workload import paying_processes, time_a_step
 from rlgrad.envs.host.wrappers import Statistics
 from rlgrad.envs.multi_agent.parallel import AutoresetGame
 from rlgrad.envs.multi_agent.self_play import Opponents, SelfPlayEnv
@@ -46,6 +48,9 @@ def build_envs(
         close_safely(first)
         env = env.changed(cooperative=first.is_cooperative)
         return build_envs(env, seeds, max_episode_steps, viewers, statistics, opponents, check)
+    if _needs_trial(env, first, len(seeds)):  # which uses that instance up
+        env = env.changed(processes=_processes_that_pay(first, make, len(seeds), options))
+        return build_envs(env, seeds, max_episode_steps, viewers, statistics, opponents, check)
     try:
         check(first)
     except BaseException:
@@ -67,6 +72,23 @@ def build_envs(
     processes = usable_cores() if env.processes == "auto" else env.processes
     make = replace(make, last_wrapper=None)
     return SubprocEnvs(first, make, seeds, options, viewers, processes)
+
+
+def _needs_trial(env: EnvConfig, first: Any, count: int) -> bool:
+    """Return whether only a timing can tell if workers pay. For Atari they always do."""
+    has_choice = env.processes == "auto" and min(count, usable_cores()) > 1
+    is_plain = not (is_batched(first) or has_agents(first) or isinstance(first, SelfPlayEnv))
+    return has_choice and is_plain and env.target != "rlgrad.envs.Atari"
+
+
+def _processes_that_pay(first: Any, make: EnvFactory, count: int, options: StepOptions) -> int:
+    """Time an environment, and close it."""
+    try:
+        with closing(SubprocEnvs(first, make, [0], options)) as envs:
+            return paying_processes(time_a_step(envs), count, usable_cores())
+    except Exception:  # a fault that the run would meet too is reported there
+        close_safely(first)
+        return usable_cores()
 
 
 def for_play(game: Any, env: EnvConfig, make: EnvFactory, opponents: Opponents | None) -> Any:

@@ -20,8 +20,10 @@ from rlgrad.diagnostics.diagnose import idle_settings
 from rlgrad.envs.base import Envs, Step
 from rlgrad.envs.conversion import checksum
 from rlgrad.envs.episodes import Episode, EpisodeStats
+from rlgrad.envs.host.workload import paying_processes, time_a_step
 from rlgrad.envs.make import build_envs
 from rlgrad.rollout.fixed_policy import FixedPolicy
+from rlgrad.system.processes import usable_cores
 from rlgrad.system.seeding import Stream, derive_seed
 from rlgrad.system.text import gigabytes, number, span
 from rlgrad.training.agents import load_first_weights
@@ -71,6 +73,8 @@ def check(config: Config) -> Iterator[Line]:
         yield "Actions", f"{envs.spaces.action_space!s:.300}"
         trial = play_at_random(envs, seed)
         yield from _describe(trial, envs)
+        if config.env.processes == 1 and envs.is_plain:
+            yield from _advise_workers(time_a_step(envs), config.env.num_envs)
     with one_env() as envs:
         is_seeded = repeats(envs, trial)
     with one_env() as envs:
@@ -141,6 +145,12 @@ def _describe(trial: Trial, envs: Envs) -> Iterator[Line]:
             "train.max_episode_steps.",
         )
     yield "Speed", f"{number(trial.speed)} steps/s for one environment, with no agent"
+
+
+def _advise_workers(step_seconds: float, num_envs: int) -> Iterator[Line]:
+    if (count := paying_processes(step_seconds, num_envs, usable_cores())) > 1:
+        advice = "Add env.processes=auto, unless its instances share objects or globals."
+        yield "Workers", f"{count} processes would step it faster. {advice}"
 
 
 def _try_training(config: Config, env_speed: float) -> Iterator[Line]:

@@ -111,8 +111,7 @@ def _evaluation_spaces(config: Config) -> EnvSpaces | None:
 def check_envs(config: Config, algorithm: Algorithm, envs: Envs, rank: int = 0) -> None:
     """Refuse what this kind of environment cannot do, so that no run finds out hours later."""
     name = config.env.label
-    is_plain = not (envs.is_batched or envs.agent_names or envs.is_self_play)
-    if _group_size(algorithm, config.env.num_envs) > 1 and not is_plain:
+    if _group_size(algorithm, config.env.num_envs) > 1 and not envs.is_plain:
         raise InputError(
             f"Groups need a plain environment, which can be given a seed for each episode, and "
             f"{name} is none. Use another algo.baseline."
@@ -122,7 +121,7 @@ def check_envs(config: Config, algorithm: Algorithm, envs: Envs, rank: int = 0) 
             f"{name} resets its episodes itself, so train.max_episode_steps cannot. Give it a "
             "limit of its own, such as env.kwargs.max_episode_steps."
         )
-    if not is_plain and config.env.processes not in (1, "auto") and not rank:
+    if not envs.is_plain and config.env.processes not in (1, "auto") and not rank:
         warn(f"env.processes has no effect, since {name} is stepped in the main process.")
     confirms = config.train.stop_when_solved == "confirmed"
     if (config.eval.every_steps or confirms) and (error := second_env_fault(config, envs)):
