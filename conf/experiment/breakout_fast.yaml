@@ -5,7 +5,7 @@ defaults:
   - override /env: atari
 
 train:
-  total_steps: 4_000_000
+  total_steps: 5_000_000
 env:
   game: breakout
   num_envs: 128
