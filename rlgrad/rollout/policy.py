@@ -127,7 +127,7 @@ class InferencePolicy:
         spaces = agent.spaces
         if not (choice_counts(spaces.action_space).size and self._env.action_mask):
             return None
-        rows = []
+        masks = []
         for observation, info in zip(observations, infos, strict=True):
             mask = find_mask(observation, info or {})
             if mask is None:
@@ -137,7 +137,10 @@ class InferencePolicy:
                     "This agent learned with action masks. Call act(obs, info), with the mask in "
                     "info['action_mask'] as make_env() gives it."
                 )
-            rows.append(flat_mask(mask, spaces.action_space))
+            masks.append(mask)
+        if all(mask is None for mask in masks):
+            return None
+        rows = [flat_mask(mask, spaces.action_space) for mask in masks]
         return torch.from_numpy(np.stack(rows)).to(self._agent.device)
 
 
