@@ -157,7 +157,7 @@ class SpaceConverter:
                 self.action_space, lambda path, leaf: as_space_type(values[path][row], leaf)
             )
 
-        return [action_at(row) for row in range(len(actions))]
+        return [action_at(row) for row in range(actions.shape[0])]
 
 
 def _limits_of(part: Part) -> list[np.ndarray]:

@@ -43,9 +43,11 @@ class Normalizer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the standardised numbers, as float32."""
-        finite = x.to(self.mean.dtype).clamp(-_LARGEST, _LARGEST)
-        standard = ((finite - self.mean) * self.inverse_std).float()
-        linear = standard.clamp(-self.knee, self.knee)
+        mean = self.mean
+        knee = self.knee
+        finite = x.to(mean.dtype).clamp(-_LARGEST, _LARGEST)
+        standard = ((finite - mean) * self.inverse_std).float()
+        linear = standard.clamp(-knee, knee)
         squashed = linear.addcmul((standard - linear).abs().log1p(), linear.sign())
         return squashed.clamp(-_MAX_OUTPUT, _MAX_OUTPUT) * self.gain
 

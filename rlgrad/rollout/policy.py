@@ -44,6 +44,7 @@ class InferencePolicy:
     def __init__(self, agent: Agent, env: EnvConfig, seed: int | torch.Generator) -> None:
         self._agent = agent
         self._env = env
+        self._reads_masks = bool(env.action_mask and choice_counts(agent.spaces.action_space).size)
         self._generator = (
             seed if isinstance(seed, torch.Generator) else torch.Generator().manual_seed(seed)
         )
@@ -66,7 +67,6 @@ class InferencePolicy:
             flags = torch.as_tensor(np.asarray(ended, bool), device=self.memory.device)
             self.memory = self.memory.masked_fill(flags.view(-1, 1), 0)
 
-    @torch.no_grad()
     def act(self, observation: Any, info: Any = None, *, greedy: bool | None = None) -> Any:
         """Return an action for `env.step`, chosen as in the run's evaluation.
 
@@ -83,17 +83,17 @@ class InferencePolicy:
             infos = [info] if batch is None else _split_info(info, len(batch))
             converter = agent.converter
             obs = converter.pack([_stacked(agent, observations, part) for part in converter.parts])
-            mask = self._masks(agent, observations, infos)
+            mask = self._masks(agent, observations, infos) if self._reads_masks else None
         except EnvFaultError as fault:
             raise InputError(
                 "The agent takes one observation as its make_env() gives them, or a batch of "
                 f"those, but {fault}."
             ) from None
-        if self.memory is not None and len(self.memory) != len(obs):
+        if self.memory is not None and self.memory.shape[0] != len(observations):
             if self._agent.state_size:
                 raise InputError("The agent remembers a batch of another size. Call reset() first.")
             self.memory = None
-        with torch_threads(1):
+        with torch.no_grad(), torch_threads(1):
             device = self._agent.device
             state = None if self.memory is None else self.memory.to(device)
             policy, _, memory = agent.advance(obs.to(device), mask, state, critic=False)
@@ -125,8 +125,6 @@ class InferencePolicy:
         self, agent: Agent, observations: list[Any], infos: list[Info | None]
     ) -> Tensor | None:
         spaces = agent.spaces
-        if not (choice_counts(spaces.action_space).size and self._env.action_mask):
-            return None
         masks = []
         for observation, info in zip(observations, infos, strict=True):
             mask = find_mask(observation, info or {})
