@@ -207,7 +207,7 @@ def breakout_on_cuda(rounds: int) -> None:
 
 
 def on_cuda(rounds: int) -> None:
-    """Time all that is for a GPU, which takes about a quarter of an hour on an H100."""
+    """Time all that is for a GPU, which includes a whole run of Pong and one of Breakout."""
     simulator(rounds, "cuda", count=4096, updates=50)
     breakout_on_cuda(rounds)
 
